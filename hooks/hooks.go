@@ -1,0 +1,98 @@
+// Package hooks lets a program watch retries and veto them.
+//
+// After a failed attempt that may be retried, [Hooks.ShouldRetry] is asked, the delay is chosen, and
+// [Hooks.OnRetry] runs to its end before the wait starts. When an item ends, [Hooks.OnSuccess] or
+// [Hooks.OnGiveUp] is told its [Outcome].
+//
+// Hooks for different items run at the same time. Those for one item never overlap, and end before the next
+// call for its key starts. [Chain] joins several sets of hooks, and [Log] is a set that writes to log/slog.
+package hooks
+
+import (
+	"context"
+	"time"
+
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// Event describes an item's latest attempt.
+type Event struct {
+	strategy.Attempt
+	// Stage is the name of the stage.
+	Stage string
+	// Item is the stage's input; nil in stage.Do.
+	Item any
+	// Delay is 0 in ShouldRetry and the chosen wait in OnRetry.
+	Delay time.Duration
+	// Outcome is Pending until OnSuccess or OnGiveUp.
+	Outcome Outcome
+}
+
+// Hooks is a set of callbacks. Any of them may be nil.
+type Hooks struct {
+	// ShouldRetry ends the item as Declined by returning false, or as CallbackFailed by returning an error.
+	ShouldRetry func(context.Context, Event) (bool, error)
+	// OnRetry runs after the delay is chosen and before the wait. An error ends the item as CallbackFailed.
+	OnRetry func(context.Context, Event) error
+	// OnSuccess runs once for each item that succeeds.
+	OnSuccess func(context.Context, Event)
+	// OnGiveUp runs once for each item that fails; see [Outcome.Failed].
+	OnGiveUp func(context.Context, Event)
+}
+
+// Chain returns hooks that call each of all in turn. ShouldRetry stops at the first false or error, and
+// OnRetry at the first error. A callback that none of them has stays nil, and so costs nothing.
+func Chain(all ...Hooks) Hooks {
+	var chain Hooks
+	for _, h := range all {
+		chain = Hooks{
+			ShouldRetry: askBoth(chain.ShouldRetry, h.ShouldRetry),
+			OnRetry:     runBoth(chain.OnRetry, h.OnRetry),
+			OnSuccess:   tellBoth(chain.OnSuccess, h.OnSuccess),
+			OnGiveUp:    tellBoth(chain.OnGiveUp, h.OnGiveUp),
+		}
+	}
+	return chain
+}
+
+type (
+	ask  = func(context.Context, Event) (bool, error)
+	run  = func(context.Context, Event) error
+	tell = func(context.Context, Event)
+)
+
+func askBoth(first, second ask) ask {
+	return join(first, second, func(ctx context.Context, e Event) (bool, error) {
+		if retry, err := first(ctx, e); !retry || err != nil {
+			return false, err
+		}
+		return second(ctx, e)
+	})
+}
+
+func runBoth(first, second run) run {
+	return join(first, second, func(ctx context.Context, e Event) error {
+		if err := first(ctx, e); err != nil {
+			return err
+		}
+		return second(ctx, e)
+	})
+}
+
+func tellBoth(first, second tell) tell {
+	return join(first, second, func(ctx context.Context, e Event) {
+		first(ctx, e)
+		second(ctx, e)
+	})
+}
+
+// join returns both, unless one of first and second is nil and the other will do.
+func join[F ask | run | tell](first, second, both F) F {
+	switch {
+	case first == nil:
+		return second
+	case second == nil:
+		return first
+	}
+	return both
+}

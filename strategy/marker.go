@@ -1,0 +1,94 @@
+package strategy
+
+import (
+	"fmt"
+	"time"
+)
+
+// Permanent marks err as not worth a retry. Nil stays nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &marker{err, advice{permanent: true}}
+}
+
+// RetryAfter marks err with the least time to wait before a retry, such as a server's Retry-After.
+// The strategy's delay is added to it. Nil stays nil, and a negative d counts as 0.
+func RetryAfter(err error, d time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return &marker{err, advice{hinted: true, hint: max(d, 0)}}
+}
+
+// IsPermanent reports whether err, or any error that it wraps or joins, is marked by [Permanent].
+func IsPermanent(err error) bool { return adviceOf(err).permanent }
+
+// Hint returns the wait that [RetryAfter] put on err, or on any error that it wraps or joins.
+// Of several it returns the longest, which honours them all.
+func Hint(err error) (time.Duration, bool) {
+	a := adviceOf(err)
+	return a.hint, a.hinted
+}
+
+// advice is what markers say about a retry.
+type advice struct {
+	hint      time.Duration
+	hinted    bool
+	permanent bool
+}
+
+func (a advice) and(b advice) advice {
+	return advice{max(a.hint, b.hint), a.hinted || b.hinted, a.permanent || b.permanent}
+}
+
+// adviceOf combines all the markers in err's tree. errors.As would stop at the first, and allocate.
+func adviceOf(err error) (all advice) {
+	for {
+		switch e := err.(type) { //nolint:errorlint // this loop does the unwrapping
+		case *marker:
+			all, err = all.and(e.advice), e.err
+		case interface{ As(any) bool }:
+			return all.and(adviceBehindAs(e))
+		case interface{ Unwrap() error }:
+			err = e.Unwrap()
+		case interface{ Unwrap() []error }:
+			return all.and(adviceOfAll(e.Unwrap()))
+		default:
+			return all
+		}
+	}
+}
+
+func adviceOfAll(errs []error) (all advice) {
+	for _, err := range errs {
+		all = all.and(adviceOf(err))
+	}
+	return all
+}
+
+// adviceBehindAs serves the multi-error types that show some of their members only to errors.As.
+func adviceBehindAs(err interface{ As(any) bool }) (all advice) {
+	switch e := err.(type) {
+	case interface{ Unwrap() error }:
+		all = adviceOf(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		all = adviceOfAll(e.Unwrap())
+	}
+	if m := (*marker)(nil); err.As(&m) && m != nil {
+		all = all.and(adviceOf(m))
+	}
+	return all
+}
+
+type marker struct {
+	err error
+	advice
+}
+
+func (m *marker) Error() string { return m.err.Error() }
+func (m *marker) Unwrap() error { return m.err }
+
+// Format keeps what the marked error prints for verbs such as %+v, a stack trace for one.
+func (m *marker) Format(s fmt.State, verb rune) { fmt.Fprintf(s, fmt.FormatString(s, verb), m.err) }
