@@ -1,0 +1,34 @@
+package slab
+
+// chunkLen is one short of a power of two, to leave room for the allocator's
+// header: 128 values would spill into the next size class and waste up to 19%.
+const chunkLen = 127
+
+// Column holds one T for each ID. It takes memory only near the IDs that are
+// used, and never moves a value. The zero value is ready to use.
+type Column[T any] struct {
+	chunks []*[chunkLen]T
+}
+
+// At returns the value of id, which is zero until it is set.
+func (c *Column[T]) At(id ID) *T {
+	i := int(id / chunkLen)
+	if i >= len(c.chunks) || c.chunks[i] == nil {
+		c.grow(i)
+	}
+	return &c.chunks[i][id%chunkLen]
+}
+
+// Take returns the value of id and resets it to zero.
+func (c *Column[T]) Take(id ID) (value T) {
+	p := c.At(id)
+	value, *p = *p, value
+	return value
+}
+
+func (c *Column[T]) grow(i int) {
+	for i >= len(c.chunks) {
+		c.chunks = append(c.chunks, nil)
+	}
+	c.chunks[i] = new([chunkLen]T)
+}

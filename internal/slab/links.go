@@ -1,0 +1,111 @@
+// Package slab stores many small records without an allocation for each. A
+// record is an [ID]; its list links live in [Links], and its other fields in
+// any number of [Column]s. Nothing here is safe for concurrent use.
+package slab
+
+import "time"
+
+// ID names a record. Zero names none.
+type ID uint32
+
+// Links hands out IDs and joins them in lists. A record is in at most one
+// list at a time. The zero value is ready to use.
+type Links struct {
+	nodes []node // by ID; nodes[0] is unused
+	free  ID     // the released IDs, chained by next
+}
+
+type node struct {
+	time       time.Duration
+	next, prev ID // prev means nothing at the head of a list
+}
+
+// Alloc returns an ID that is not in use.
+func (s *Links) Alloc() ID {
+	if id := s.free; id != 0 {
+		s.free = s.nodes[id].next
+		return id
+	}
+	if s.nodes == nil {
+		s.nodes = make([]node, 1, 32)
+	}
+	s.nodes = append(s.nodes, node{})
+	return ID(len(s.nodes) - 1)
+}
+
+// Free releases id, which must be in no list.
+func (s *Links) Free(id ID) {
+	s.nodes[id] = node{next: s.free}
+	s.free = id
+}
+
+// Last returns the highest ID ever handed out.
+func (s *Links) Last() ID { return ID(max(len(s.nodes)-1, 0)) }
+
+// Time returns the instant kept with id; it is zero in a new record. It lies
+// beside the links so that sorting by time touches nothing else.
+func (s *Links) Time(id ID) time.Duration { return s.nodes[id].time }
+
+// SetTime sets the instant kept with id.
+func (s *Links) SetTime(id ID, t time.Duration) { s.nodes[id].time = t }
+
+// List is a double-ended queue of records. The zero value is empty.
+type List struct {
+	head, tail ID
+	size       int32
+}
+
+// Len returns the number of records in l.
+func (l *List) Len() int { return int(l.size) }
+
+// Front returns the first record, or zero.
+func (l *List) Front() ID { return l.head }
+
+// PushBack adds id to the end of l.
+func (s *Links) PushBack(l *List, id ID) {
+	n := &s.nodes[id]
+	n.next, n.prev = 0, l.tail
+	if l.size == 0 {
+		l.head = id
+	} else {
+		s.nodes[l.tail].next = id
+	}
+	l.tail = id
+	l.size++
+}
+
+// PushFront adds id to the start of l.
+func (s *Links) PushFront(l *List, id ID) {
+	s.nodes[id].next = l.head
+	if l.size == 0 {
+		l.tail = id
+	} else {
+		s.nodes[l.head].prev = id
+	}
+	l.head = id
+	l.size++
+}
+
+// PopFront removes and returns the first record of l, which must have one.
+func (s *Links) PopFront(l *List) ID {
+	id := l.head
+	l.head = s.nodes[id].next
+	l.size--
+	return id
+}
+
+// Remove takes id out of l, which must hold it.
+func (s *Links) Remove(l *List, id ID) {
+	if id == l.head {
+		s.PopFront(l)
+		return
+	}
+	n := s.nodes[id]
+	s.nodes[n.prev].next = n.next
+	if id == l.tail {
+		l.tail = n.prev
+	} else {
+		s.nodes[n.next].prev = n.prev
+	}
+	l.size--
+}

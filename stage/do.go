@@ -1,0 +1,69 @@
+package stage
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+)
+
+// Do calls task until it succeeds or p gives up, waiting on the caller's
+// goroutine. Attempts count from 1.
+//
+// On failure it returns the zero T and the error of [Policy.Decide]. It makes no
+// call if p is invalid or ctx is done, and it does not recover a panic.
+func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, attempt int) (T, error)) (T, error) {
+	var none T
+	if err := p.validate(); err != nil {
+		return none, fmt.Errorf("stage: %w", err)
+	}
+	if ctx.Err() != nil {
+		return none, canceled(ctx, nil)
+	}
+	var line alarm.Timeline
+	timed := p.watchesTime()
+	if timed {
+		line = alarm.NewTimeline(p.Clock)
+	}
+
+	var e hooks.Event
+	for {
+		e.Number++
+		var value T
+		if p.AttemptTimeout == 0 {
+			value, e.Err = task(ctx, e.Number)
+		} else {
+			value, e.Err = callWithTimeout(ctx, &p, task, e.Number)
+		}
+		if timed {
+			e.Elapsed = line.Now() - alarm.Start
+		}
+		if e.Err == nil {
+			if p.Budget != nil {
+				p.Budget.Deposit()
+			}
+			if timed {
+				p.report(ctx, &e, hooks.Succeeded, nil)
+			}
+			return value, nil
+		}
+
+		d := p.decide(ctx, &e, nil)
+		if d.Outcome != hooks.Pending {
+			p.report(ctx, &e, d.Outcome, d.Err)
+			return none, d.Err
+		}
+		if clockutil.Sleep(ctx, p.Clock, d.Delay) != nil || ctx.Err() != nil {
+			return none, canceled(ctx, e.Err)
+		}
+		e.Previous = d.Delay
+	}
+}
+
+func callWithTimeout[T any](ctx context.Context, p *Policy, task func(context.Context, int) (T, error), attempt int) (T, error) {
+	ctx, cancel := alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
+	defer cancel()
+	return task(ctx, attempt)
+}

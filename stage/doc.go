@@ -1,0 +1,2 @@
+// Package stage retries calls.
+package stage

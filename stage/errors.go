@@ -1,0 +1,85 @@
+package stage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
+
+var (
+	// ErrStarted is returned by [Stage.Start] on a stage that was started or
+	// closed before.
+	ErrStarted = errors.New("a stage can be started only once, and not after Close")
+	// ErrSuperseded is the error of an item that a newer one replaced.
+	ErrSuperseded = errors.New("stage: superseded by a newer item")
+	// ErrWithdrawn is matched by the error of an item that [Stage.Cancel] ended.
+	ErrWithdrawn = errors.New("stage: withdrawn")
+	// ErrTooLarge, matched by the error of a batch call, halves the batch.
+	ErrTooLarge = errors.New("stage: too large")
+	// ErrBatchLength is matched by the error of each item of a batch call that
+	// did not answer for exactly the items it got.
+	ErrBatchLength = errors.New("stage: a batch call's answer has the wrong length")
+	// ErrNoAttempts is the error of an item that a [Journal] resumed with all
+	// its attempts spent.
+	ErrNoAttempts = errors.New("stage: resumed with no attempts left")
+
+	errNilStrategy = errors.New("it holds a nil value; leave it unset for the default")
+)
+
+// PanicError is the error of an item that ended as Panicked.
+type PanicError struct {
+	Value any    // what was passed to panic
+	Stack []byte // the stack of the goroutine that panicked
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
+// Unwrap returns Value, if that is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+// catch, when deferred, turns a panic into *into.
+func catch(into **PanicError) {
+	if value := recover(); value != nil {
+		*into = &PanicError{Value: value, Stack: debug.Stack()}
+	}
+}
+
+// try runs the user's code, and returns its panic.
+func try(f func()) (panicked *PanicError) {
+	defer catch(&panicked)
+	f()
+	return nil
+}
+
+// compoundError has the text of lead, and of detail in brackets, and matches both.
+type compoundError struct {
+	lead, detail error
+	label        string
+}
+
+func (e *compoundError) Error() string   { return fmt.Sprintf("%v (%s: %v)", e.lead, e.label, e.detail) }
+func (e *compoundError) Unwrap() []error { return []error{e.lead, e.detail} }
+
+// canceled returns an error that matches ctx.Err(), its cause, and last.
+func canceled(ctx context.Context, last error) error {
+	reason := ctx.Err()
+	if cause := context.Cause(ctx); errors.Is(cause, reason) {
+		reason = cause
+	} else {
+		reason = &compoundError{reason, cause, "cause"}
+	}
+	return interrupted(reason, last)
+}
+
+// interrupted returns an error that matches reason, and last, which is the
+// error of the item's last attempt or nil.
+func interrupted(reason, last error) error {
+	if last == nil {
+		return reason
+	}
+	return &compoundError{reason, last, "last attempt"}
+}

@@ -1,0 +1,129 @@
+package stage
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// Unlimited, as [Policy.MaxAttempts], retries until success or cancellation.
+const Unlimited = math.MaxInt
+
+const (
+	defaultMaxAttempts   = 4
+	defaultMaxRetryAfter = 15 * time.Minute
+)
+
+var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Millisecond).
+	Max(30 * time.Second).Jitter(strategy.FullJitter)
+
+// Policy says whether and when a failed call is tried again. The zero value
+// makes four attempts, with jittered exponential backoff.
+type Policy struct {
+	// MaxAttempts counts the first call too. Zero means 4.
+	MaxAttempts int
+	// Backoff chooses each delay. Nil means
+	// Exponential(100ms).Max(30s).Jitter(FullJitter).
+	Backoff strategy.Strategy
+	// AttemptTimeout ends the context of one call, which is then retried like
+	// any failure. Zero means none.
+	AttemptTimeout time.Duration
+	// MaxElapsed gives up, as Expired, rather than start a wait that would end
+	// later than this after the first attempt began. It interrupts nothing.
+	// Zero means none.
+	MaxElapsed time.Duration
+	// MaxRetryAfter is the longest [strategy.RetryAfter] hint obeyed; a longer
+	// one gives up at once, as Expired. Zero means 15 minutes.
+	MaxRetryAfter time.Duration
+	// Budget limits retries to a share of the successes. Nil means no limit.
+	Budget *strategy.Budget
+	// Hooks observe and veto.
+	Hooks hooks.Hooks
+	// Clock times every wait. Nil means real time.
+	Clock clock.Clock
+	// Rand gives the jitter, in [0, 1). It is called from many goroutines; see
+	// [strategy.Seeded]. Nil means math/rand/v2.
+	Rand func() float64
+}
+
+// Validate reports the first bad setting, by name. [Do] and [Stage.Start] call it.
+func (p Policy) Validate() error {
+	if err := p.validate(); err != nil {
+		return fmt.Errorf("stage: %w", err)
+	}
+	return nil
+}
+
+func (p *Policy) validate() error {
+	switch {
+	case p.MaxAttempts < 0:
+		return negative("MaxAttempts", p.MaxAttempts)
+	case p.AttemptTimeout < 0:
+		return negative("AttemptTimeout", p.AttemptTimeout)
+	case p.MaxElapsed < 0:
+		return negative("MaxElapsed", p.MaxElapsed)
+	case p.MaxRetryAfter < 0:
+		return negative("MaxRetryAfter", p.MaxRetryAfter)
+	}
+	if err := validateStrategy(p.Backoff); err != nil {
+		return fmt.Errorf("Policy.Backoff: %w", err)
+	}
+	if p.Budget != nil {
+		if err := p.Budget.Validate(); err != nil {
+			return fmt.Errorf("Policy.Budget: %w", err)
+		}
+	}
+	return nil
+}
+
+func validateStrategy(s strategy.Strategy) error {
+	switch s := s.(type) {
+	case strategy.Backoff:
+		return s.Validate()
+	case strategy.Func:
+		if s == nil {
+			return errNilStrategy
+		}
+	case *strategy.Backoff:
+		if s == nil {
+			return errNilStrategy
+		}
+		return s.Validate()
+	case interface{ Validate() error }:
+		return s.Validate()
+	}
+	return nil
+}
+
+func negative[N int | time.Duration](setting string, value N) error {
+	return fmt.Errorf("%s is %v; it must be 0 or more", setting, value)
+}
+
+func (p *Policy) maxAttempts() int {
+	if p.MaxAttempts == 0 {
+		return defaultMaxAttempts
+	}
+	return p.MaxAttempts
+}
+
+func (p *Policy) maxRetryAfter() time.Duration {
+	if p.MaxRetryAfter == 0 {
+		return defaultMaxRetryAfter
+	}
+	return p.MaxRetryAfter
+}
+
+// watchesTime reports whether anything can observe Attempt.Elapsed. If not, a
+// call goes by without a reading of the clock, which costs more than the rest
+// of a successful Do.
+func (p *Policy) watchesTime() bool {
+	_, builtIn := p.Backoff.(strategy.Backoff)
+	h := &p.Hooks
+	return p.MaxElapsed > 0 || (p.Backoff != nil && !builtIn) ||
+		h.ShouldRetry != nil || h.OnRetry != nil || h.OnSuccess != nil || h.OnGiveUp != nil
+}
