@@ -98,8 +98,8 @@ func (b *Budget) Deposit() {
 
 // Withdraw takes one retry from the budget at time now, and reports whether there was one.
 func (b *Budget) Withdraw(now time.Time) bool {
-	if b == nil {
-		return true
+	if b == nil || b.capacity == 0 {
+		return b == nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

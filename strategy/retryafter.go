@@ -43,7 +43,7 @@ func parseDate(value string, now time.Time) (time.Time, bool) {
 	for _, layout := range []string{imfDate, rfc850Date, asctimeDate} {
 		date, err := time.Parse(layout, value)
 		// time.Parse also takes fractions of a second and runs of spaces, which change the length.
-		if err != nil || len(date.Format(layout)) != len(value) {
+		if err != nil || lengthAfterWeekday(date.Format(layout)) != lengthAfterWeekday(value) {
 			continue
 		}
 		if layout == rfc850Date {
@@ -53,6 +53,8 @@ func parseDate(value string, now time.Time) (time.Time, bool) {
 	}
 	return time.Time{}, false
 }
+
+func lengthAfterWeekday(date string) int { return len(date) - strings.IndexByte(date, ' ') }
 
 // inLatestCentury moves date by whole centuries, as late as it can go without passing limit.
 func inLatestCentury(date, limit time.Time) time.Time {
