@@ -111,14 +111,18 @@ func (p *Policy) consult(ctx context.Context, e *hooks.Event, luck *sharedLuck) 
 
 // report tells the hooks how an item ended. e is its last attempt.
 func (p *Policy) report(ctx context.Context, e *hooks.Event, outcome hooks.Outcome, err error) {
-	hook := p.Hooks.OnGiveUp
-	if outcome == hooks.Succeeded {
-		hook = p.Hooks.OnSuccess
-	} else if !outcome.Failed() {
-		return
-	}
-	if hook != nil {
-		e.Outcome, e.Err, e.Delay, e.RetriesLeft = outcome, err, 0, max(p.maxAttempts()-e.Number, 0)
+	if hook := p.hookFor(outcome); hook != nil {
+		e.Outcome, e.Err, e.Delay, e.RetriesLeft = outcome, err, 0, max(p.maxAttempts()-e.Number-1, 0)
 		hook(ctx, *e)
 	}
+}
+
+func (p *Policy) hookFor(outcome hooks.Outcome) func(context.Context, hooks.Event) {
+	switch {
+	case outcome == hooks.Succeeded:
+		return p.Hooks.OnSuccess
+	case outcome.Failed():
+		return p.Hooks.OnGiveUp
+	}
+	return nil
 }

@@ -1,2 +1,62 @@
-// Package stage retries calls.
+// Package stage retries one call, with [Do], or each item of a stream on a pool
+// of workers, with [Retry] and [RetryBatch]. A [Policy] says whether and when;
+// [Policy.Decide] lists the steps that follow a failure.
+//
+// # Waits
+//
+// An item that waits for its retry holds no worker and no goroutine: it is 56
+// bytes and its input, behind one timer. A wait starts when OnRetry has returned,
+// and is never shorter than the delay. A delay of zero creates no timer.
+//
+// MaxElapsed is checked only when a delay is chosen. Time spent paused counts,
+// but an item that was held still gets its attempt.
+//
+// # The stream
+//
+// Each item that a stage receives yields exactly one [Result]. Closing the input
+// finishes all that is held, however long that takes. Cancelling with a Grace is
+// the stop that is both gentle and bounded.
+//
+// A stage runs Workers goroutines at most, and two more. A slow call delays no
+// other item while a worker is free and MaxPending has room. When due retries and
+// fresh items are both ready, they take turns.
+//
+// A slow reader slows the calls: intake stops while runnable items, running items
+// and unread results together number max(256, 2·Workers·Size). Due retries count
+// for at most a quarter of that, so that they cannot shut fresh input out. Items
+// that are waiting, paused, lingering for a batch, or held back by key, group or
+// Ordered count only towards MaxPending. Where MaxPending is above 256, the results
+// channel has a buffer of 128, and a result in it is no longer held.
+//
+// # Errors
+//
+// Except on cancellation, an error comes back as the very value that was returned.
+// Its [strategy.Permanent] and [strategy.RetryAfter] markers stay on it, and so
+// steer a surrounding retry too.
+//
+// In a stage, a panic in the function, Key, Group.Of, Weight, the limiter,
+// ShouldRetry, the strategy or OnRetry ends that item as Panicked, with a
+// [*PanicError]. One in OnSuccess or OnGiveUp is logged with log/slog, and changes
+// no outcome.
+//
+// # Cancellation
+//
+// Cancellation ends waits, frees their timers and starts no further call. A running
+// call sees its context end, after Grace; if it succeeds, its value is delivered,
+// and a permanent error within Grace is still Declined. Every other item ends as
+// Canceled, with an error that matches the context's error, its cause and the last
+// attempt's error. Only the caller's context cancels: an attempt's own timeout is
+// retried.
+//
+// # Testing
+//
+// Every wait follows [Policy.Clock], so an hour of backoff takes a millisecond to
+// test. There are three ways:
+//
+//   - The real clock, inside [testing/synctest.Test].
+//   - A clock.Mock. Wait until [Stats.Waiting] counts the item, then move the mock.
+//   - A mock inside synctest.Test, where [testing/synctest.Wait] lets the stage settle.
+//
+// On a mock, an attempt that times out sees context.Canceled as its context's error,
+// and context.DeadlineExceeded as the cause.
 package stage

@@ -8,9 +8,8 @@ import (
 )
 
 var (
-	// ErrStarted is returned by [Stage.Start] on a stage that was started or
-	// closed before.
-	ErrStarted = errors.New("a stage can be started only once, and not after Close")
+	// ErrStarted is returned by [Stage.Start] on a stage that was started before.
+	ErrStarted = errors.New("it was started before; a stage runs once")
 	// ErrSuperseded is the error of an item that a newer one replaced.
 	ErrSuperseded = errors.New("stage: superseded by a newer item")
 	// ErrWithdrawn is matched by the error of an item that [Stage.Cancel] ended.

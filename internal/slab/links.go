@@ -109,3 +109,20 @@ func (s *Links) Remove(l *List, id ID) {
 	}
 	l.size--
 }
+
+// Replace puts id, which must be in no list, in the place of old in l. It takes
+// over the time of old.
+func (s *Links) Replace(l *List, old, id ID) {
+	n := s.nodes[old]
+	s.nodes[id] = n
+	if old == l.head {
+		l.head = id
+	} else {
+		s.nodes[n.prev].next = id
+	}
+	if old == l.tail {
+		l.tail = id
+	} else {
+		s.nodes[n.next].prev = id
+	}
+}
