@@ -1,0 +1,2 @@
+// Package httpretry tells which HTTP failures are worth a retry.
+package httpretry
