@@ -53,6 +53,9 @@ func Retry[In, Out any](fn func(context.Context, In) (Out, error), c Config[In])
 // Name returns [Config.Name].
 func (s *Stage[In, Out]) Name() string { return s.config.Name }
 
+// MaxPending returns how many items the stage holds at most.
+func (s *Stage[In, Out]) MaxPending() int { return s.config.maxPending() }
+
 // Start runs the stage on the items of in. Each item that it receives yields
 // exactly one result. The channel closes after the last, once in is closed or
 // ctx is done. The caller must drain the channel or call [Stage.Close].

@@ -1,0 +1,110 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+)
+
+// From returns a stream of the values of seq, which must not block: a stop cannot
+// interrupt it. For a source that can block or fail, use [Generate].
+func From[T any](seq iter.Seq[T]) Stream[T] {
+	return Generate(func(_ context.Context, yield func(T) bool) error {
+		seq(yield)
+		return nil
+	})
+}
+
+// FromChan returns a stream of the values received from c, until it is closed.
+// After a stop, what was not received is still in c.
+func FromChan[T any](c <-chan T) Stream[T] {
+	return Generate(func(ctx context.Context, yield func(T) bool) error {
+		if c == nil {
+			return errors.New("the channel of FromChan is nil")
+		}
+		for {
+			var value T
+			var open bool
+			select {
+			case value, open = <-c: // Quicker than the full select, when a value is at hand.
+			default:
+				select {
+				case value, open = <-c:
+				case <-ctx.Done():
+				}
+			}
+			if !open || !yield(value) {
+				return nil
+			}
+		}
+	})
+}
+
+// Generate returns a stream of the values that fn yields, from one goroutine at a
+// time. fn should return once yield returns false or its context ends. A value
+// belongs to the pipeline even if yield returns false for it.
+//
+// An error or a panic from fn stops the pipeline, unless it is the context's own
+// error after [Stream.Until].
+func Generate[T any](fn func(ctx context.Context, yield func(T) bool) error) Stream[T] {
+	return Stream[T]{func(r *run, sc scope) flow[T] {
+		return func(emit func(T)) {
+			if !wanted(r, sc) {
+				return
+			}
+			ctx, cancel := context.WithCancel(r.ctx)
+			defer cancel()
+			for _, stop := range sc.until {
+				r.goroutines.Go(func() {
+					select {
+					case <-stop:
+						cancel()
+					case <-ctx.Done():
+					}
+				})
+			}
+
+			emitting := false // A panic from downstream is the sink's, and goes on to its caller.
+			defer func() {
+				if emitting {
+					return
+				}
+				if value := recover(); value != nil {
+					r.stop("", panicError(value))
+				}
+			}()
+			err := fn(ctx, func(value T) bool {
+				emitting = true
+				emit(value)
+				emitting = false
+				return wanted(r, sc)
+			})
+			if err != nil && (wanted(r, sc) || !errors.Is(err, context.Canceled)) {
+				r.stop("", err)
+			}
+		}
+	}}
+}
+
+// wanted reports whether a source should go on.
+func wanted(r *run, sc scope) bool {
+	for _, stop := range sc.until {
+		select {
+		case <-stop:
+			return false
+		default:
+		}
+	}
+	return r.ctx.Err() == nil
+}
+
+// Until makes the sources of s take no more input once stop is closed. What they
+// have taken is finished, however long that takes, and the sink returns no error
+// for it.
+func (s Stream[T]) Until(stop <-chan struct{}) Stream[T] {
+	return Stream[T]{func(r *run, sc scope) flow[T] {
+		sc.until = append(slices.Clip(sc.until), stop)
+		return s.plan(r, sc)
+	}}
+}
