@@ -68,7 +68,7 @@ func Check(resp *http.Response, err error) error {
 func excerpt(resp *http.Response) string {
 	// All that was read is scrubbed before the cut, which could split a secret.
 	var body strings.Builder
-	drain(&body, resp.Body, drainPatience)
+	drain(&body, resp)
 	text := strings.TrimSpace(scrub(body.String(), resp.Request))
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), excerptLimit)], ""))
 }

@@ -35,6 +35,8 @@ var hopelessTexts = []string{
 	"net/http: invalid trailer",
 	"net/http: invalid method",
 	"net/http: can't write control character",
+	"http: invalid Host header",
+	"http2: request body larger than specified content length",
 	badLocation,
 	// The alerts of a server that refuses our certificate, or our TLS version.
 	"tls: bad certificate",

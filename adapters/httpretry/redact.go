@@ -3,6 +3,7 @@ package httpretry
 import (
 	"net/http"
 	"net/url"
+	"os"
 	"regexp"
 	"strings"
 )
@@ -10,23 +11,29 @@ import (
 // badLocation begins a client's error for a redirect to something that is no URL.
 const badLocation = "failed to parse Location header"
 
-// The standard library puts each URL in an error in Go's quotes.
+// The standard library puts each URL in an error in Go's quotes, whatever its
+// form. A Base's own errors may have a bare one.
+const quotedPattern = `"(?:[^"\\]|\\.)*"`
+
 var (
-	quotedUser  = regexp.MustCompile(`("[\w+.-]*:(?://)?)[^"/?#]*@`)
-	quotedQuery = regexp.MustCompile(`("(?:[^"\\?#]|\\.)*)[?#](?:[^"\\]|\\.)*"`)
-	quoted      = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	quoted      = regexp.MustCompile(quotedPattern)
+	possibleURL = regexp.MustCompile(quotedPattern + `|://[^\s"]+`)
+	userinfo    = regexp.MustCompile(`^([^/]*//|"[\w+.-]+:)[^/]*@`)
 )
 
-// redactedError is cause with another text.
-type redactedError struct {
-	text  string
-	cause error
+// retold is cause with another text. It has Timeout because url.Error and
+// os.IsTimeout ask only the error that they hold, and unwrap nothing.
+type retold struct {
+	text    string
+	cause   error
+	timeout bool
 }
 
-func (e *redactedError) Error() string { return e.text }
-func (e *redactedError) Unwrap() error { return e.cause }
+func (e *retold) Error() string { return e.text }
+func (e *retold) Unwrap() error { return e.cause }
+func (e *retold) Timeout() bool { return e.timeout }
 
-// redact returns err without the user, query and fragment of any URL that it quotes.
+// redact returns err without the user, query and fragment of any URL in its text.
 func redact(err error) error {
 	original := err.Error()
 	// A parser's complaint quotes the piece that it choked on, which may be of the password.
@@ -37,13 +44,20 @@ func redact(err error) error {
 	if unparsable(err) {
 		text = quoted.ReplaceAllString(text, `"..."`)
 	}
-	text = quoted.ReplaceAllStringFunc(text, func(s string) string {
-		return quotedUser.ReplaceAllString(quotedQuery.ReplaceAllString(s, `$1"`), "$1")
-	})
+	text = possibleURL.ReplaceAllStringFunc(text, withoutSecrets)
 	if text == original {
 		return err
 	}
-	return &redactedError{text, err}
+	return &retold{text, err, os.IsTimeout(err)}
+}
+
+func withoutSecrets(address string) string {
+	if end := strings.IndexAny(address, "?#"); end >= 0 {
+		if address = address[:end]; strings.HasPrefix(address, `"`) {
+			address += `"`
+		}
+	}
+	return userinfo.ReplaceAllString(address, "$1")
 }
 
 // shortestToken keeps scrub from garbling a text for the sake of "page=1".

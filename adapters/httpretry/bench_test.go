@@ -1,0 +1,31 @@
+package httpretry_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// BenchmarkTransport times a success over a Base that does nothing.
+func BenchmarkTransport(b *testing.B) {
+	ok := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+	base := roundTripper(func(*http.Request) (*http.Response, error) { return ok, nil })
+	req := new(http.Request).WithContext(context.Background())
+	for name, policy := range map[string]stage.Policy{"default": {}, "AttemptTimeout": {AttemptTimeout: time.Minute}} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			transport := &httpretry.Transport{Base: base, Policy: policy}
+			for b.Loop() {
+				resp, err := transport.RoundTrip(req)
+				if err != nil {
+					b.Fatal(err)
+				}
+				resp.Body.Close()
+			}
+		})
+	}
+}

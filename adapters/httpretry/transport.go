@@ -1,0 +1,79 @@
+package httpretry
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// Transport is an [http.RoundTripper] that retries with [stage.Do]. The zero
+// value works, and it is safe for concurrent use.
+//
+// It repeats a request only if both of these hold:
+//
+//   - The method is GET, HEAD, OPTIONS, TRACE, PUT or DELETE, or the request has
+//     an Idempotency-Key header. As in net/http, a header whose value is a nil
+//     slice counts, and is not sent.
+//   - There is no body, or GetBody gives it again. A body is never buffered.
+//
+// When it gives up on a status, for any reason but the end of the request's
+// context, it returns that response unread, with a nil error. Earlier responses
+// are closed before the wait, after a short drain that saves the connection.
+type Transport struct {
+	// Base makes each attempt. Nil means [http.DefaultTransport].
+	Base http.RoundTripper
+	// Policy says whether and when to retry. Its AttemptTimeout covers the time
+	// until the response's headers; the body stays readable until it is closed.
+	// Its hooks get the request's context, and a status of 400 or more as an
+	// error that wraps a [*StatusError].
+	Policy stage.Policy
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	x := exchange{transport: t, req: req}
+	defer x.close()
+
+	policy := t.Policy
+	policy.Hooks.OnRetry = releasingAfter(policy.Hooks.OnRetry)
+	resp, err := stage.Do(req.Context(), policy, x.attempt)
+	if err != nil {
+		return x.giveUp(err)
+	}
+	return resp, nil
+}
+
+// CloseIdleConnections closes those of Base, if it has such a method.
+// [http.Client.CloseIdleConnections] calls it.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.base().(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+func (t *Transport) base() http.RoundTripper {
+	if t.Base == nil {
+		return http.DefaultTransport
+	}
+	return t.Base
+}
+
+// releasingAfter returns an OnRetry that frees the failed attempt's connection.
+// That comes last, since until then the retry can be refused and the response wanted.
+func releasingAfter(onRetry func(context.Context, hooks.Event) error) func(context.Context, hooks.Event) error {
+	if onRetry == nil {
+		return release
+	}
+	return hooks.Chain(hooks.Hooks{OnRetry: onRetry}, hooks.Hooks{OnRetry: release}).OnRetry
+}
+
+func release(_ context.Context, e hooks.Event) error {
+	if f, ok := errors.AsType[*failure](e.Err); ok {
+		drain(io.Discard, f.take())
+	}
+	return nil
+}
