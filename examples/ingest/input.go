@@ -1,0 +1,177 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/retrypipe/retrypipe/clockutil"
+)
+
+const (
+	maxLine   = 16 << 20    // the longest record
+	maxLetter = 7 * maxLine // the longest dead letter: JSON may write one byte as six
+	maxHeld   = 64 << 20    // reading waits while the records in the pipeline weigh more
+)
+
+// A record is one line of the input. It is also the "item" of a dead letter.
+type record struct {
+	File  string `json:"file"`
+	Line  int    `json:"line"`
+	Key   string `json:"key"`
+	Body  string `json:"body,omitempty"`
+	Raw   []byte `json:"base64,omitempty"` // in a dead letter, a Body that is not UTF-8
+	Fault string `json:"fault,omitempty"`  // why it can never be sent
+}
+
+// An input reads the records of -in, or of the dead letters in -replay.
+type input struct {
+	name   string
+	file   io.ReadCloser
+	info   os.FileInfo // nil for generated records
+	id     string      // sets the keys of this input apart from those of any other
+	replay bool
+	skip   int
+
+	lines int  // lines that were skipped or belong to the pipeline
+	ended bool // there are no more
+
+	held  atomic.Int64 // bytes in the pipeline
+	freed chan struct{}
+}
+
+func openInput(o options) (*input, error) {
+	in := &input{name: cmp.Or(o.in, o.replay), id: rand.Text(), replay: o.replay != "", skip: o.skip, freed: make(chan struct{}, 1)}
+	if in.name == "" {
+		in.file = demoRecords()
+		return in, nil
+	}
+	file, err := os.Stdin, error(nil)
+	if in.name != "-" {
+		if file, err = os.Open(in.name); err != nil {
+			return nil, err
+		}
+	}
+	in.file = file
+	if in.info, err = file.Stat(); err != nil {
+		return nil, err
+	}
+	if in.info.IsDir() {
+		return nil, fmt.Errorf("%s is a directory", in.name)
+	}
+	// An unchanged file gives the same keys in every run, so that it can be sent again after a crash.
+	if path, err := filepath.Abs(in.name); err == nil && file != os.Stdin && in.info.Mode().IsRegular() {
+		in.id = fmt.Sprintf("%q %d %d", path, in.info.Size(), in.info.ModTime().UnixNano())
+	}
+	return in, nil
+}
+
+// read is the source of the pipeline.
+func (in *input) read(ctx context.Context, yield func(record) bool) error {
+	reader, limit := bufio.NewReaderSize(interruptible(ctx, in.file, in.info), 64<<10), maxLine
+	if in.replay {
+		limit = maxLetter
+	}
+	var buffer []byte
+	for in.waitForRoom(ctx) {
+		var err error
+		if buffer, err = readLine(reader, buffer[:0], limit+len(bom+"\r\n")); err != nil {
+			if in.ended = errors.Is(err, io.EOF); !in.ended {
+				return err
+			}
+			if in.lines < in.skip {
+				return fmt.Errorf("-skip is %d, but the input ends at line %d", in.skip, in.lines)
+			}
+			return nil
+		}
+		in.lines++
+		line := bytes.TrimPrefix(buffer, []byte(bom))
+		line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
+		if in.lines <= in.skip || (len(line) <= limit && len(bytes.TrimSpace(line)) == 0) {
+			continue
+		}
+		r := record{File: in.name, Line: in.lines}
+		switch {
+		case len(line) > limit:
+			r.Fault = fmt.Sprintf("is over the limit of %d MiB", limit>>20)
+		case in.replay:
+			r = reopenLetter(r, line)
+		default:
+			r.Key, r.Body = in.key(line), string(line)
+		}
+		in.held.Add(int64(len(r.Body)))
+		yield(r)
+	}
+	return nil
+}
+
+const bom = "\uFEFF"
+
+// key returns the Idempotency-Key of the line just read.
+func (in *input) key(line []byte) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %x", in.id, in.lines, sha256.Sum256(line)))
+	return hex.EncodeToString(sum[:16])
+}
+
+// waitForRoom reports whether to read on. MaxPending counts records, whatever their size; this counts bytes.
+func (in *input) waitForRoom(ctx context.Context) bool {
+	for in.held.Load() > maxHeld && ctx.Err() == nil {
+		select {
+		case <-in.freed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// release notes that r has left the pipeline.
+func (in *input) release(r record) {
+	in.held.Add(-int64(len(r.Body)))
+	select {
+	case in.freed <- struct{}{}:
+	default:
+	}
+}
+
+// readLine appends the next line to buffer. Once that is longer than limit, it passes over the rest.
+func readLine(r *bufio.Reader, buffer []byte, limit int) ([]byte, error) {
+	for {
+		piece, err := r.ReadSlice('\n')
+		if len(buffer) <= limit {
+			buffer = append(buffer, piece...)
+		}
+		if errors.Is(err, io.EOF) && len(buffer) > 0 {
+			return buffer, nil
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return buffer, err
+		}
+	}
+}
+
+// interruptible returns a reader that stops waiting for a pipe or a terminal when ctx ends.
+func interruptible(ctx context.Context, r io.Reader, info os.FileInfo) io.Reader {
+	if info == nil || info.Mode().IsRegular() {
+		return r
+	}
+	pr, pw := io.Pipe()
+	context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(pw, r)
+		// Ctrl-C also kills the program that feeds us, perhaps in mid-line. Let
+		// our own signal arrive, so that this is not taken for the input's end.
+		pw.CloseWithError(cmp.Or(err, clockutil.Sleep(ctx, nil, 100*time.Millisecond)))
+	}()
+	return pr
+}
