@@ -1,0 +1,93 @@
+package main
+
+import (
+	"flag"
+	"time"
+
+	"github.com/retrypipe/retrypipe/bench/sim"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// scenario is a sim.Scenario as the command offers it.
+type scenario struct {
+	name, about string
+	attempts    attempts // unless --attempts is given
+	strategies  []string // unless --strategy is given
+	// bind defines a flag for each field of the model that it returns, named as the field is.
+	bind func(*flag.FlagSet) sim.Scenario
+}
+
+// The article's strategies suit its hops of 10 ms; the others start from the default of stage.Policy.
+var (
+	articleStrategies = []string{
+		"fixed(0s)",
+		"exponential(10ms, max=2s)",
+		"exponential(10ms, max=2s, jitter=equal)",
+		"exponential(10ms, max=2s, jitter=full)",
+		"decorrelated(5ms, max=2s)",
+	}
+	usualStrategies = []string{
+		"fixed(0s)",
+		"fixed(1s)",
+		"exponential(100ms, max=30s)",
+		"exponential(100ms, max=30s, jitter=equal)",
+		"exponential(100ms, max=30s, jitter=full)",
+		"decorrelated(100ms, max=30s)",
+	}
+)
+
+var scenarios = []scenario{
+	{"contention", "clients race to update one row", stage.Unlimited, articleStrategies, func(f *flag.FlagSet) sim.Scenario {
+		s := sim.DefaultContention()
+		f.IntVar(&s.Clients, "clients", s.Clients, "clients, who all start at once")
+		f.DurationVar(&s.Hop, "hop", s.Hop, "mean time of a network hop")
+		f.DurationVar(&s.Deviation, "deviation", s.Deviation, "standard deviation of a hop")
+		return &s
+	}},
+	{"outage", "a server is down for a while, then meets the herd", 10, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+		s := sim.DefaultOutage()
+		bindArrivals(f, &s.Clients, &s.Duration)
+		bindCapacity(f, &s.Capacity)
+		bindLatency(f, &s.Latency)
+		f.DurationVar(&s.At, "at", s.At, "when the server fails")
+		f.DurationVar(&s.Down, "down", s.Down, "how long it is down")
+		return &s
+	}},
+	{"overload", "a spike fills a queue, and retries keep it full", 4, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+		s := sim.DefaultOverload()
+		bindArrivals(f, &s.Clients, &s.Duration)
+		bindCapacity(f, &s.Capacity)
+		f.DurationVar(&s.Timeout, "timeout", s.Timeout, "how long a client waits for an answer")
+		f.IntVar(&s.Spike, "spike", s.Spike, "extra clients, who arrive over one second")
+		f.DurationVar(&s.At, "at", s.At, "when the spike starts")
+		return &s
+	}},
+	{"ratelimit", "a token bucket answers with Retry-After", 10, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+		s := sim.DefaultRateLimit()
+		bindArrivals(f, &s.Clients, &s.Duration)
+		bindCapacity(f, &s.Capacity)
+		bindLatency(f, &s.Latency)
+		f.IntVar(&s.Burst, "burst", s.Burst, "calls that the server takes at once")
+		return &s
+	}},
+	{"flaky", "calls fail at random", 4, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+		s := sim.DefaultFlaky()
+		bindArrivals(f, &s.Clients, &s.Duration)
+		bindLatency(f, &s.Latency)
+		f.Float64Var(&s.Probability, "probability", s.Probability, "chance that a call fails")
+		return &s
+	}},
+}
+
+func bindArrivals(f *flag.FlagSet, clients *int, duration *time.Duration) {
+	f.IntVar(clients, "clients", *clients, "clients, each with one request")
+	f.DurationVar(duration, "duration", *duration, "time over which they arrive; 0s is all at once")
+}
+
+func bindCapacity(f *flag.FlagSet, capacity *float64) {
+	f.Float64Var(capacity, "capacity", *capacity, "calls a second that the server can take")
+}
+
+func bindLatency(f *flag.FlagSet, latency *time.Duration) {
+	f.DurationVar(latency, "latency", *latency, "time that an answer takes")
+}

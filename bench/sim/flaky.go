@@ -1,0 +1,41 @@
+package sim
+
+import (
+	"cmp"
+	"time"
+)
+
+// Flaky is a server whose calls fail independently of each other, whatever the load.
+type Flaky struct {
+	// Clients arrive over Duration.
+	Clients  int
+	Duration time.Duration
+	// Probability is the chance that a call fails, from 0 to 1.
+	Probability float64
+	// Latency is how long any answer takes.
+	Latency time.Duration
+}
+
+// DefaultFlaky has 1,000 clients in 10 s. Three calls in ten fail, and answers take 20 ms.
+func DefaultFlaky() Flaky {
+	return Flaky{Clients: 1000, Duration: 10 * time.Second, Probability: 0.3, Latency: 20 * time.Millisecond}
+}
+
+func (s Flaky) check() error {
+	return cmp.Or(checkClients(s.Clients), checkSpan("Duration", s.Duration),
+		within("Probability", s.Probability, 0, 1), checkSpan("Latency", s.Latency))
+}
+
+func (s Flaky) work() int64 { return usualAttempts * int64(s.Clients) }
+
+func (s Flaky) open(w *world) server {
+	w.invite(s.Clients, 0, s.Duration)
+	return func(e event) {
+		w.countCall()
+		var err error
+		if w.chance.Float64() < s.Probability {
+			err = errUnavailable
+		}
+		w.answer(e.call, s.Latency, err)
+	}
+}

@@ -1,0 +1,55 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"time"
+)
+
+// Outage is a steady stream of clients and a server that is down for a while. When it returns it meets the herd
+// of those who are still trying, and refuses what is beyond its capacity.
+type Outage struct {
+	// Clients arrive over Duration.
+	Clients  int
+	Duration time.Duration
+	// Capacity is the calls a second that the server can take, with a burst of one second's worth.
+	Capacity float64
+	// Latency is how long any answer takes.
+	Latency time.Duration
+	// The server fails At this time, within Duration, and is Down for this long.
+	At, Down time.Duration
+}
+
+// DefaultOutage has 6,000 clients in a minute and a capacity of 150 calls a second, with answers in 20 ms.
+// The server fails at 5 s, for 10 s.
+func DefaultOutage() Outage {
+	return Outage{
+		Clients: 6000, Duration: time.Minute, Capacity: 150, Latency: 20 * time.Millisecond,
+		At: 5 * time.Second, Down: 10 * time.Second,
+	}
+}
+
+var errUnavailable = errors.New("the server is unavailable")
+
+func (s Outage) check() error {
+	return cmp.Or(checkClients(s.Clients), checkSpan("Duration", s.Duration), checkRate("Capacity", s.Capacity),
+		checkSpan("Latency", s.Latency), within("At", s.At, 0, s.Duration), checkSpan("Down", s.Down))
+}
+
+func (s Outage) work() int64 { return usualAttempts * int64(s.Clients) }
+
+func (s Outage) open(w *world) server {
+	w.invite(s.Clients, 0, s.Duration)
+	w.hasFault, w.faultEnds = true, s.At+s.Down
+	capacity := newBucket(s.Capacity, max(s.Capacity, 1))
+	return func(e event) {
+		w.countCall()
+		err := errUnavailable
+		if w.now < s.At || w.now >= w.faultEnds {
+			if _, ok := capacity.take(w.now); ok {
+				err = nil
+			}
+		}
+		w.answer(e.call, s.Latency, err)
+	}
+}

@@ -1,0 +1,90 @@
+package sim
+
+import (
+	"math"
+	"time"
+)
+
+// Report is what a policy did in a scenario. Each measure is taken for each trial, then averaged.
+// Times are in seconds.
+type Report struct {
+	// SuccessRate is the share of the clients that succeeded, from 0 to 1.
+	SuccessRate Estimate
+	// Calls is the number of calls that reached the server.
+	Calls Estimate
+	// CallsPerSuccess, P50 and P99 come from the trials that had a success.
+	CallsPerSuccess Estimate
+	// P50 and P99 are percentiles of the time from a client's arrival to its success.
+	P50, P99 Estimate
+	// PeakLoad is the calls a second in the busiest 100 ms.
+	PeakLoad Estimate
+	// Finish is when the last client was done.
+	Finish Estimate
+	// Recovered is the share of the trials in which the server got over its outage or spike: the last client to
+	// arrive succeeded at its first attempt, and all were done by the end. Other scenarios have none.
+	Recovered Estimate
+	// Recovery is, in those trials, the time from the end of the outage or spike until every client that had
+	// a failed attempt had succeeded or given up.
+	Recovery Estimate
+
+	// Load is the mean of the calls a second in each LoadStep from the start, up to the last call of any trial.
+	Load     []float64
+	LoadStep time.Duration
+}
+
+// Estimate is a mean over trials with its 95% confidence interval, Mean ± Margin, by Student's t.
+type Estimate struct {
+	Mean   float64
+	Margin float64 // 0 with fewer than two trials
+	Trials int     // those that had this measure; with none, Mean is 0
+}
+
+func summarize(trials []measures, loads []timeline) Report {
+	of := func(field func(measures) float64) Estimate { return estimate(trials, field) }
+	r := Report{
+		SuccessRate:     of(func(m measures) float64 { return m.successRate }),
+		Calls:           of(func(m measures) float64 { return m.calls }),
+		CallsPerSuccess: of(func(m measures) float64 { return m.callsPerSuccess }),
+		P50:             of(func(m measures) float64 { return m.p50 }),
+		P99:             of(func(m measures) float64 { return m.p99 }),
+		PeakLoad:        of(func(m measures) float64 { return m.peakLoad }),
+		Finish:          of(func(m measures) float64 { return m.finish }),
+		Recovered:       of(func(m measures) float64 { return m.recovered }),
+		Recovery:        of(func(m measures) float64 { return m.recovery }),
+	}
+	var load timeline
+	for _, part := range loads {
+		load.merge(part)
+	}
+	r.LoadStep = window << load.shift
+	for _, calls := range load.bins {
+		r.Load = append(r.Load, float64(calls)/float64(len(trials))/r.LoadStep.Seconds())
+	}
+	return r
+}
+
+func estimate(trials []measures, field func(measures) float64) Estimate {
+	var e Estimate
+	var squares float64 // of the distances from the mean, by Welford's method
+	for _, m := range trials {
+		if x := field(m); !math.IsNaN(x) {
+			e.Trials++
+			distance := x - e.Mean
+			e.Mean += distance / float64(e.Trials)
+			squares += distance * (x - e.Mean)
+		}
+	}
+	if freedom := e.Trials - 1; freedom > 0 {
+		e.Margin = studentT(freedom) * math.Sqrt(squares/float64(freedom)/float64(e.Trials))
+	}
+	return e
+}
+
+// studentT returns the 97.5th percentile of Student's t, to within 0.1%.
+func studentT(freedom int) float64 {
+	if exact := [...]float64{1: 12.706, 4.303, 3.182, 2.776}; freedom < len(exact) {
+		return exact[freedom]
+	}
+	n := float64(freedom)
+	return 1.95996 + 2.37227/n + 2.8225/(n*n) + 2.5558/(n*n*n) // Fisher's expansion about the normal
+}

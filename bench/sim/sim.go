@@ -1,0 +1,90 @@
+// Package sim shows what a retry policy does to its clients and their server.
+//
+// [Run] plays a [Scenario] in virtual time, many times over, and reports each measure with its confidence
+// interval. Each client has one request to make. What follows a failed attempt is up to [stage.Policy.Decide], so
+// the strategies, hooks, limits and budget under test are the real code.
+//
+// The same seed gives the same report on any number of cores, and brings the same arrivals whatever the policy.
+// To that end each trial replaces the policy's Clock and Rand, and gets a full Budget of its own, which all its
+// clients share. Trials run at the same time, so a custom strategy or hook must be safe for concurrent use. An
+// event's Item is the client's number, from 0.
+package sim
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// Options says how often to play a scenario.
+type Options struct {
+	// Trials is the number of independent plays, from 1 to 100,000, and fewer for a very large scenario.
+	Trials int
+	// Seed chooses the random numbers.
+	Seed uint64
+	// OnTrial, if set, is called after each trial, from many goroutines.
+	OnTrial func()
+}
+
+const (
+	maxTrials = 100_000
+	maxWork   = 5_000_000_000 // expected attempts in one run: a matter of minutes
+)
+
+// Run plays s under p, sharing the trials among all cores. A bad setting of s or o gives a [*SettingError] before
+// any work. A trial whose clients retry without end is an error too.
+func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, error) {
+	if err := validate(s, p, o); err != nil {
+		return Report{}, fmt.Errorf("sim: %w", err)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	// Trials are summed in their own order and load in whole numbers, so scheduling cannot change a digit.
+	trials := make([]measures, o.Trials)
+	loads := make([]timeline, min(runtime.GOMAXPROCS(0), o.Trials))
+	var taken atomic.Int64
+	var wg sync.WaitGroup
+	for worker := range loads {
+		wg.Go(func() {
+			w := world{ctx: ctx}
+			for i := taken.Add(1) - 1; i < int64(o.Trials) && ctx.Err() == nil; i = taken.Add(1) - 1 {
+				w.reset(p, o.Seed, uint64(i))
+				if err := w.play(s); err != nil {
+					stop(err)
+					return
+				}
+				trials[i] = w.measure()
+				if o.OnTrial != nil {
+					o.OnTrial()
+				}
+			}
+			loads[worker] = w.load
+		})
+	}
+	wg.Wait()
+	if ctx.Err() != nil {
+		return Report{}, fmt.Errorf("sim: %w", context.Cause(ctx))
+	}
+	return summarize(trials, loads), nil
+}
+
+func validate(s Scenario, p stage.Policy, o Options) error {
+	if s == nil {
+		return &SettingError{Setting: "Scenario", Rule: "set"}
+	}
+	if err := s.check(); err != nil {
+		return err
+	}
+	if err := within("Trials", o.Trials, 1, maxTrials); err != nil {
+		return err
+	}
+	if most := maxWork / s.work(); int64(o.Trials) > most {
+		return &SettingError{"Trials", o.Trials, fmt.Sprintf("at most %d with this many clients", most)}
+	}
+	return p.Validate()
+}
