@@ -92,7 +92,7 @@ func grow(d uint64, factor float64, n uint64) uint64 {
 	if n == 0 || factor == 1 {
 		return d
 	}
-	// Repeated squaring is several times faster than math.Pow; see BenchmarkDelay.
+	// Repeated squaring, as n is whole: BenchmarkDelay shows it about as fast as the shift above.
 	product := float64(d)
 	for ; n > 0; n >>= 1 {
 		if n&1 == 1 {

@@ -17,14 +17,29 @@ import (
 // palette is that of Okabe and Ito, which readers with colour blindness can tell apart, less its pale yellow.
 var palette = [...]color.NRGBA{
 	{0x00, 0x00, 0x00, 0xff}, {0xe6, 0x9f, 0x00, 0xff}, {0x56, 0xb4, 0xe9, 0xff}, {0x00, 0x9e, 0x73, 0xff},
-	{0xd5, 0x5e, 0x00, 0xff}, {0x00, 0x72, 0xb2, 0xff}, {0xcc, 0x79, 0xa7, 0xff},
+	{0xcc, 0x79, 0xa7, 0xff}, {0x00, 0x72, 0xb2, 0xff}, {0xd5, 0x5e, 0x00, 0xff},
 }
 
 // maxCharted is the most strategies that get a look of their own: each colour solid, then dashed.
 const maxCharted = 2 * len(palette)
 
-// Hollow marks stay visible when they fall on each other.
-var marks = []draw.GlyphDrawer{draw.RingGlyph{}, draw.SquareGlyph{}, draw.TriangleGlyph{}, draw.CrossGlyph{}, draw.PlusGlyph{}}
+// outline is a mark: a hollow regular polygon, which stays visible when another falls on it.
+// The marks of package plot have hairline strokes.
+type outline struct {
+	corners int
+	turn    float64 // of a full circle, from a corner at the top
+}
+
+var marks = []outline{{24, 0}, {4, 0.125}, {3, 0}, {4, 0}, {3, 0.5}, {5, 0}}
+
+func (o outline) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) {
+	var points []vg.Point
+	for i := range o.corners + 2 { // one side twice, so that every corner is joined
+		sin, cos := math.Sincos(2 * math.Pi * (o.turn + float64(i)/float64(o.corners)))
+		points = append(points, at.Add(vg.Point{X: vg.Length(sin), Y: vg.Length(cos)}.Scale(style.Radius)))
+	}
+	c.StrokeLines(draw.LineStyle{Color: style.Color, Width: style.Radius * 0.4}, points)
+}
 
 func lineStyle(i int) draw.LineStyle {
 	style := draw.LineStyle{Color: palette[i%len(palette)], Width: 1.5}
@@ -35,17 +50,7 @@ func lineStyle(i int) draw.LineStyle {
 }
 
 func markStyle(i int) draw.GlyphStyle {
-	return draw.GlyphStyle{Color: palette[i%len(palette)], Radius: 5, Shape: bold{marks[i%len(marks)]}}
-}
-
-// bold thickens a mark by drawing it at several sizes, since plot fixes the width of its strokes.
-type bold struct{ draw.GlyphDrawer }
-
-func (b bold) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) {
-	for range 5 {
-		b.GlyphDrawer.DrawGlyph(c, style, at)
-		style.Radius -= 0.4
-	}
+	return draw.GlyphStyle{Color: palette[i%len(palette)], Radius: 4.5, Shape: marks[i%len(marks)]}
 }
 
 func sans(size vg.Length) font.Font {

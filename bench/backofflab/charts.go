@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -13,17 +14,21 @@ import (
 
 const (
 	chartWidth, chartHeight = 620, 300
-	// An axis turns logarithmic when one strategy takes this many times as long as another.
+	// An axis turns logarithmic when one strategy takes this many times as long as the median.
 	wideRatio = 8
 )
 
-// finishRange returns the earliest and the latest of the results' completion times, and whether they are far apart.
-func finishRange(results []result) (low, high float64, wide bool) {
-	low = math.Inf(1)
+func finish(r result) float64 { return r.Finish.Mean }
+
+// timeRange returns the least and the greatest of one of the results' times, and whether they need a log scale.
+func timeRange(results []result, seconds func(result) float64) (low, high float64, wide bool) {
+	var times []float64
 	for _, r := range results {
-		low, high = min(low, r.Finish.Mean), max(high, r.Finish.Mean)
+		times = append(times, seconds(r))
 	}
-	return low, high, low > 0 && high > wideRatio*low
+	slices.Sort(times)
+	last := len(times) - 1
+	return times[0], times[last], times[0] > 0 && times[last] > wideRatio*times[last/2]
 }
 
 func loadChart(results []result) ([]byte, error) {
@@ -38,7 +43,7 @@ func loadChart(results []result) ([]byte, error) {
 		p.Add(line)
 		legend = append(legend, legendEntry{r.backoff.String(), line})
 	}
-	if _, _, wide := finishRange(results); wide {
+	if _, _, wide := timeRange(results, finish); wide {
 		fitLog(&p.X, p.X.Min, p.X.Max)
 	} else {
 		p.X.Min = 0
@@ -47,20 +52,26 @@ func loadChart(results []result) ([]byte, error) {
 	return render(p, chartWidth, chartHeight, legend)
 }
 
-func tradeOffChart(results []result) ([]byte, error) {
-	p := newPlot("Time until the last client is done (s)", "Calls in one trial")
+func tradeOffChart(s *settings, results []result) ([]byte, error) {
+	label, completion := "Time until the last client is done (s)", finish
+	// Where clients keep arriving, the last is done at much the same time under any strategy.
+	served := !slices.ContainsFunc(results, func(r result) bool { return r.P99.Trials == 0 })
+	if span := s.flags.Lookup("duration"); served && span != nil && span.Value.String() != "0s" {
+		label, completion = "Time to success, 99th percentile (s)", func(r result) float64 { return r.P99.Mean }
+	}
+	p := newPlot(label, "Calls in one trial")
 	p.Title.Text = "Calls against completion time: lower left is better"
 	var legend []legendEntry
 	for i, r := range results {
-		mark := &plotter.Scatter{XYs: plotter.XYs{{X: r.Finish.Mean, Y: r.Calls.Mean}}, GlyphStyle: markStyle(i)}
+		mark := &plotter.Scatter{XYs: plotter.XYs{{X: completion(r), Y: r.Calls.Mean}}, GlyphStyle: markStyle(i)}
 		p.Add(mark)
 		name := r.backoff.String()
 		if r.SuccessRate.Mean < 1 { // giving up is a cheap way to the lower left
-			name += ": " + cell(r.SuccessRate, 100) + "% succeed"
+			name += fmt.Sprintf(": %.1f%% succeed", math.Floor(1000*r.SuccessRate.Mean)/10)
 		}
 		legend = append(legend, legendEntry{name, mark})
 	}
-	if low, high, wide := finishRange(results); wide {
+	if low, high, wide := timeRange(results, completion); wide {
 		fitLog(&p.X, low/2.1, high*1.6)
 	} else {
 		fit(&p.X)
@@ -98,7 +109,7 @@ func delayChart(i int, backoff strategy.Backoff, maxAttempts int) ([]byte, error
 		tint.A = 0x40
 		slices.Reverse(high)
 		dots := markStyle(i)
-		dots.Radius = 3
+		dots.Radius = 2.5
 		p.Add(&plotter.Polygon{XYs: []plotter.XYs{append(low, high...)}, Color: tint},
 			&plotter.Line{XYs: median, LineStyle: lineStyle(i)}, &plotter.Scatter{XYs: median, GlyphStyle: dots})
 	}

@@ -53,7 +53,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	return errors.Join(err,
 		save("--html", s.html, func() ([]byte, error) { return page(s, results) }),
-		save("--svg", s.svg, func() ([]byte, error) { return tradeOffChart(results) }))
+		save("--svg", s.svg, func() ([]byte, error) { return tradeOffChart(s, results) }))
 }
 
 func compare(ctx context.Context, s *settings, progress io.Writer) ([]result, error) {

@@ -35,7 +35,7 @@ func page(s *settings, results []result) ([]byte, error) {
 		Delays                     []figure
 	}{
 		Name: s.scenario.name, About: s.scenario.about, Command: "backofflab " + s.String(), Note: tableNote,
-		Headings: rows[0], Rows: rows[1:], Load: inline(loadChart(results)), TradeOff: inline(tradeOffChart(results)),
+		Headings: rows[0], Rows: rows[1:], Load: inline(loadChart(results)), TradeOff: inline(tradeOffChart(s, results)),
 	}
 	for i, r := range results {
 		view.Command += " --strategy '" + r.text + "'"

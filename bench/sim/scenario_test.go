@@ -77,7 +77,7 @@ func TestRetriesKeepAnOverloadedServerDownUnlessTheyHaveABudget(t *testing.T) {
 	calm.Spike = 0
 	require.Equal(t, 1.0, run(t, calm, stage.Policy{}, 3).SuccessRate.Mean)
 
-	for _, attempts := range []int{4, stage.Unlimited} {
+	for _, attempts := range []int{2, 4, stage.Unlimited} {
 		stuck := run(t, sim.DefaultOverload(), stage.Policy{MaxAttempts: attempts}, 1)
 		require.Equal(t, sim.Estimate{Mean: 0, Trials: 1}, stuck.Recovered)
 		require.Zero(t, stuck.Recovery)

@@ -75,17 +75,17 @@ func TestLoadAddsUpToTheCallsHoweverLongATrialIs(t *testing.T) {
 }
 
 func TestConfidenceIntervalsCoverTheTruthNineteenTimesInTwenty(t *testing.T) {
-	const runs = 600
-	for _, trials := range []int{3, 8} {
+	const runs = 2000
+	for _, trials := range []int{4, 8} {
 		covered := 0
 		for seed := range uint64(runs) {
-			r, err := sim.Run(t.Context(), sim.Flaky{Clients: 50, Probability: 0.5}, stage.Policy{MaxAttempts: 1}, sim.Options{Trials: trials, Seed: seed})
+			r, err := sim.Run(t.Context(), sim.Flaky{Clients: 25, Probability: 0.5}, stage.Policy{MaxAttempts: 1}, sim.Options{Trials: trials, Seed: seed})
 			require.NoError(t, err)
 			if math.Abs(r.SuccessRate.Mean-0.5) <= r.SuccessRate.Margin {
 				covered++
 			}
 		}
-		require.InDelta(t, 0.95, float64(covered)/runs, 0.025)
+		require.InDelta(t, 0.95, float64(covered)/runs, 0.015)
 	}
 }
 

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -51,7 +52,12 @@ func TestTheSimulatorAndARealStageCallAtTheSameInstants(t *testing.T) {
 
 			var twin world
 			twin.reset(c.policy, 7, 0)
-			c.policy.Rand = twin.policy.Rand
+			var mu sync.Mutex // a trial's source is for one goroutine
+			c.policy.Rand = func() float64 {
+				mu.Lock()
+				defer mu.Unlock()
+				return twin.policy.Rand()
+			}
 			synctest.Test(t, func(t *testing.T) {
 				require.Equal(t, tape.starts, replay(t, tape, c.policy, latency))
 			})
