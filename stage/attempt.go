@@ -14,7 +14,9 @@ import (
 // everything in this file it runs outside the lock.
 func (w *worker[In, Out]) attempt() {
 	c := &w.call
-	number := w.begin()
+	if w.timed {
+		w.begin()
+	}
 	if w.refusal.Outcome != hooks.Pending {
 		c.unspent = true
 		w.endAll(w.refusal)
@@ -22,7 +24,7 @@ func (w *worker[In, Out]) attempt() {
 		return
 	}
 
-	tooLarge, panicked := w.guardedCall(number)
+	tooLarge, panicked := w.guardedCall()
 	if panicked != nil {
 		w.endAll(Decision{Outcome: hooks.Panicked, Err: panicked})
 		w.redeem(unhealthy)
@@ -52,14 +54,12 @@ func (w *worker[In, Out]) attempt() {
 	}
 }
 
-// begin does what comes before the call, which may set a refusal, and returns
-// the attempt's number.
-func (w *worker[In, Out]) begin() (number int) {
+// begin does what comes before the call for the hooks and the journal. It may set a refusal.
+func (w *worker[In, Out]) begin() {
 	var now time.Duration
 	for i := range w.call.jobs {
 		j := &w.call.jobs[i]
-		number = max(number, int(j.item.attempts))
-		if w.timed && j.began == 0 {
+		if j.began == 0 {
 			if now == 0 {
 				now = w.alarm.Now()
 			}
@@ -69,12 +69,11 @@ func (w *worker[In, Out]) begin() (number int) {
 	if w.config.Journal != nil && w.refusal.Outcome == hooks.Pending {
 		w.saveStart()
 	}
-	return number
 }
 
-func (w *worker[In, Out]) guardedCall(number int) (tooLarge bool, panicked *PanicError) {
+func (w *worker[In, Out]) guardedCall() (tooLarge bool, panicked *PanicError) {
 	defer catch(&panicked)
-	ctx := w.contexts.get(number)
+	ctx := w.contexts.get(w.call.number)
 	if p := &w.config.Policy; p.AttemptTimeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
@@ -114,18 +113,20 @@ func (w *worker[In, Out]) judgeFailures(failed int) {
 		}
 	}
 
-	// Waits start now, after the callbacks, and together.
+	// Waits start after the callbacks, and together. The engine starts them,
+	// unless a hint, the journal or a successor needs the due time.
 	var now time.Duration
 	for i := range c.jobs {
 		j := &c.jobs[i]
-		if j.delay == 0 && j.hint == 0 {
+		if j.hint == 0 && (j.delay == 0 || (w.config.Journal == nil && !w.config.Dedupe)) {
 			continue
 		}
 		if now == 0 {
 			now = w.alarm.Now()
 		}
-		if j.due = alarm.After(now, max(j.delay, j.hint)); j.hint > 0 {
-			j.notBefore = alarm.After(now, j.hint)
+		hint := min(j.hint, w.config.Policy.maxRetryAfter())
+		if j.due = alarm.After(now, max(j.delay, hint)); hint > 0 {
+			j.notBefore = alarm.After(now, hint)
 		}
 		if j.began == 0 {
 			j.began = now
@@ -143,17 +144,15 @@ func (w *worker[In, Out]) spreadBadNews() {
 		if j.outcome != hooks.Pending {
 			continue
 		}
-		if hint, ok := strategy.Hint(j.err); ok && hint > 0 {
-			j.hint = min(hint, w.config.Policy.maxRetryAfter())
-			longest = max(longest, j.hint)
-		}
+		j.hint = hintOf(j.err)
+		longest = max(longest, j.hint)
 		if w.ticketed && w.ctx.Err() == nil && !j.isWithdrawn() && blamesService(j.err) {
 			v = unhealthy
 		}
 	}
 	w.redeem(v)
 	if longest > 0 && w.config.Group.Of != nil {
-		until := alarm.After(w.endedAt(), longest)
+		until := alarm.After(w.alarm.Now(), min(longest, w.config.Policy.maxRetryAfter()))
 		w.lock()
 		w.engine.groups.hold(c.group, until)
 		w.unlock()
@@ -192,7 +191,7 @@ func (w *worker[In, Out]) guardedDecide(j *job[In, Out], luck *sharedLuck) (d De
 	if luck != nil {
 		e.Rand = luck.replay()
 	}
-	return w.config.Policy.decide(w.ctx, &e, luck), nil
+	return w.config.Policy.decide(w.ctx, &e, j.hint, luck), nil
 }
 
 func (w *worker[In, Out]) describeAttempt(e *hooks.Event, j *job[In, Out]) {
@@ -221,9 +220,6 @@ func (w *worker[In, Out]) wrapUp() {
 	c := &w.call
 	for i := range c.jobs {
 		j := &c.jobs[i]
-		if j.outcome != hooks.Succeeded {
-			j.value = *new(Out)
-		}
 		if !j.reported && w.config.Policy.hookFor(j.outcome) != nil {
 			j.reported = true
 			w.report(j)
@@ -235,6 +231,7 @@ func (w *worker[In, Out]) wrapUp() {
 	}
 	if w.ended = 0; c.saving != nil {
 		c.saving.Done()
+		c.saving = nil
 	}
 }
 

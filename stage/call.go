@@ -20,6 +20,8 @@ type call[In, Out any] struct {
 	abort   context.CancelCauseFunc // ends the context of the call
 	earlier []*sync.WaitGroup       // saves under the same keys, which must come first
 	saving  *sync.WaitGroup         // counts this ending among those
+	number  int                     // of the attempt; the highest, in a batch
+	alone   bool                    // it has one job
 	ending  bool
 	unspent bool // the attempt does not count: it was not made, or the batch was too large
 }
@@ -43,28 +45,30 @@ type job[In, Out any] struct {
 	suspect         bool
 }
 
-// startable returns how many calls could start now, at least.
-func (e *engine[In, Out]) startable() int {
-	n := e.ready.calls()
-	if e.suspects > 0 {
-		return max(min(n, 1)-e.calls, 0)
-	}
-	return n
-}
-
 // lendCall fills c with the next call; one must be startable.
 func (e *engine[In, Out]) lendCall(c *call[In, Out]) {
-	c.ids, c.group = e.ready.take(c.ids[:0], e.suspects > 0)
 	e.calls++
-	e.attempts += int64(len(c.ids))
+	if e.groups == nil {
+		c.alone = true
+		e.lendAttempt(c, e.ready.pop())
+		return
+	}
+	c.ids, c.group = e.groups.take(c.ids[:0], e.suspects > 0)
+	c.alone = len(c.ids) == 1
 	for _, id := range c.ids {
-		j := e.lend(c, id, running)
-		if j.item.attempts < math.MaxInt32 {
-			j.item.attempts++
-		}
-		if j.lane != nil {
-			c.claimKey(j.lane)
-		}
+		e.lendAttempt(c, id)
+	}
+}
+
+func (e *engine[In, Out]) lendAttempt(c *call[In, Out], id slab.ID) {
+	j := e.lend(c, id, running)
+	e.attempts++
+	if j.item.attempts < math.MaxInt32 {
+		j.item.attempts++
+	}
+	c.number = max(c.number, int(j.item.attempts))
+	if j.lane != nil {
+		c.claimKey(j.lane)
 	}
 }
 
@@ -79,8 +83,7 @@ func (e *engine[In, Out]) lendEnding(c *call[In, Out]) {
 }
 
 func (e *engine[In, Out]) lend(c *call[In, Out], id slab.ID, to place) *job[In, Out] {
-	c.jobs = append(c.jobs, job[In, Out]{})
-	j := &c.jobs[len(c.jobs)-1]
+	j := extend(&c.jobs)
 	j.id, j.item = id, e.items.At(id)
 	j.began, j.suspect = j.item.began, j.item.marks&suspect != 0
 	if e.keys != nil {
@@ -88,6 +91,18 @@ func (e *engine[In, Out]) lend(c *call[In, Out], id slab.ID, to place) *job[In, 
 	}
 	e.move(j.item, to)
 	return j
+}
+
+// extend adds an element to *s, whose spare capacity must be zero, and returns it
+// to be filled in. Appending a value would build it and then copy it.
+func extend[T any](s *[]T) *T {
+	n := len(*s)
+	if n < cap(*s) {
+		*s = (*s)[:n+1]
+	} else {
+		*s = append(*s, *new(T))
+	}
+	return &(*s)[n]
 }
 
 // settle takes back the items of c, and empties it.
@@ -111,13 +126,13 @@ func (e *engine[In, Out]) settle(c *call[In, Out]) {
 		} else {
 			e.retry(j, c.unspent, halfOf(i, len(c.jobs)))
 		}
+		*j = job[In, Out]{}
 	}
 	if c.group != nil {
 		e.groups.endSettle(c.group)
+		c.group = nil
 	}
-	clear(c.jobs)
-	c.jobs, c.earlier = c.jobs[:0], nil
-	c.group, c.saving, c.ending, c.unspent = nil, nil, false, false
+	c.jobs, c.number, c.ending, c.unspent = c.jobs[:0], 0, false, false
 }
 
 // takeBack undoes what lendCall did for the time of the call.
@@ -144,12 +159,18 @@ func (e *engine[In, Out]) retry(j *job[In, Out], halved bool, half int) {
 		it.err, it.previous = j.err, j.delay
 		e.retries++
 	}
+	if it.marks&hurried != 0 {
+		j.delay = 0
+	}
 	e.setWait(j.id, it, j.wait)
 	switch {
 	case j.lane != nil && e.yieldKey(j):
 	case halved && e.stopped == nil:
 		e.groups.members.At(j.id).half = half
 		e.makeReady(j.id, it, readyFirst)
+	case j.due == 0 && j.delay > 0 && e.stopped == nil:
+		e.move(it, waiting)
+		e.links.PushBack(&e.failed, j.id)
 	default:
 		e.activate(j.id, it)
 	}

@@ -39,12 +39,17 @@ type Decision struct {
 // and Item. The caller also waits, calls OnSuccess and OnGiveUp, and reports
 // successes to the budget.
 func (p Policy) Decide(ctx context.Context, e hooks.Event) Decision {
-	return p.decide(ctx, &e, nil)
+	return p.decide(ctx, &e, hintOf(e.Err), nil)
+}
+
+func hintOf(err error) time.Duration {
+	hint, _ := strategy.Hint(err)
+	return hint
 }
 
 // decide is Decide for one of the items that failed in a call. They share
 // luck, which is nil if there is only one.
-func (p *Policy) decide(ctx context.Context, e *hooks.Event, luck *sharedLuck) Decision {
+func (p *Policy) decide(ctx context.Context, e *hooks.Event, hint time.Duration, luck *sharedLuck) Decision {
 	e.RetriesLeft = max(p.maxAttempts()-e.Number-1, 0)
 	e.Delay, e.Outcome = 0, hooks.Pending
 	if e.Rand == nil {
@@ -59,7 +64,7 @@ func (p *Policy) decide(ctx context.Context, e *hooks.Event, luck *sharedLuck) D
 		return Decision{Outcome: hooks.Exhausted, Err: e.Err}
 	}
 
-	outcome, err := p.consult(ctx, e, luck)
+	outcome, err := p.consult(ctx, e, hint, luck)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
@@ -72,14 +77,13 @@ func (p *Policy) decide(ctx context.Context, e *hooks.Event, luck *sharedLuck) D
 }
 
 // consult runs steps 2 to 4. For a retry it leaves the delay in e.
-func (p *Policy) consult(ctx context.Context, e *hooks.Event, luck *sharedLuck) (hooks.Outcome, error) {
+func (p *Policy) consult(ctx context.Context, e *hooks.Event, hint time.Duration, luck *sharedLuck) (hooks.Outcome, error) {
 	if p.Hooks.ShouldRetry != nil {
 		if retry, err := p.Hooks.ShouldRetry(ctx, *e); err != nil || !retry {
 			return hooks.Declined, err
 		}
 	}
 
-	hint, _ := strategy.Hint(e.Err)
 	if hint > p.maxRetryAfter() {
 		return hooks.Expired, nil
 	}
@@ -94,7 +98,7 @@ func (p *Policy) consult(ctx context.Context, e *hooks.Event, luck *sharedLuck) 
 	if delay < 0 {
 		return hooks.CallbackFailed, fmt.Errorf("stage: the strategy's delay is %v; it must be 0 or more (after: %w)", delay, e.Err)
 	}
-	delay = alarm.After(delay, max(hint, 0))
+	delay = alarm.After(delay, hint)
 	if p.MaxElapsed > 0 && alarm.After(e.Elapsed, delay) > p.MaxElapsed {
 		return hooks.Expired, nil
 	}

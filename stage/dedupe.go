@@ -34,7 +34,7 @@ func (e *engine[In, Out]) supersede(l *lane, id slab.ID) {
 func (e *engine[In, Out]) takePlace(old, id slab.ID) bool {
 	at := e.items.At(old).place
 	resumed := e.items.At(id).attempts > 0 || e.links.Time(id) != 0
-	if (at != readyFresh && at != readyAgain) || resumed || !e.ready.replace(old, id, at) {
+	if (at != readyFresh && at != readyAgain) || resumed || !e.replaceReady(old, id, at) {
 		return false
 	}
 	e.links.SetTime(old, 0)

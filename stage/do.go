@@ -50,7 +50,7 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 			return value, nil
 		}
 
-		d := p.decide(ctx, &e, nil)
+		d := p.decide(ctx, &e, hintOf(e.Err), nil)
 		if d.Outcome != hooks.Pending {
 			p.report(ctx, &e, d.Outcome, d.Err)
 			return none, d.Err

@@ -19,14 +19,15 @@ type engine[In, Out any] struct {
 	notBefore slab.Column[time.Duration] // for hinted items
 	count     [places]int                // the items in each place
 
-	ready   scheduler
+	ready   readyQueue // unless there are groups
+	failed  slab.List  // see startWaits
 	waiting wheel.Wheel
 	endings slab.List
 	results []Result[In, Out] // not yet taken for sending
 
 	// Parts that are nil when their settings are off.
 	keys   *keys
-	groups *groups // also the scheduler, when there is one
+	groups *groups
 	order  *order[In, Out]
 
 	now      time.Duration // the latest reading; it may be old
@@ -47,10 +48,9 @@ type engine[In, Out any] struct {
 
 func (e *engine[In, Out]) init(c *Config[In], b *Batching[In]) {
 	e.waiting = wheel.New(&e.links)
-	e.ready = &readyQueue{links: &e.links}
+	e.ready.links = &e.links
 	if c.Group.Of != nil || b.Size > 1 {
 		e.groups = newGroups(&e.links, c.Group.Workers, c.Group.Every, batchLimits{b.Size, b.MaxWeight, b.Linger})
-		e.ready = e.groups
 	}
 	if c.Key != nil {
 		e.keys = newKeys(c.Dedupe)
@@ -121,7 +121,7 @@ func (e *engine[In, Out]) makeReady(id slab.ID, it *item[In], to place) {
 		e.suspects++
 	}
 	e.move(it, to)
-	e.ready.push(id, to)
+	e.pushReady(id, to)
 	if e.keys != nil {
 		e.pressIfQueuedBehind(id)
 	}
@@ -133,26 +133,38 @@ func (e *engine[In, Out]) unlist(id slab.ID, it *item[In]) {
 		e.waiting.Remove(id)
 		return
 	}
-	e.ready.remove(id, it.place)
+	e.removeReady(id, it.place)
 	e.links.SetTime(id, 0)
 	if it.marks&suspect != 0 {
 		e.suspects--
 	}
 }
 
-// advance makes everything ready that is due at now.
-func (e *engine[In, Out]) advance(now time.Duration) {
+// advance makes items ready that are due at now, up to limit in a stage without groups.
+func (e *engine[In, Out]) advance(now time.Duration, limit int) {
 	e.now = now
 	if e.groups != nil {
-		e.groups.now = now
+		e.groups.now, limit = now, math.MaxInt
 	}
-	for id := e.waiting.Pop(now); id != 0; id = e.waiting.Pop(now) {
+	for range limit {
+		id := e.waiting.Pop(now)
+		if id == 0 {
+			break
+		}
 		e.makeReady(id, e.items.At(id), readyAgain)
 	}
 	if e.groups != nil {
 		e.groups.wake()
 	}
 }
+
+// dueAtOnce is how many due items are made ready in one go. The rest would only
+// queue behind them, so they stay in the wheel until they are needed. In a storm
+// that spares the timer, and keeps the ready items in the processor's cache.
+const dueAtOnce = 128
+
+// watchesWaits reports whether an item that comes due would make a difference now.
+func (e *engine[In, Out]) watchesWaits() bool { return e.ready.list(readyAgain).Len() < dueAtOnce/4 }
 
 // nextDue returns when to advance next, or zero.
 func (e *engine[In, Out]) nextDue() time.Duration {
@@ -178,23 +190,35 @@ func (e *engine[In, Out]) end(id slab.ID, outcome hooks.Outcome, err error) {
 // finish turns an item into its result, and lets its key go on.
 func (e *engine[In, Out]) finish(id slab.ID, it *item[In], value Out, outcome hooks.Outcome, err error) {
 	e.outcomes[outcome]++
-	result := Result[In, Out]{it.input, value, err, int(it.attempts), outcome}
+	var r *Result[In, Out]
+	early := e.order != nil && id != e.order.oldest
+	if early {
+		r = e.order.early.At(id)
+	} else {
+		r = extend(&e.results)
+	}
+	r.Input, r.Attempts, r.Outcome = it.input, int(it.attempts), outcome
+	if outcome == hooks.Succeeded {
+		r.Value = value
+	} else {
+		r.Err = err
+	}
+
 	if e.groups != nil {
 		e.groups.leave(id)
 	}
-	if e.order != nil {
+	if early {
 		e.move(it, finished)
-		e.emitInOrder(id, result)
-	} else {
-		e.emit(id, it, result)
+	} else if e.free(id, it); e.order != nil {
+		e.emitNextInOrder()
 	}
 	if e.keys != nil {
 		e.leaveKey(id)
 	}
 }
 
-func (e *engine[In, Out]) emit(id slab.ID, it *item[In], result Result[In, Out]) {
-	e.results = append(e.results, result)
+// free forgets an item whose result is in e.results.
+func (e *engine[In, Out]) free(id slab.ID, it *item[In]) {
 	e.unsent++
 	e.count[it.place]--
 	*it = item[In]{}
@@ -223,7 +247,7 @@ func (e *engine[In, Out]) done() bool { return e.closed && e.held == 0 }
 // release gives back the memory of an engine that is done. Its totals remain.
 func (e *engine[In, Out]) release() {
 	e.links, e.items, e.notBefore = slab.Links{}, slab.Column[item[In]]{}, slab.Column[time.Duration]{}
-	e.ready, e.results = new(readyQueue), nil
+	e.results = nil
 	e.keys, e.groups, e.order = nil, nil, nil
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/wheel"
 )
 
-// groups is the scheduler of a stage with groups or batches. A stage with only
+// groups holds the ready items of a stage with groups or batches. A stage with only
 // batches has one group, with no name. After each change to a group, review
 // files it where it belongs.
 type groups struct {
@@ -123,6 +123,7 @@ func (s *groups) replace(old, id slab.ID, p place) bool {
 	return true
 }
 
+// take appends the items of the next call, or only the first if alone.
 func (s *groups) take(ids []slab.ID, alone bool) ([]slab.ID, *group) {
 	g := *s.byID.At(s.turns.Front())
 	s.unfile(g)
@@ -134,9 +135,6 @@ func (s *groups) take(ids []slab.ID, alone bool) ([]slab.ID, *group) {
 	s.review(g)
 	return ids, g
 }
-
-func (s *groups) calls() int        { return s.turns.Len() }
-func (s *groups) runnable() backlog { return s.backlog }
 
 func (s *groups) beginSettle(g *group) { g.settling = true }
 
@@ -226,7 +224,7 @@ func (s *groups) unfile(g *group) {
 func (s *groups) recount(g *group) {
 	var b backlog
 	if g.filed == inTurn {
-		b = g.ready.runnable()
+		b = g.ready.backlog()
 		calls := g.ready.len()
 		if s.every > 0 {
 			calls = 1

@@ -68,17 +68,20 @@ func receive[In any](in <-chan In, done <-chan struct{}, inputs []In, limit int)
 	return inputs, open
 }
 
-// room returns how many more items the stage can take in now.
+// room returns how many more items the stage can take in now, or less than one.
 func (r *run[In, Out]) room() int {
 	e := &r.engine
-	busy := e.count[running] + e.unsent + len(r.out)
+	room := e.window - e.count[running] - e.unsent
 	if r.holds.allow(1) > 0 {
 		// Retries fill at most a quarter of the window, or a crowd of them
 		// could keep fresh input from ever getting its turn.
-		b := e.ready.runnable()
-		busy += b.fresh + min(b.again, e.window/4)
+		b := e.runnable()
+		room -= b.fresh + min(b.again, e.window/4)
 	}
-	return min(e.maxPending-e.held, e.window-busy)
+	if room <= 0 || e.held >= e.maxPending {
+		return 0 // without touching the channel, which another core is writing
+	}
+	return min(room-len(r.out), e.maxPending-e.held)
 }
 
 // describe asks the user's functions about each input, outside the lock. It

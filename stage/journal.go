@@ -55,6 +55,7 @@ func (w *worker[In, Out]) saveStart() {
 	for _, saves := range w.call.earlier {
 		saves.Wait()
 	}
+	w.call.earlier = nil
 	for i := 0; i < len(w.call.jobs) && w.ctx.Err() == nil; i++ {
 		j := &w.call.jobs[i]
 		w.save(j, Running, w.progressOf(j))

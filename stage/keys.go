@@ -121,7 +121,7 @@ func (e *engine[In, Out]) leaveKey(id slab.ID) {
 
 // claimKey ties the call to the lane of one of its items.
 func (c *call[In, Out]) claimKey(l *lane) {
-	if len(c.ids) == 1 {
+	if c.alone {
 		l.abort = c.abort
 	}
 	if l.saving != nil {

@@ -19,19 +19,15 @@ func (o *order[In, Out]) enlist(id slab.ID) {
 	o.newest = id
 }
 
-// emitInOrder emits the result of id in its turn, and all that waited for it.
-func (e *engine[In, Out]) emitInOrder(id slab.ID, result Result[In, Out]) {
+// emitNextInOrder emits the results that waited for the oldest item, which has left.
+func (e *engine[In, Out]) emitNextInOrder() {
 	o := e.order
-	if id != o.oldest {
-		*o.early.At(id) = result
-		return
-	}
 	for {
-		o.oldest = o.after.Take(id)
-		e.emit(id, e.items.At(id), result)
-		if id = o.oldest; id == 0 || e.items.At(id).place != finished {
+		o.oldest = o.after.Take(o.oldest)
+		if o.oldest == 0 || e.items.At(o.oldest).place != finished {
 			return
 		}
-		result = o.early.Take(id)
+		e.results = append(e.results, o.early.Take(o.oldest))
+		e.free(o.oldest, e.items.At(o.oldest))
 	}
 }

@@ -2,19 +2,52 @@ package stage
 
 import "github.com/retrypipe/retrypipe/internal/slab"
 
-// A scheduler holds the ready items, and chooses those of the next call. It is
-// a readyQueue, or groups of them.
-type scheduler interface {
-	push(slab.ID, place)
-	remove(slab.ID, place)
-	// replace puts id where old is, if it can.
-	replace(old, id slab.ID, at place) bool
-	// take appends the items of the next call, or only the first if alone.
-	take(ids []slab.ID, alone bool) ([]slab.ID, *group)
-	// calls returns how many calls take could fill now, at least.
-	calls() int
-	// runnable counts the items that want only a worker.
-	runnable() backlog
+// The ready items are in one readyQueue, or in one for each group. These methods
+// choose between the two, and unlike an interface's they are inlined.
+
+func (e *engine[In, Out]) pushReady(id slab.ID, p place) {
+	if e.groups != nil {
+		e.groups.push(id, p)
+	} else {
+		e.ready.push(id, p)
+	}
+}
+
+func (e *engine[In, Out]) removeReady(id slab.ID, p place) {
+	if e.groups != nil {
+		e.groups.remove(id, p)
+	} else {
+		e.ready.remove(id, p)
+	}
+}
+
+// replaceReady puts id where old is, if it can.
+func (e *engine[In, Out]) replaceReady(old, id slab.ID, p place) bool {
+	if e.groups != nil {
+		return e.groups.replace(old, id, p)
+	}
+	e.ready.replace(old, id, p)
+	return true
+}
+
+// runnable counts the items that want only a worker.
+func (e *engine[In, Out]) runnable() backlog {
+	if e.groups != nil {
+		return e.groups.backlog
+	}
+	return e.ready.backlog()
+}
+
+// startable returns how many calls could start now, at least.
+func (e *engine[In, Out]) startable() int {
+	n := e.ready.len()
+	if e.groups != nil {
+		n = e.groups.turns.Len()
+	}
+	if e.suspects > 0 {
+		return max(min(n, 1)-e.calls, 0)
+	}
+	return n
 }
 
 type backlog struct{ fresh, again int }
@@ -31,10 +64,7 @@ func (q *readyQueue) list(p place) *slab.List { return &q.lists[p-readyFirst] }
 func (q *readyQueue) push(id slab.ID, p place)   { q.links.PushBack(q.list(p), id) }
 func (q *readyQueue) remove(id slab.ID, p place) { q.links.Remove(q.list(p), id) }
 
-func (q *readyQueue) replace(old, id slab.ID, p place) bool {
-	q.links.Replace(q.list(p), old, id)
-	return true
-}
+func (q *readyQueue) replace(old, id slab.ID, p place) { q.links.Replace(q.list(p), old, id) }
 
 // next returns the list whose turn it is.
 func (q *readyQueue) next() *slab.List {
@@ -53,17 +83,9 @@ func (q *readyQueue) pop() slab.ID {
 	return q.links.PopFront(l)
 }
 
-func (q *readyQueue) take(ids []slab.ID, _ bool) ([]slab.ID, *group) {
-	return append(ids, q.pop()), nil
-}
+func (q *readyQueue) len() int { return q.lists[0].Len() + q.lists[1].Len() + q.lists[2].Len() }
 
-func (q *readyQueue) calls() int { return q.len() }
-
-func (q *readyQueue) len() int {
-	b := q.runnable()
-	return b.fresh + b.again
-}
-
-func (q *readyQueue) runnable() backlog {
-	return backlog{q.list(readyFresh).Len(), q.list(readyFirst).Len() + q.list(readyAgain).Len()}
+func (q *readyQueue) backlog() backlog {
+	fresh := q.list(readyFresh).Len()
+	return backlog{fresh, q.len() - fresh}
 }

@@ -98,23 +98,39 @@ func (r *run[In, Out]) windDown() {
 	}
 }
 
-// lock enters the engine, and tells it of a cancellation first, so that no call
-// starts after one.
+// lock enters the engine and brings it up to date.
 func (r *run[In, Out]) lock() {
+	r.lockBetweenCalls()
+	if r.engine.failed.Len() > 0 {
+		r.startWaits()
+	}
+}
+
+// lockBetweenCalls is lock, but may leave waits unstarted. It tells the engine of
+// a cancellation, so that no call starts after one.
+func (r *run[In, Out]) lockBetweenCalls() {
 	r.mu.Lock()
-	if r.engine.stopped == nil && r.ctx.Err() != nil {
+	if r.ctx.Err() != nil && r.engine.stopped == nil {
+		r.startWaits()
 		r.engine.stop(canceled(r.ctx, nil))
 	}
 	if r.paced {
-		r.engine.advance(r.alarm.Now())
+		r.engine.advance(r.alarm.Now(), dueAtOnce)
 	}
 }
+
+func (r *run[In, Out]) startWaits() { r.engine.startWaits(r.alarm.Now()) }
 
 // unlock leaves the engine. The wake-ups come after the lock is released, since
 // one can take a system call.
 func (r *run[In, Out]) unlock() {
 	e := &r.engine
-	r.catchUp()
+	if n := e.failed.Len(); n > 0 && (!r.waking || n >= 64) {
+		r.startWaits() // Otherwise the worker on its way will.
+	}
+	if e.groups != nil || e.waiting.Len() > 0 || r.alarm.Armed() {
+		r.catchUp()
+	}
 	var hire, worker, intake, output bool
 	if !r.waking && r.idle+r.unborn > 0 && (r.hasWork() || (e.done() && r.idle > 0)) {
 		if r.waking, worker = true, r.idle > 0; worker {
@@ -147,14 +163,13 @@ func (r *run[In, Out]) unlock() {
 }
 
 // catchUp acts on what the last changes mean for lingering batches and the alarm.
-// So an item that Stats counts as waiting has its timer armed.
 func (r *run[In, Out]) catchUp() {
 	e := &r.engine
 	if e.groups != nil {
 		e.groups.setFlush(e.closed || e.held-e.unsent >= e.maxPending)
 	}
-	for !r.alarm.Set(e.nextDue()) {
-		e.advance(r.alarm.Now())
+	for e.watchesWaits() && !r.alarm.Set(e.nextDue()) {
+		e.advance(r.alarm.Now(), dueAtOnce)
 	}
 }
 
@@ -174,5 +189,5 @@ func (r *run[In, Out]) ring() {
 	r.lock()
 	defer r.unlock()
 	r.alarm.Stop()
-	r.engine.advance(r.alarm.Now())
+	r.engine.advance(r.alarm.Now(), dueAtOnce)
 }

@@ -3,6 +3,7 @@ package stage
 import (
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -143,11 +144,14 @@ func (s *Stage[In, Out]) Cancel(key string) (held bool) {
 	return held
 }
 
-// withEngine calls f under the lock, if the stage has been started.
+// withEngine calls f under the lock, with nothing overdue, if the stage has been started.
 func (s *Stage[In, Out]) withEngine(f func(*engine[In, Out])) {
 	if r := s.running.Load(); r != nil {
 		r.lock()
 		defer r.unlock()
+		if r.engine.waiting.Len() > 0 {
+			r.engine.advance(r.alarm.Now(), math.MaxInt)
+		}
 		f(&r.engine)
 	}
 }

@@ -1,6 +1,26 @@
 package stage
 
-import "github.com/retrypipe/retrypipe/internal/slab"
+import (
+	"time"
+
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/slab"
+)
+
+// startWaits starts the waits of the items that have failed since it last ran.
+// One reading of the clock serves them all, which halves the cost of a retry in a
+// storm; coming after the failures, it makes no wait shorter. Only workers that go
+// from one call to the next may enter the engine without it.
+func (e *engine[In, Out]) startWaits(now time.Duration) {
+	for e.failed.Len() > 0 {
+		id := e.links.PopFront(&e.failed)
+		it := e.items.At(id)
+		if it.began == 0 {
+			it.began = now
+		}
+		e.waiting.Add(id, alarm.After(now, it.previous))
+	}
+}
 
 // waitOf returns the wait that is set for an item.
 func (e *engine[In, Out]) waitOf(id slab.ID, it *item[In]) (w wait) {

@@ -55,7 +55,9 @@ func (w *worker[In, Out]) work() {
 		if !w.call.ending {
 			w.attempt()
 		}
-		w.wrapUp()
+		if w.timed {
+			w.wrapUp()
+		}
 	}
 	exited = false
 	w.crew.Done()
@@ -80,9 +82,11 @@ func (w *worker[In, Out]) rescue() {
 func (w *worker[In, Out]) borrow() bool {
 	e := &w.engine
 	for {
-		w.lock()
 		if len(w.call.jobs) > 0 {
+			w.lockBetweenCalls()
 			e.settle(&w.call)
+		} else {
+			w.lock()
 		}
 		if w.woken {
 			w.woken, w.waking = false, false
@@ -91,7 +95,7 @@ func (w *worker[In, Out]) borrow() bool {
 		if answered {
 			w.asked = false
 			w.asking--
-		} else {
+		} else if w.refusal.Outcome != hooks.Pending {
 			w.refusal = Decision{}
 		}
 
