@@ -118,17 +118,15 @@ func (w *Wheel) insert(id slab.ID, due time.Duration) {
 	if w.buckets[level] == nil {
 		w.buckets[level] = new([slots]bucket)
 	}
-	switch b := &w.buckets[level][slot]; {
-	case w.filled[level]&(1<<slot) == 0:
+	b := &w.buckets[level][slot]
+	if w.filled[level]&(1<<slot) == 0 {
 		*b = bucket{first: due, last: due}
 		w.filled[level] |= 1 << slot
 		w.inUse |= 1 << level
-	case due < b.last:
-		b.shuffled, b.first = true, min(b.first, due)
-	default:
-		b.last = due
 	}
-	w.links.PushBack(&w.buckets[level][slot].List, id)
+	b.shuffled = b.shuffled || due < b.last
+	b.first, b.last = min(b.first, due), max(b.last, due)
+	w.links.PushBack(&b.List, id)
 }
 
 func (w *Wheel) vacate(level, slot int) {

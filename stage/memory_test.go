@@ -1,0 +1,87 @@
+//go:build !race
+
+// The race detector makes a million items take too long, and adds allocations.
+
+package stage_test
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+const million = 1_000_000
+
+func heap() (bytes, allocations int64) {
+	var m runtime.MemStats
+	synctest.Wait()
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc), int64(m.Mallocs)
+}
+
+// flood sends a million items to a stage whose calls all return err, and leaves it running.
+func flood(t *testing.T, c stage.Config[int], err error) *stage.Stage[int, int] {
+	s, in := stage.Retry(func(context.Context, int) (int, error) { return 0, err }, c), make(chan int, 1024)
+	results, startErr := s.Start(t.Context(), in)
+	require.NoError(t, startErr)
+	t.Cleanup(func() { s.Close() })
+	go func() {
+		for i := range million {
+			in <- i
+		}
+	}()
+	for i := 0; err == nil && i < million; i++ {
+		<-results
+	}
+	return s
+}
+
+func TestAMillionItemsWaitIn80BytesEachAndAllComeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		before, _ := heap()
+		c := stage.Config[int]{Workers: 64, MaxPending: million, Policy: every(time.Hour)}
+		c.Policy.Hooks.OnGiveUp = func(context.Context, hooks.Event) {}
+		s := flood(t, c, errDown)
+		after, _ := heap()
+		require.Equal(t, million, s.Stats().Waiting)
+		require.LessOrEqual(t, (after-before)/million, int64(80))
+		require.Len(t, s.Close(), million)
+		after, _ = heap()
+		require.Less(t, after-before, int64(1<<20), "a stage that has ended keeps nothing")
+		runtime.KeepAlive(s)
+	})
+}
+
+func TestASuccessAllocatesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, before := heap()
+		flood(t, stage.Config[int]{Workers: 64}, nil)
+		_, after := heap()
+		require.Less(t, after-before, int64(million/100))
+	})
+}
+
+func TestAMillionKeysOrGroupsLeaveNoMemoryBehind(t *testing.T) {
+	for name, c := range map[string]stage.Config[int]{
+		"keys":           {Key: strconv.Itoa},
+		"groups":         {Group: stage.Grouping[int]{Of: strconv.Itoa}},
+		"resting groups": {Group: stage.Grouping[int]{Of: strconv.Itoa, Every: time.Hour}},
+	} {
+		virtually(t, name, func(t *testing.T) {
+			before, _ := heap()
+			flood(t, c, nil)
+			pass(time.Hour)
+			after, _ := heap()
+			require.Less(t, after-before, int64(1<<20))
+		})
+	}
+}
