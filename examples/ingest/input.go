@@ -14,9 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
-
-	"github.com/retrypipe/retrypipe/clockutil"
 )
 
 const (
@@ -83,6 +80,10 @@ func (in *input) read(ctx context.Context, yield func(record) bool) error {
 	if in.replay {
 		limit = maxLetter
 	}
+	if err := checkFormat(reader); err != nil && in.skip == 0 {
+		in.ended = true
+		return fmt.Errorf("%s %w", in.name, err)
+	}
 	var buffer []byte
 	for in.waitForRoom(ctx) {
 		var err error
@@ -116,8 +117,6 @@ func (in *input) read(ctx context.Context, yield func(record) bool) error {
 	return nil
 }
 
-const bom = "\uFEFF"
-
 // key returns the Idempotency-Key of the line just read.
 func (in *input) key(line []byte) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %x", in.id, in.lines, sha256.Sum256(line)))
@@ -142,36 +141,4 @@ func (in *input) release(r record) {
 	case in.freed <- struct{}{}:
 	default:
 	}
-}
-
-// readLine appends the next line to buffer. Once that is longer than limit, it passes over the rest.
-func readLine(r *bufio.Reader, buffer []byte, limit int) ([]byte, error) {
-	for {
-		piece, err := r.ReadSlice('\n')
-		if len(buffer) <= limit {
-			buffer = append(buffer, piece...)
-		}
-		if errors.Is(err, io.EOF) && len(buffer) > 0 {
-			return buffer, nil
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return buffer, err
-		}
-	}
-}
-
-// interruptible returns a reader that stops waiting for a pipe or a terminal when ctx ends.
-func interruptible(ctx context.Context, r io.Reader, info os.FileInfo) io.Reader {
-	if info == nil || info.Mode().IsRegular() {
-		return r
-	}
-	pr, pw := io.Pipe()
-	context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })
-	go func() {
-		_, err := io.Copy(pw, r)
-		// Ctrl-C also kills the program that feeds us, perhaps in mid-line. Let
-		// our own signal arrive, so that this is not taken for the input's end.
-		pw.CloseWithError(cmp.Or(err, clockutil.Sleep(ctx, nil, 100*time.Millisecond)))
-	}()
-	return pr
 }

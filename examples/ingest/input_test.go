@@ -67,6 +67,28 @@ func TestBadLinesBecomeDeadLettersThatNameTheirLine(t *testing.T) {
 	require.Equal(t, "line 5 is over the limit of 16 MiB", letters[2].Error)
 }
 
+func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
+	j := newJob(t)
+	for file, want := range map[string]string{
+		bom + "[\r\n  1,\r\n  2\r\n]":      "has JSON that spans lines",
+		"{\n  \"a\": [\n    1\n  ]\n}\n":   "has JSON that spans lines",
+		"[{\n\t\"a\": [\n    1\n  ]\n}]\n": "has JSON that spans lines",
+		"\xff\xfe{\x00}\x00":               "is compressed or UTF-16",
+		"\x1f\x8b\x08\x08\n7\n":            "is compressed or UTF-16",
+		"{}\r{}\r":                         "ends its lines with CR alone",
+	} {
+		j.write("in", file)
+		p := j.ingest("-in in").exits(1)
+		require.Contains(t, p.stderr.String(), "ingest: in "+want)
+		require.Empty(t, p.commands())
+	}
+	require.Empty(t, j.seen())
+
+	j.write("in", "{\n{}\n")
+	require.Contains(t, j.ingest("-in in").exits(1).stderr.String(), "line 1 is not JSON")
+	j.requireDelivered("{}")
+}
+
 func TestKeysOfDifferentInputsDoNotCollide(t *testing.T) {
 	j := newJob(t)
 	j.write("a", "1\n")
