@@ -1,0 +1,53 @@
+package otelretry
+
+import (
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
+
+const (
+	nameKey      = attribute.Key("retrypipe.stage.name")
+	outcomeKey   = attribute.Key("retrypipe.outcome")
+	stateKey     = attribute.Key("retrypipe.item.state")
+	attemptKey   = attribute.Key("retrypipe.attempt.number")
+	delayKey     = attribute.Key("retrypipe.retry.delay")
+	errorTypeKey = attribute.Key("error.type")
+)
+
+type instruments struct {
+	attempts, retries, outcomes metric.Int64ObservableCounter
+	items, full                 metric.Int64ObservableGauge
+	duration, delay             metric.Float64Histogram
+	batchSize                   metric.Int64Histogram
+}
+
+func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
+	var errs [8]error
+	unit, about, buckets := metric.WithUnit, metric.WithDescription, metric.WithExplicitBucketBoundaries
+	i.attempts, errs[0] = m.Int64ObservableCounter("retrypipe.attempts", unit("{attempt}"),
+		about("Attempts that led to a success, a retry or a failure."))
+	i.retries, errs[1] = m.Int64ObservableCounter("retrypipe.retries", unit("{retry}"),
+		about("Retries granted."))
+	i.outcomes, errs[2] = m.Int64ObservableCounter("retrypipe.outcomes", unit("{item}"),
+		about("Items that have ended, by outcome."))
+	i.items, errs[3] = m.Int64ObservableGauge("retrypipe.item.count", unit("{item}"),
+		about("Items held, by state."))
+	i.full, errs[4] = m.Int64ObservableGauge("retrypipe.stage.full", unit("{stage}"),
+		about("Stages that hold MaxPending items, and so take no more."))
+	i.duration, errs[5] = m.Float64Histogram("retrypipe.call.duration", unit("s"),
+		about("Duration of one call, for an item or a batch."),
+		buckets(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
+	i.delay, errs[6] = m.Float64Histogram("retrypipe.retry.delay", unit("s"),
+		about("Wait chosen before a retry."),
+		buckets(0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600))
+	i.batchSize, errs[7] = m.Int64Histogram("retrypipe.batch.size", unit("{item}"),
+		about("Items in one batch call."),
+		buckets(1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000))
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	_, err := m.RegisterCallback(collect, i.attempts, i.retries, i.outcomes, i.items, i.full)
+	return err
+}

@@ -1,0 +1,293 @@
+package otelretry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/adapters/otelretry"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+var errSecret = errors.New("secret text")
+
+func failAlways[In any](context.Context, In) (int, error) { return 0, errSecret }
+
+func (p *probe) policy(attempts int, delay time.Duration) stage.Policy {
+	return stage.Policy{MaxAttempts: attempts, Backoff: strategy.Fixed(delay), Hooks: p.Hooks()}
+}
+
+func TestANameIsRequired(t *testing.T) {
+	_, err := otelretry.New(otelretry.Config{})
+	require.ErrorContains(t, err, "Name")
+}
+
+func TestAStageIsCountedAndTimed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t, otelretry.Config{})
+		s := stage.Retry(otelretry.Time(p.Observer, func(ctx context.Context, item string) (int, error) {
+			time.Sleep(time.Second)
+			switch {
+			case item == "secret, refused":
+				return 0, strategy.Permanent(&httpretry.StatusError{Code: 400, Body: "secret"})
+			case item == "secret, panics":
+				panic("secret")
+			case item == "secret, down" || stage.AttemptNumber(ctx) == 1:
+				return 0, errSecret
+			}
+			return 1, nil
+		}), stage.Config[string]{Policy: p.policy(3, 2*time.Second), Key: func(item string) string { return item }})
+		stop := p.Watch(s)
+		require.Equal(t, 4, count(start(t, s, "secret, flaky", "secret, down", "secret, refused", "secret, panics")))
+		stop()
+
+		require.Equal(t, map[string]float64{
+			"attempts": 7, "retries": 3,
+			"outcomes succeeded": 1, "outcomes exhausted": 1, "outcomes declined": 1, "outcomes panicked": 1,
+			"retry.delay count": 3, "retry.delay sum": 6,
+			"call.duration count": 1, "call.duration sum": 1,
+			"call.duration 400 count": 1, "call.duration 400 sum": 1,
+			"call.duration panic count": 1, "call.duration panic sum": 1,
+			"call.duration *errors.errorString count": 4, "call.duration *errors.errorString sum": 4,
+		}, p.series(t))
+		require.EqualValues(t, 7, s.Stats().Attempts)
+		require.NotContains(t, p.dump(t), "secret")
+	})
+}
+
+func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
+	mock := clock.NewMock()
+	p := newProbe(t, otelretry.Config{Clock: mock})
+	s := stage.RetryBatch(otelretry.TimeBatch(p.Observer, func(_ context.Context, items []int) ([]struct{}, error) {
+		mock.Add(time.Second)
+		if len(items) == 3 {
+			return nil, &stage.BatchError{Errs: []error{nil, errSecret, nil}}
+		}
+		return nil, nil
+	}), stage.Batching[int]{Size: 3, Linger: time.Hour}, stage.Config[int]{Policy: p.policy(2, 0)})
+	defer p.Watch(s)()
+	require.Equal(t, 3, count(start(t, s, 1, 2, 3)))
+
+	require.Equal(t, map[string]float64{
+		"attempts": 4, "retries": 1, "outcomes succeeded": 3, "retry.delay count": 1,
+		"batch.size count": 2, "batch.size sum": 4,
+		"call.duration count": 1, "call.duration sum": 1,
+		"call.duration *stage.BatchError count": 1, "call.duration *stage.BatchError sum": 1,
+	}, p.series(t))
+
+	units := map[string]string{}
+	for _, m := range p.collect(t) {
+		units[m.Name] = m.Unit
+		require.NotEmpty(t, m.Description)
+	}
+	require.Equal(t, map[string]string{
+		"retrypipe.attempts": "{attempt}", "retrypipe.retries": "{retry}", "retrypipe.outcomes": "{item}",
+		"retrypipe.item.count": "{item}", "retrypipe.stage.full": "{stage}", "retrypipe.batch.size": "{item}",
+		"retrypipe.call.duration": "s", "retrypipe.retry.delay": "s",
+	}, units)
+}
+
+func TestGaugesShowWhatStagesHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t, otelretry.Config{})
+		fn := func(ctx context.Context, item string) (int, error) {
+			if item == "runs" {
+				<-ctx.Done()
+			}
+			return 0, errSecret
+		}
+		for range 2 {
+			s := stage.Retry(fn, stage.Config[string]{
+				MaxPending: 5, Key: func(item string) string { return item }, Policy: stage.Policy{Backoff: strategy.Fixed(time.Hour)},
+			})
+			defer p.Watch(s)()
+			defer s.Close()
+			start(t, s, "waits", "runs", "ready", "ready too", "ready")
+		}
+		synctest.Wait()
+		require.Equal(t, map[string]float64{
+			"item.count waiting": 2, "item.count running": 2, "item.count ready": 4, "item.count other": 2, "stage.full": 2,
+		}, p.series(t))
+	})
+}
+
+func TestCanceledAndSupersededAreCountedOnceAndKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t, otelretry.Config{})
+		for run := 1.0; run <= 2; run++ {
+			var gate stage.Gate
+			gate.Pause()
+			s := stage.Retry(failAlways[int], stage.Config[int]{
+				Gate: &gate, Dedupe: true, Key: func(int) string { return "same" }, Policy: p.policy(2, 0),
+			})
+			stop := p.Watch(s)
+			start(t, s, 1, 2, 3)
+			synctest.Wait()
+			require.Equal(t, 2*run, p.series(t)["outcomes superseded"])
+			s.Close()
+			stop()
+			stop()
+			require.Equal(t, map[string]float64{"outcomes superseded": 2 * run, "outcomes canceled": run}, p.series(t))
+		}
+	})
+}
+
+func TestDoIsCountedAndItsEventsGoOnTheCallersSpan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t, otelretry.Config{})
+		ctx, span := p.tracer.Start(t.Context(), "caller")
+		policy := stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(time.Minute)}
+		_, err := otelretry.Do(ctx, p.Observer, policy, failAlways)
+		require.Same(t, errSecret, err)
+		span.End()
+
+		require.Len(t, p.spans.Ended(), 1)
+		events := p.spans.Ended()[0].Events()
+		require.Len(t, events, 1)
+		require.Equal(t, "retrypipe.retry", events[0].Name)
+		require.ElementsMatch(t, []attribute.KeyValue{
+			attribute.String("retrypipe.stage.name", "step"), attribute.Int("retrypipe.attempt.number", 1),
+			attribute.Float64("retrypipe.retry.delay", 60), attribute.String("error.type", "*errors.errorString"),
+		}, events[0].Attributes)
+
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err = otelretry.Do(brief, p.Observer, policy, failAlways)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+
+		policy.Hooks.OnRetry = func(context.Context, hooks.Event) error { return errSecret }
+		_, err = otelretry.Do(t.Context(), p.Observer, policy, failAlways)
+		require.Error(t, err)
+		_, err = otelretry.Do(t.Context(), p.Observer, stage.Policy{MaxAttempts: -1}, failAlways)
+		require.ErrorContains(t, err, "MaxAttempts")
+
+		require.Equal(t, map[string]float64{
+			"attempts": 4, "retries": 2, "outcomes exhausted": 1, "outcomes canceled": 1, "outcomes callback_failed": 1,
+			"retry.delay count": 2, "retry.delay sum": 120, "call.duration *errors.errorString count": 4,
+		}, p.series(t))
+	})
+}
+
+func TestAStagesEventsGoOnOrUnderTheItemsSpan(t *testing.T) {
+	type item struct{ span trace.Span }
+	for _, kind := range []string{"live", "ended", "remote", "nil", "invalid"} {
+		t.Run(kind, func(t *testing.T) {
+			p := newProbe(t, otelretry.Config{SpanOf: func(i any) trace.Span { return i.(item).span }})
+			ctx, job := p.tracer.Start(t.Context(), "job")
+			_, own := p.tracer.Start(t.Context(), "own")
+			in, parent := item{own}, own
+			switch kind {
+			case "ended":
+				own.End()
+			case "remote":
+				in.span = trace.SpanFromContext(trace.ContextWithRemoteSpanContext(ctx, own.SpanContext()))
+			case "nil":
+				in, parent = item{}, job
+			case "invalid":
+				in, parent = item{trace.SpanFromContext(t.Context())}, job
+			}
+
+			var seen trace.SpanID
+			results, err := stage.Retry(otelretry.Time(p.Observer, func(ctx context.Context, _ item) (int, error) {
+				seen = trace.SpanContextFromContext(ctx).SpanID()
+				return 0, errSecret
+			}), stage.Config[item]{Policy: p.policy(2, 0)}).Start(ctx, closedChan([]item{in}))
+			require.NoError(t, err)
+			require.Equal(t, 1, count(results))
+			require.Equal(t, parent.SpanContext().SpanID(), seen)
+			own.End()
+			job.End()
+
+			events := map[string]int{}
+			for _, span := range p.spans.Ended() {
+				events[span.Name()] = len(span.Events())
+				if span.Name() == "retry step" {
+					require.Equal(t, parent.SpanContext().SpanID(), span.Parent().SpanID())
+				}
+			}
+			if kind == "live" {
+				require.Equal(t, map[string]int{"job": 0, "own": 1}, events)
+			} else {
+				require.Equal(t, map[string]int{"job": 0, "own": 0, "retry step": 1}, events)
+			}
+		})
+	}
+}
+
+func TestATransportReportsNoPartOfTheURL(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "secret", http.StatusServiceUnavailable)
+	}))
+	defer server.Close()
+	p := newProbe(t, otelretry.Config{})
+	ctx, span := p.tracer.Start(t.Context(), "caller")
+	address := strings.Replace(server.URL, "://", "://me:secret@", 1) + "/secret?token=secret"
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	require.NoError(t, err)
+	resp, err := (&httpretry.Transport{Policy: p.policy(3, 0)}).RoundTrip(req)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	span.End()
+
+	require.Equal(t, map[string]float64{"attempts": 3, "retries": 2, "outcomes exhausted": 1, "retry.delay count": 2}, p.series(t))
+	require.Len(t, p.spans.Ended()[0].Events(), 2)
+	require.Contains(t, p.dump(t), "503")
+	require.NotContains(t, p.dump(t), "secret")
+}
+
+func TestErrorTypeIsAKindAndNeverAText(t *testing.T) {
+	for _, c := range []struct {
+		err  error
+		want string
+	}{
+		{fmt.Errorf("secret: %w", context.DeadlineExceeded), "timeout"},
+		{&url.Error{URL: "secret", Err: os.ErrDeadlineExceeded}, "timeout"},
+		{&url.Error{URL: "secret", Err: context.Canceled}, "canceled"},
+		{strategy.RetryAfter(&httpretry.StatusError{Code: 429}, time.Second), "429"},
+		{strategy.Permanent(&fs.PathError{Path: "secret", Err: url.EscapeError("secret")}), "url.EscapeError"},
+	} {
+		p := newProbe(t, otelretry.Config{Clock: clock.NewMock()})
+		_, err := otelretry.Time(p.Observer, func(context.Context, int) (int, error) { return 0, c.err })(t.Context(), 0)
+		require.Equal(t, c.err, err)
+		require.Equal(t, map[string]float64{"call.duration " + c.want + " count": 1}, p.series(t))
+	}
+}
+
+// BenchmarkStage shows what each part adds to an item that succeeds, on the real SDK.
+func BenchmarkStage(b *testing.B) {
+	for _, parts := range []string{"none", "Hooks", "Hooks+Time"} {
+		b.Run(parts, func(b *testing.B) {
+			p := newProbe(b, otelretry.Config{})
+			fn, c := func(_ context.Context, i int) (int, error) { return i, nil }, stage.Config[int]{Workers: 64}
+			if parts != "none" {
+				c.Policy.Hooks = p.Hooks()
+			}
+			if parts == "Hooks+Time" {
+				fn = otelretry.Time(p.Observer, fn)
+			}
+			in := closedChan(make([]int, b.N))
+			b.ReportAllocs()
+			b.ResetTimer()
+			results, err := stage.Retry(fn, c).Start(b.Context(), in)
+			require.NoError(b, err)
+			require.Equal(b, b.N, count(results))
+		})
+	}
+}
