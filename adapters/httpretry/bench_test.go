@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -15,7 +16,12 @@ func BenchmarkTransport(b *testing.B) {
 	ok := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
 	base := roundTripper(func(*http.Request) (*http.Response, error) { return ok, nil })
 	req := new(http.Request).WithContext(context.Background())
-	for name, policy := range map[string]stage.Policy{"default": {}, "AttemptTimeout": {AttemptTimeout: time.Minute}} {
+	for name, policy := range map[string]stage.Policy{
+		"default":        {},
+		"MaxElapsed":     {MaxElapsed: time.Minute},
+		"Log":            {Hooks: hooks.Log(nil)},
+		"AttemptTimeout": {AttemptTimeout: time.Minute},
+	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			transport := &httpretry.Transport{Base: base, Policy: policy}

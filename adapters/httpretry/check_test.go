@@ -79,7 +79,7 @@ func TestCheckReadsRetryAfter(t *testing.T) {
 		{"", "", 0, false},
 	} {
 		header := http.Header{"Retry-After": {c.value}, "Date": {c.date}}
-		got, hinted := strategy.Hint(httpretry.Check(&http.Response{StatusCode: 429, Header: header}, nil))
+		got, hinted := strategy.Hint(httpretry.Check(&http.Response{StatusCode: http.StatusTooManyRequests, Header: header}, nil))
 		require.Equal(t, c.hinted, hinted, c.value)
 		require.Equal(t, c.want, got, c.value)
 	}

@@ -35,7 +35,10 @@ func (f *failure) take() (resp *http.Response) {
 	return resp
 }
 
-func (x *exchange) attempt(ctx context.Context, _ int) (*http.Response, error) {
+func (x *exchange) attempt(ctx context.Context, number int) (*http.Response, error) {
+	if number == 1 && x.last != nil {
+		return nil, x.last // it was made before Do began
+	}
 	req, err := x.nextRequest()
 	if err != nil {
 		return nil, x.fail(nil, err, strategy.Permanent(err))
@@ -63,7 +66,7 @@ func (x *exchange) nextRequest() (*http.Request, error) {
 	}
 	body, err := x.req.GetBody()
 	if err != nil {
-		return nil, redact(fmt.Errorf("httpretry: GetBody: %w (last attempt: %w)", err, x.last.cause))
+		return nil, redact(x.withLast(fmt.Errorf("httpretry: GetBody: %w", err)))
 	}
 	again := *x.req
 	again.Body = body
@@ -78,9 +81,16 @@ func (x *exchange) fail(resp *http.Response, cause, marked error) error {
 	return x.last
 }
 
+func (x *exchange) withLast(err error) error {
+	return fmt.Errorf("%w (last attempt: %w)", err, x.last.cause)
+}
+
 // giveUp turns the error of Do into the results of RoundTrip.
 func (x *exchange) giveUp(err error) (*http.Response, error) {
 	if reason := x.req.Context().Err(); reason != nil && errors.Is(err, reason) {
+		if x.last != nil && !errors.Is(err, x.last) { // canceled before Do began
+			err = x.withLast(err)
+		}
 		return nil, &retold{err.Error(), err, errors.Is(reason, context.DeadlineExceeded)}
 	}
 	if resp := x.last.take(); resp != nil {
@@ -97,7 +107,7 @@ func (x *exchange) close() {
 	if !x.sent && x.req.Body != nil {
 		_ = x.req.Body.Close()
 	}
-	discard(x.last.take())
+	discard(x.last.take()) //nolint:bodyclose // discard closes it
 }
 
 // repeatable reports whether req can be sent again, and safely: RFC 9110, section 9.2.2.

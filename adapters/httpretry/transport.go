@@ -8,6 +8,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Transport is an [http.RoundTripper] that retries with [stage.Do]. The zero
@@ -38,9 +39,18 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := exchange{transport: t, req: req}
 	defer x.close()
 
+	// The hook below makes Do read the clock, which is most of what a success
+	// costs (BenchmarkTransport). So where it can, Do joins in after a failure.
+	ctx := req.Context()
+	if ignoresFirstAttempt(&t.Policy) && ctx.Err() == nil {
+		if resp, err := x.attempt(ctx, 1); err == nil {
+			return resp, nil
+		}
+	}
+
 	policy := t.Policy
 	policy.Hooks.OnRetry = releasingAfter(policy.Hooks.OnRetry)
-	resp, err := stage.Do(req.Context(), policy, x.attempt)
+	resp, err := stage.Do(ctx, policy, x.attempt)
 	if err != nil {
 		return x.giveUp(err)
 	}
@@ -62,6 +72,15 @@ func (t *Transport) base() http.RoundTripper {
 	return t.Base
 }
 
+// ignoresFirstAttempt reports whether p allows a first attempt, and nothing in
+// it needs to know when that began, or that it succeeded.
+func ignoresFirstAttempt(p *stage.Policy) bool {
+	_, builtIn := p.Backoff.(strategy.Backoff)
+	h := &p.Hooks
+	return (p.Backoff == nil || builtIn) && p.AttemptTimeout == 0 && p.MaxElapsed == 0 && p.Budget == nil &&
+		h.ShouldRetry == nil && h.OnRetry == nil && h.OnSuccess == nil && h.OnGiveUp == nil && p.Validate() == nil
+}
+
 // releasingAfter returns an OnRetry that frees the failed attempt's connection.
 // That comes last, since until then the retry can be refused and the response wanted.
 func releasingAfter(onRetry func(context.Context, hooks.Event) error) func(context.Context, hooks.Event) error {
@@ -73,7 +92,7 @@ func releasingAfter(onRetry func(context.Context, hooks.Event) error) func(conte
 
 func release(_ context.Context, e hooks.Event) error {
 	if f, ok := errors.AsType[*failure](e.Err); ok {
-		drain(io.Discard, f.take())
+		drain(io.Discard, f.take()) //nolint:bodyclose // drain closes it
 	}
 	return nil
 }

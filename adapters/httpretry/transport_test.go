@@ -285,11 +285,52 @@ func TestRetryAfterIsWaitedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		base := roundTripper(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 503, Header: http.Header{"Retry-After": {"60"}}}, nil
+			return &http.Response{StatusCode: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"60"}}}, nil
 		})
 		requireAnswer(t, answer{503, ""}, retrying(base, stage.Policy{AttemptTimeout: time.Second}), request(t, "GET", "stub:", nil))
 		require.Equal(t, 3*time.Minute, time.Since(start))
 	})
+}
+
+func TestThePolicySeesTheFirstAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls, code := 0, 0
+		slow := roundTripper(func(*http.Request) (*http.Response, error) {
+			calls++
+			time.Sleep(time.Minute)
+			return &http.Response{StatusCode: code}, nil
+		})
+		get := func(p stage.Policy, status int) int {
+			calls, code = 0, status
+			requireAnswer(t, answer{status, ""}, retrying(slow, p), request(t, "GET", "stub:", nil))
+			return calls
+		}
+		require.Equal(t, 1, get(stage.Policy{MaxElapsed: time.Second}, 503))
+
+		var seen []time.Duration
+		see := func(_ context.Context, e hooks.Event) { seen = append(seen, e.Elapsed) }
+		get(stage.Policy{Hooks: hooks.Hooks{OnSuccess: see}}, 200)
+		get(stage.Policy{Hooks: hooks.Hooks{OnGiveUp: see}}, 404)
+		get(stage.Policy{Backoff: strategy.Func(func(a strategy.Attempt) (time.Duration, error) {
+			seen = append(seen, a.Elapsed)
+			return 0, errVeto
+		})}, 503)
+		require.Equal(t, []time.Duration{time.Minute, time.Minute, time.Minute}, seen)
+
+		budgeted := stage.Policy{Budget: strategy.NewBudget(strategy.BudgetConfig{Ratio: 1, Burst: 1, MinPerSecond: 1e-9})}
+		require.Equal(t, []int{2, 1, 1, 2}, []int{get(budgeted, 503), get(budgeted, 503), get(budgeted, 200), get(budgeted, 503)})
+	})
+}
+
+func TestCancellationDuringTheFirstAttemptKeepsItsError(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	base := roundTripper(func(*http.Request) (*http.Response, error) {
+		cancel()
+		return nil, io.ErrUnexpectedEOF
+	})
+	_, err := fetch(retrying(base, stage.Policy{}), request(t, "GET", "stub:", nil).WithContext(ctx))
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 }
 
 func TestNoSecretOfAURLShowsInTheLog(t *testing.T) {
@@ -349,6 +390,9 @@ func TestTheRoundTripperContractHolds(t *testing.T) {
 					return nil
 				}),
 			}}
+			if rapid.Bool().Draw(t, "no hooks") {
+				transport.Policy.Hooks = hooks.Hooks{}
+			}
 			transport.Base = roundTripper(func(req *http.Request) (*http.Response, error) {
 				defer req.Body.Close()
 				if req.Context() != ctx {
