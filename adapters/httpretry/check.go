@@ -51,7 +51,7 @@ func (e *StatusError) Is(target error) bool {
 // Check does not ask whether the request is safe to send twice.
 func Check(resp *http.Response, err error) error {
 	switch {
-	case err != nil && resp != nil:
+	case err != nil && resp != nil && resp.StatusCode/100 == 3:
 		// A client returns both, with the body closed, when it refuses a redirect.
 		return strategy.Permanent(redact(err))
 	case err != nil:

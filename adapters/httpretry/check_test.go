@@ -109,7 +109,7 @@ func TestErrorsThatCannotHealAreFinal(t *testing.T) {
 	t.Parallel()
 	plain, secure := newServer(t, false, reply(200, "")), newServer(t, true, reply(200, ""))
 	picky := httptest.NewUnstartedServer(reply(200, ""))
-	picky.TLS = &tls.Config{MaxVersion: tls.VersionTLS12}
+	picky.TLS = &tls.Config{MaxVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert}
 	picky.Config.ErrorLog = log.New(io.Discard, "", 0)
 	picky.StartTLS()
 	defer picky.Close()
@@ -133,6 +133,7 @@ func TestErrorsThatCannotHealAreFinal(t *testing.T) {
 		"wrong name":        {base: with(func(c *tls.Config) { c.ServerName = "other.test" }), url: secure.URL},
 		"expired":           {base: with(func(c *tls.Config) { c.Time = func() time.Time { return time.Now().AddDate(200, 0, 0) } }), url: secure.URL},
 		"old TLS":           {base: with(func(c *tls.Config) { c.MinVersion = tls.VersionTLS13 }), url: picky.URL},
+		"no client cert":    {base: picky.Client().Transport, url: picky.URL},
 		"not TLS":           {url: strings.Replace(plain.URL, "http", "https", 1)},
 		"scheme":            {url: strings.Replace(plain.URL, "http", "gopher", 1)},
 		"no host":           {url: "http:///path"},

@@ -38,7 +38,8 @@ var hopelessTexts = []string{
 	"http: invalid Host header",
 	"http2: request body larger than specified content length",
 	badLocation,
-	// The alerts of a server that refuses our certificate, or our TLS version.
+	// The alerts of a server that refuses our certificate, TLS version or ciphers.
+	"tls: handshake failure",
 	"tls: bad certificate",
 	"tls: unsupported certificate",
 	"tls: revoked certificate",

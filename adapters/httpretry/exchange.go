@@ -66,7 +66,7 @@ func (x *exchange) nextRequest() (*http.Request, error) {
 	}
 	body, err := x.req.GetBody()
 	if err != nil {
-		return nil, redact(x.withLast(fmt.Errorf("httpretry: GetBody: %w", err)))
+		return nil, redact(fmt.Errorf("httpretry: GetBody: %w (last attempt: %w)", err, x.last.cause))
 	}
 	again := *x.req
 	again.Body = body
@@ -81,17 +81,15 @@ func (x *exchange) fail(resp *http.Response, cause, marked error) error {
 	return x.last
 }
 
-func (x *exchange) withLast(err error) error {
-	return fmt.Errorf("%w (last attempt: %w)", err, x.last.cause)
-}
-
-// giveUp turns the error of Do into the results of RoundTrip.
+// giveUp turns the error of Do into the results of RoundTrip. It leaves out the
+// markers, which were for this policy and would mislead one around the client.
 func (x *exchange) giveUp(err error) (*http.Response, error) {
-	if reason := x.req.Context().Err(); reason != nil && errors.Is(err, reason) {
-		if x.last != nil && !errors.Is(err, x.last) { // canceled before Do began
-			err = x.withLast(err)
+	if ctx := x.req.Context(); errors.Is(err, ctx.Err()) {
+		causes := []error{ctx.Err(), context.Cause(ctx)}
+		if x.last != nil {
+			causes = append(causes, x.last.cause)
 		}
-		return nil, &retold{err.Error(), err, errors.Is(reason, context.DeadlineExceeded)}
+		return nil, &retold{err.Error(), errors.Join(causes...), errors.Is(ctx.Err(), context.DeadlineExceeded)}
 	}
 	if resp := x.last.take(); resp != nil {
 		return resp, nil

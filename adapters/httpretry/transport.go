@@ -87,7 +87,12 @@ func releasingAfter(onRetry func(context.Context, hooks.Event) error) func(conte
 	if onRetry == nil {
 		return release
 	}
-	return hooks.Chain(hooks.Hooks{OnRetry: onRetry}, hooks.Hooks{OnRetry: release}).OnRetry
+	return func(ctx context.Context, e hooks.Event) error { // hooks.Chain allocates 8 times
+		if err := onRetry(ctx, e); err != nil {
+			return err
+		}
+		return release(ctx, e)
+	}
 }
 
 func release(_ context.Context, e hooks.Event) error {

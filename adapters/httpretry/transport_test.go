@@ -322,15 +322,18 @@ func TestThePolicySeesTheFirstAttempt(t *testing.T) {
 	})
 }
 
-func TestCancellationDuringTheFirstAttemptKeepsItsError(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	base := roundTripper(func(*http.Request) (*http.Response, error) {
-		cancel()
-		return nil, io.ErrUnexpectedEOF
-	})
-	_, err := fetch(retrying(base, stage.Policy{}), request(t, "GET", "stub:", nil).WithContext(ctx))
-	require.ErrorIs(t, err, context.Canceled)
-	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+func TestCancellationKeepsTheAttemptsErrorButNoMarker(t *testing.T) {
+	for _, policy := range []stage.Policy{{}, {MaxElapsed: time.Hour}} {
+		ctx, cancel := context.WithCancel(t.Context())
+		base := roundTripper(func(*http.Request) (*http.Response, error) {
+			cancel()
+			return nil, io.ErrUnexpectedEOF
+		})
+		_, err := fetch(retrying(base, policy), request(t, "POST", "stub:", nil).WithContext(ctx))
+		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+		require.False(t, strategy.IsPermanent(err))
+	}
 }
 
 func TestNoSecretOfAURLShowsInTheLog(t *testing.T) {

@@ -79,7 +79,7 @@ func errorType(err error) string {
 	}
 	// A wrapper's type says little, so the innermost error gives the name.
 	for ; ; err = errors.Unwrap(err) {
-		if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() { //nolint:errorlint // this loop does the unwrapping
+		if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() {
 			return "timeout"
 		}
 		if errors.Unwrap(err) == nil {

@@ -73,7 +73,7 @@ func httpOverhead(h *harness, title, method, payload string) error {
 			if err != nil {
 				return err
 			}
-			return finish(client.Do(req)) //nolint:bodyclose // finish closes it.
+			return finish(client.Do(req))
 		}
 	}
 	plain := &http.Client{Transport: stubBase{}}
@@ -87,7 +87,7 @@ func httpOverhead(h *harness, title, method, payload string) error {
 			if err != nil {
 				return err
 			}
-			return finish(peer.Do(req)) //nolint:bodyclose // finish closes it.
+			return finish(peer.Do(req))
 		}),
 	)
 }
@@ -164,7 +164,7 @@ func deliverByStage(w *workload[int], client *http.Client, url string) error {
 		if err != nil {
 			return 0, err
 		}
-		return record, finish(client.Do(req)) //nolint:bodyclose // finish closes it.
+		return record, finish(client.Do(req))
 	}
 	return drainStage(stage.Retry(post, stage.Config[int]{
 		Workers: w.workers, Policy: stage.Policy{MaxAttempts: deliveryAttempts, Backoff: strategy.Fixed(w.delay)},
@@ -182,7 +182,7 @@ func deliverByPool(w *workload[int], client *http.Client, url string) error {
 		workers.Go(func() {
 			for record := range records {
 				if req, err := retryablehttp.NewRequest(http.MethodPost, url, []byte(strconv.Itoa(record))); err == nil {
-					_ = finish(c.Do(req)) //nolint:bodyclose // finish closes it.
+					_ = finish(c.Do(req))
 				}
 			}
 		})
