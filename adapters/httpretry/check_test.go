@@ -118,11 +118,6 @@ func TestErrorsThatCannotHealAreFinal(t *testing.T) {
 		change(base.TLSClientConfig)
 		return base
 	}
-	wrongLength := func(r *http.Request) {
-		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("abc")), nil }
-		r.Body, _ = r.GetBody()
-		r.ContentLength = 2
-	}
 
 	for name, c := range map[string]struct {
 		base  http.RoundTripper
@@ -140,7 +135,6 @@ func TestErrorsThatCannotHealAreFinal(t *testing.T) {
 		"port":              {url: "http://127.0.0.1:99999"},
 		"header":            {url: plain.URL, spoil: func(r *http.Request) { r.Header.Set("A", "\n") }},
 		"method":            {url: plain.URL, spoil: func(r *http.Request) { r.Method = "A B" }},
-		"length":            {url: plain.URL, spoil: wrongLength},
 	} {
 		t.Run(name, func(t *testing.T) {
 			build := func() *http.Request {
@@ -154,13 +148,26 @@ func TestErrorsThatCannotHealAreFinal(t *testing.T) {
 			require.True(t, strategy.IsPermanent(httpretry.Check(nil, plainErr)), "%v", plainErr)
 
 			var last hooks.Event
-			giveUp := hooks.Hooks{OnGiveUp: func(_ context.Context, e hooks.Event) { last = e }}
-			_, err := fetch(retrying(c.base, stage.Policy{Hooks: giveUp}), build())
+			h := onRetry(func(e hooks.Event) error { return fmt.Errorf("retried: %w", e.Err) })
+			h.OnGiveUp = func(_ context.Context, e hooks.Event) { last = e }
+			_, err := fetch(retrying(c.base, stage.Policy{Hooks: h}), build())
+			require.Equal(t, hooks.Declined, last.Outcome, "%v", err)
 			require.IsType(t, errors.Unwrap(plainErr), errors.Unwrap(err))
-			require.Equal(t, hooks.Declined, last.Outcome)
-			require.Equal(t, 1, last.Number)
 		})
 	}
+}
+
+// Now and then net/http reports the connection that it closed in place of the
+// wrong length, so the first attempt need not be the last.
+func TestAWrongContentLengthIsFinal(t *testing.T) {
+	s := newServer(t, false, reply(200, ""))
+	req := request(t, "PUT", s.URL, strings.NewReader("abc"))
+	req.ContentLength = 2
+	var outcome hooks.Outcome
+	giveUp := hooks.Hooks{OnGiveUp: func(_ context.Context, e hooks.Event) { outcome = e.Outcome }}
+	_, err := fetch(s.client(stage.Policy{MaxAttempts: 10, Hooks: giveUp}), req)
+	require.ErrorContains(t, err, "ContentLength=2")
+	require.Equal(t, hooks.Declined, outcome)
 }
 
 func TestErrorsThatMayHealAreNotFinal(t *testing.T) {
