@@ -86,7 +86,7 @@ func TestNothingIsLostWhenTheDiskFillsUp(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 1500)
 	j.answerWith(status(http.StatusBadRequest))
-	p := j.shell(`ulimit -f 2; exec "$INGEST" -url "$URL" -in in -dead dead`).exits(1)
+	p := j.shell(`ulimit -f 2; exec "$INGEST" -url "$INGEST_URL" -in in -dead dead`).exits(1)
 	rescued, message, _ := strings.Cut(p.stderr.String(), "ingest: ")
 	require.Contains(t, message, "the letters that it lacks are on standard error")
 

@@ -26,6 +26,7 @@ import (
 // TestMain is the program itself when the test binary is called by its name.
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "ingest" {
+		maxHeld = 1 << 20 // So a large record that is never released hangs its test.
 		main()
 		return
 	}
@@ -187,17 +188,17 @@ func (o *output) String() string {
 	return o.text.String()
 }
 
-// shell prepares a line of shell, in which $INGEST is the program and $URL the endpoint.
+// shell prepares a line of shell, in which $INGEST is the program and $INGEST_URL the endpoint.
 func (j *job) shell(line string) *process {
 	p := &process{Cmd: exec.CommandContext(j.Context(), "sh", "-c", line), job: j}
 	p.Dir, p.Stdout, p.Stderr = j.dir, &p.stdout, &p.stderr
-	p.Env = append(os.Environ(), "INGEST="+j.program, "URL="+j.url, "TMPDIR="+j.dir, "GORACE=atexit_sleep_ms=0")
+	p.Env = append(os.Environ(), "INGEST="+j.program, "INGEST_URL="+j.url, "TMPDIR="+j.dir, "GORACE=atexit_sleep_ms=0")
 	return p
 }
 
 // ingest prepares a run against the endpoint. flags is in the shell's syntax.
 func (j *job) ingest(flags string) *process {
-	return j.shell(`exec "$INGEST" -url "$URL" -backoff 'fixed(1ms)' ` + flags)
+	return j.shell(`exec "$INGEST" -url "$INGEST_URL" -backoff 'fixed(1ms)' ` + flags)
 }
 
 func (p *process) start() *process {

@@ -19,8 +19,10 @@ import (
 const (
 	maxLine   = 16 << 20    // the longest record
 	maxLetter = 7 * maxLine // the longest dead letter: JSON may write one byte as six
-	maxHeld   = 64 << 20    // reading waits while the records in the pipeline weigh more
 )
+
+// maxHeld is the bytes of records in the pipeline above which reading waits.
+var maxHeld int64 = 64 << 20
 
 // A record is one line of the input. It is also the "item" of a dead letter.
 type record struct {

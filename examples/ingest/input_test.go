@@ -117,7 +117,8 @@ func TestAnUnchangedFileKeepsItsKeysAfterACrash(t *testing.T) {
 }
 
 func TestReadingWaitsWhileLargeRecordsAreHeld(t *testing.T) {
-	const size, fit = 4 << 20, maxHeld / (4 << 20)
+	const size = 4 << 20
+	fit := int(maxHeld / size)
 	name := filepath.Join(t.TempDir(), "in")
 	require.NoError(t, os.WriteFile(name, []byte(strings.Repeat(text(size)+"\n", fit+4)), 0o600))
 	synctest.Test(t, func(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -103,6 +105,17 @@ func TestCtrlCWhileStandardInputBlocksInMidLine(t *testing.T) {
 	rest.Stdin = strings.NewReader("1\n\n2\n3456\n7\n")
 	rest.exits(0)
 	j.requireDelivered("1", "2", "3456", "7")
+}
+
+func TestAPipeThatEndsJustBeforeCtrlCIsNotTakenAsComplete(t *testing.T) {
+	device, err := os.Stat(os.DevNull)
+	require.NoError(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(10*time.Millisecond, cancel)
+		_, err := io.ReadAll(interruptible(ctx, strings.NewReader("12"), device))
+		require.ErrorIs(t, err, context.Canceled)
+	})
 }
 
 func TestCtrlCThatKilledTheReaderOfOurOutput(t *testing.T) {

@@ -69,7 +69,7 @@ func printNextSteps(o options, in *input, dead *deadLetters) {
 		fmt.Printf("To carry on with the unread lines%s:\n  %s\n", how, command(max(in.lines, in.skip)))
 	}
 	if (replay || carryOn) && secret(o.url) {
-		fmt.Println("First set URL to the -url that you gave. It may hold a secret, so it is not shown.")
+		fmt.Println("First set INGEST_URL to the -url that you gave. It may hold a secret, so it is not shown.")
 	}
 }
 
@@ -82,7 +82,7 @@ func command(skip int, without ...string) string {
 	flag.Visit(func(f *flag.Flag) {
 		switch value := f.Value.String(); {
 		case f.Name == "url" && secret(value):
-			text += ` -url "$URL"`
+			text += ` -url "$INGEST_URL"`
 		case f.Name != "skip" && !slices.Contains(without, f.Name):
 			text += " -" + f.Name + " " + quote(value)
 		}
