@@ -15,6 +15,9 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    staticcheck:
+      # An error starts with the name of the setting, as it is written.
+      checks: [all, -ST1005]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -175,3 +175,26 @@ func BenchmarkDo(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkCancel times handing back a million items that wait for an hour.
+func BenchmarkCancel(b *testing.B) {
+	const n = 1_000_000
+	for b.Loop() {
+		b.StopTimer()
+		s := stage.Retry(failing(1, 1), stage.Config[int]{Workers: workers, MaxPending: n, Policy: stage.Policy{Backoff: strategy.Fixed(time.Hour)}})
+		ctx, cancel := context.WithCancel(b.Context())
+		results, err := s.Start(ctx, count(n))
+		require.NoError(b, err)
+		for s.Stats().Waiting < n {
+			time.Sleep(time.Millisecond)
+		}
+		b.StartTimer()
+
+		cancel()
+		returned := 0
+		for range results {
+			returned++
+		}
+		require.Equal(b, n, returned)
+	}
+}

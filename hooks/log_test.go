@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 

@@ -188,7 +188,7 @@ var errUnwound = errors.New("a goroutine of the pipeline panicked or exited")
 func drain[T any](r *run, c <-chan T, finished *bool) {
 	if !*finished {
 		r.halt("", errUnwound)
-		for range c { //nolint:revive // There is no one left to give the values to.
+		for range c { // There is no one left to give the values to.
 		}
 	}
 }

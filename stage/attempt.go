@@ -66,7 +66,7 @@ func (w *worker[In, Out]) begin() {
 			j.began = now
 		}
 	}
-	if w.config.Journal != nil && w.refusal.Outcome == hooks.Pending {
+	if w.config.Journal != nil {
 		w.saveStart()
 	}
 }

@@ -26,7 +26,7 @@ type Batching[In any] struct {
 	MaxWeight int
 }
 
-// BatchError, returned by a batch call, fails only some of its items. A
+// BatchError is what a batch call returns to fail only some of its items. A
 // [strategy.Permanent] or [strategy.RetryAfter] marker around it applies to each
 // of those.
 type BatchError struct {

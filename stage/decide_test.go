@@ -28,7 +28,7 @@ func onRetry(f func() error) hooks.Hooks {
 
 func emptyBudget() *strategy.Budget {
 	b := strategy.NewBudget(strategy.BudgetConfig{})
-	for b.Withdraw(time.Now()) { //nolint:revive // The condition does the work.
+	for b.Withdraw(time.Now()) {
 	}
 	return b
 }

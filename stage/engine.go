@@ -50,7 +50,7 @@ func (e *engine[In, Out]) init(c *Config[In], b *Batching[In]) {
 	e.waiting = wheel.New(&e.links)
 	e.ready.links = &e.links
 	if c.Group.Of != nil || b.Size > 1 {
-		e.groups = newGroups(&e.links, c.Group.Workers, c.Group.Every, batchLimits{b.Size, b.MaxWeight, b.Linger})
+		e.groups = newGroups(&e.links, c, b)
 	}
 	if c.Key != nil {
 		e.keys = newKeys(c.Dedupe)

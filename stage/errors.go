@@ -14,7 +14,7 @@ var (
 	ErrSuperseded = errors.New("stage: superseded by a newer item")
 	// ErrWithdrawn is matched by the error of an item that [Stage.Cancel] ended.
 	ErrWithdrawn = errors.New("stage: withdrawn")
-	// ErrTooLarge, matched by the error of a batch call, halves the batch.
+	// ErrTooLarge halves a batch, if the error of its call matches it.
 	ErrTooLarge = errors.New("stage: too large")
 	// ErrBatchLength is matched by the error of each item of a batch call that
 	// did not answer for exactly the items it got.

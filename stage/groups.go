@@ -5,33 +5,23 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/slab"
-	"github.com/retrypipe/retrypipe/internal/wheel"
 )
 
 // groups holds the ready items of a stage with groups or batches. A stage with only
 // batches has one group, with no name. After each change to a group, review
 // files it where it belongs.
 type groups struct {
-	items   *slab.Links
-	members slab.Column[member] // by item
-	workers int
-	every   time.Duration
-	batch   batchLimits
+	items     *slab.Links
+	members   slab.Column[member] // by item
+	workers   int
+	every     time.Duration
+	batch     batchLimits
+	journaled bool
 
 	now     time.Duration
 	flush   bool    // partial batches leave at once
 	backlog backlog // the sum over the groups
 	*registry
-}
-
-// registry holds the groups. It is replaced to give memory back.
-type registry struct {
-	byName    map[string]*group
-	links     slab.Links
-	byID      slab.Column[*group]
-	turns     slab.List   // groups that can fill a call now
-	resting   wheel.Wheel // held by Every or a hint
-	lingering wheel.Wheel // waiting for a fuller batch
 }
 
 type group struct {
@@ -43,18 +33,10 @@ type group struct {
 	backlog   backlog // its share of groups.backlog
 	size      int     // its items, in any place
 	calls     int
+	starting  bool // its call waits for the journal, so Every has not begun
 	settling  bool // its call is being taken apart, so review waits
 	notBefore time.Duration
 }
-
-type filing uint8
-
-const (
-	unfiled filing = iota // it has no ready item, or is at its limit of calls
-	inTurn
-	resting
-	lingering
-)
 
 type member struct {
 	group   *group
@@ -63,19 +45,11 @@ type member struct {
 	pressed bool // it is ready, and an item is queued behind its key
 }
 
-func newGroups(items *slab.Links, workers int, every time.Duration, batch batchLimits) *groups {
-	return &groups{items: items, workers: workers, every: every, batch: batch, registry: newRegistry()}
-}
-
-func newRegistry() *registry {
-	r := &registry{byName: map[string]*group{}}
-	r.resting, r.lingering = wheel.New(&r.links), wheel.New(&r.links)
-	return r
-}
-
-func (r *registry) add(g *group) {
-	g.id, g.filed = r.links.Alloc(), unfiled
-	r.byName[g.name], *r.byID.At(g.id) = g, g
+func newGroups[In any](items *slab.Links, c *Config[In], b *Batching[In]) *groups {
+	return &groups{
+		items: items, workers: c.Group.Workers, every: c.Group.Every, journaled: c.Journal != nil,
+		batch: batchLimits{b.Size, b.MaxWeight, b.Linger}, registry: newRegistry(),
+	}
 }
 
 // join makes a new item a member of the group name.
@@ -130,10 +104,16 @@ func (s *groups) take(ids []slab.ID, alone bool) ([]slab.ID, *group) {
 	ids = s.fillBatch(ids, g, alone)
 	g.calls++
 	if s.every > 0 {
-		g.notBefore = alarm.After(s.now, s.every)
+		g.notBefore, g.starting = alarm.After(s.now, s.every), s.journaled
 	}
 	s.review(g)
 	return ids, g
+}
+
+// started counts Every from now, when the journal has let the call of g start.
+func (s *groups) started(g *group) {
+	g.starting = false
+	s.hold(g, alarm.After(s.now, s.every))
 }
 
 func (s *groups) beginSettle(g *group) { g.settling = true }
@@ -148,117 +128,4 @@ func (s *groups) endSettle(g *group) {
 func (s *groups) hold(g *group, until time.Duration) {
 	g.notBefore = max(g.notBefore, until)
 	s.review(g)
-}
-
-// wake reviews the groups whose time has come.
-func (s *groups) wake() {
-	s.wakeFrom(&s.resting, s.now)
-	s.wakeFrom(&s.lingering, s.now)
-	s.shrink()
-}
-
-func (s *groups) wakeFrom(w *wheel.Wheel, now time.Duration) {
-	for id := w.Pop(now); id != 0; id = w.Pop(now) {
-		g := *s.byID.At(id)
-		g.filed = unfiled
-		s.review(g)
-	}
-}
-
-func (s *groups) nextDue() time.Duration {
-	return alarm.Earliest(s.resting.Next(), s.lingering.Next())
-}
-
-// review files g where it belongs now, or forgets it.
-func (s *groups) review(g *group) {
-	if g.settling {
-		return
-	}
-	to, until := s.filingOf(g)
-	if to != g.filed || (until != 0 && until != s.links.Time(g.id)) {
-		s.unfile(g)
-		switch g.filed = to; to {
-		case inTurn:
-			s.links.PushBack(&s.turns, g.id)
-		case resting:
-			s.resting.Add(g.id, until)
-		case lingering:
-			s.lingering.Add(g.id, until)
-		}
-	}
-	s.recount(g)
-	if g.size == 0 && to == unfiled {
-		delete(s.byName, g.name)
-		s.byID.Take(g.id)
-		s.links.Free(g.id)
-	}
-}
-
-func (s *groups) filingOf(g *group) (to filing, until time.Duration) {
-	switch {
-	case g.notBefore > s.now:
-		return resting, g.notBefore
-	case g.ready.len() == 0, s.workers > 0 && g.calls >= s.workers:
-		return unfiled, 0
-	}
-	if until := s.lingersUntil(g); until > s.now {
-		return lingering, until
-	}
-	return inTurn, 0
-}
-
-func (s *groups) unfile(g *group) {
-	switch g.filed {
-	case inTurn:
-		s.links.Remove(&s.turns, g.id)
-	case resting:
-		s.resting.Remove(g.id)
-	case lingering:
-		s.lingering.Remove(g.id)
-	}
-	g.filed = unfiled
-}
-
-// recount updates the share of g in the backlog: the items that its limits would
-// let start now. Counting the others would let one slow group stop intake for all.
-func (s *groups) recount(g *group) {
-	var b backlog
-	if g.filed == inTurn {
-		b = g.ready.backlog()
-		calls := g.ready.len()
-		if s.every > 0 {
-			calls = 1
-		} else if s.workers > 0 {
-			calls = min(calls, s.workers-g.calls)
-		}
-		limit := int(min(int64(calls)*int64(s.batch.size), int64(g.ready.len())))
-		b.again = min(b.again, limit)
-		b.fresh = limit - b.again
-	}
-	s.backlog.fresh += b.fresh - g.backlog.fresh
-	s.backlog.again += b.again - g.backlog.again
-	g.backlog = b
-}
-
-// shrink moves the groups to a new registry once most of the old one is empty.
-// MaxPending does not bound its size, since a group rests on after its last item.
-func (s *groups) shrink() {
-	const worthIt = 4096
-	old := s.registry
-	if size := int(old.links.Last()); size < worthIt || len(old.byName) > size/4 {
-		return
-	}
-	s.registry = newRegistry()
-	refile := func(g *group) {
-		s.add(g)
-		s.review(g)
-	}
-	for old.turns.Len() > 0 {
-		g := *old.byID.At(old.links.PopFront(&old.turns))
-		delete(old.byName, g.name)
-		refile(g)
-	}
-	for _, g := range old.byName {
-		refile(g)
-	}
 }

@@ -50,12 +50,22 @@ func (e *engine[In, Out]) resume(id slab.ID, t *traits) {
 	}
 }
 
-// saveStart records the call before it is made. After a stop it sets a refusal.
+// saveStart records the call, unless it is refused. After a stop it sets a refusal.
 func (w *worker[In, Out]) saveStart() {
 	for _, saves := range w.call.earlier {
 		saves.Wait()
 	}
 	w.call.earlier = nil
+	if w.config.Group.Every > 0 {
+		defer func() {
+			w.lock()
+			defer w.unlock()
+			w.engine.groups.started(w.call.group)
+		}()
+	}
+	if w.refusal.Outcome != hooks.Pending {
+		return
+	}
 	for i := 0; i < len(w.call.jobs) && w.ctx.Err() == nil; i++ {
 		j := &w.call.jobs[i]
 		w.save(j, Running, w.progressOf(j))

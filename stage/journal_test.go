@@ -107,6 +107,18 @@ func TestJournalSaves(t *testing.T) {
 		require.Empty(t, r.calls())
 		require.Equal(t, []string{"a running 1", "a done 0"}, j.lines())
 	})
+	virtually(t, "a slow save does not bring the calls of a group closer than Every", func(t *testing.T) {
+		c := grouped(2, 0, sec)
+		c.Journal = &journal{onSave: func(_ context.Context, s status) error {
+			if s.Input == "a1" && s.State == stage.Running {
+				time.Sleep(5 * sec)
+			}
+			return nil
+		}}
+		r := start(t, c, succeed).send("a1", "a2")
+		r.finish()
+		r.wantCalls("a1@5s", "a2@6s")
+	})
 	virtually(t, "a halved batch spends no attempt", func(t *testing.T) {
 		j := new(journal)
 		startBatch(t, upTo(2), config{Journal: j}, failAll(stage.ErrTooLarge)).send("a", "b").finish()

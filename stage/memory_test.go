@@ -45,7 +45,7 @@ func flood(t *testing.T, c stage.Config[int], err error) *stage.Stage[int, int] 
 	return s
 }
 
-func TestAMillionItemsWaitIn80BytesEachAndAllComeBack(t *testing.T) {
+func TestMemoryOfAMillionWaitingItemsIs80BytesEachAndAllComeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		before, _ := heap()
 		c := stage.Config[int]{Workers: 64, MaxPending: million, Policy: every(time.Hour)}
@@ -61,7 +61,7 @@ func TestAMillionItemsWaitIn80BytesEachAndAllComeBack(t *testing.T) {
 	})
 }
 
-func TestASuccessAllocatesNothing(t *testing.T) {
+func TestMemoryIsNotAllocatedForASuccess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, before := heap()
 		flood(t, stage.Config[int]{Workers: 64}, nil)
@@ -70,7 +70,7 @@ func TestASuccessAllocatesNothing(t *testing.T) {
 	})
 }
 
-func TestAMillionKeysOrGroupsLeaveNoMemoryBehind(t *testing.T) {
+func TestMemoryIsNotKeptForAMillionKeysOrGroups(t *testing.T) {
 	for name, c := range map[string]stage.Config[int]{
 		"keys":           {Key: strconv.Itoa},
 		"groups":         {Group: stage.Grouping[int]{Of: strconv.Itoa}},

@@ -11,7 +11,7 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// Unlimited, as [Policy.MaxAttempts], retries until success or cancellation.
+// Unlimited is the [Policy.MaxAttempts] that retries until success or cancellation.
 const Unlimited = math.MaxInt
 
 const (

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 

@@ -51,7 +51,10 @@ func drainStage[T comparable](s *stage.Stage[T, T], in <-chan T, sink func(T)) e
 func pipelinePool[T comparable](stages int) pool[T] {
 	return pool[T]{"retrypipe", func(w *workload[T], sink func(T)) error {
 		stream := pipeline.From(func(yield func(T) bool) {
-			for i := 0; i < w.items && yield(w.item(i)); i++ { //nolint:revive // The condition does the work.
+			for i := range w.items {
+				if !yield(w.item(i)) {
+					return
+				}
 			}
 		})
 		for range stages {

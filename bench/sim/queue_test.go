@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
 )
 
 func TestTheQueueYieldsTheEarliestEvent(t *testing.T) {

@@ -49,23 +49,20 @@ func (a *Alarm) Stop() {
 
 func (a *Alarm) arm(due time.Duration) bool {
 	now := a.Now()
+	if a.timer != nil && due > now && isReal(a.clock) {
+		a.due = due
+		a.timer.Reset(due - now) // A clock that wraps another would not hear of a Reset.
+		return true
+	}
 	// A mock that moves between the reading and the arming makes the timer
 	// late, so arm again. The tries are few, as other clocks never stand still.
-	for range 4 {
-		if due <= now {
-			a.Stop()
+	for range 3 {
+		if a.Stop(); due <= now {
 			return false
 		}
-		if a.due = due; a.timer == nil {
-			a.timer = a.clock.AfterFunc(due-now, a.ring)
-		} else {
-			a.timer.Reset(due - now)
-		}
-		if isReal(a.clock) {
-			return true
-		}
+		a.due, a.timer = due, a.clock.AfterFunc(due-now, a.ring)
 		before := now
-		if now = a.Now(); now == before {
+		if now = a.Now(); now == before || isReal(a.clock) {
 			break
 		}
 	}

@@ -49,7 +49,7 @@ func (s *Links) Time(id ID) time.Duration { return s.nodes[id].time }
 // SetTime sets the instant kept with id.
 func (s *Links) SetTime(id ID, t time.Duration) { s.nodes[id].time = t }
 
-// List is a double-ended queue of records. The zero value is empty.
+// List is a queue of records. The zero value is empty.
 type List struct {
 	head, tail ID
 	size       int32
@@ -71,18 +71,6 @@ func (s *Links) PushBack(l *List, id ID) {
 		s.nodes[l.tail].next = id
 	}
 	l.tail = id
-	l.size++
-}
-
-// PushFront adds id to the start of l.
-func (s *Links) PushFront(l *List, id ID) {
-	s.nodes[id].next = l.head
-	if l.size == 0 {
-		l.tail = id
-	} else {
-		s.nodes[l.head].prev = id
-	}
-	l.head = id
 	l.size++
 }
 

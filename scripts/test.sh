@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Runs the tests of every module under the race detector. Arguments go to go test.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+go test -race "$@" work
+# These count bytes and allocations, which the race detector would distort.
+go test "$@" -run '^TestMemory' ./stage

@@ -1,0 +1,154 @@
+package stage_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+func channelOf[T any](items ...T) <-chan T {
+	c := make(chan T, len(items))
+	for _, item := range items {
+		c <- item
+	}
+	close(c)
+	return c
+}
+
+// show runs s on the items, and prints each result.
+func show[In, Out any](s *stage.Stage[In, Out], items ...In) {
+	results, err := s.Start(context.Background(), channelOf(items...))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer s.Close()
+	for r := range results {
+		fmt.Println(r.Input, r.Outcome, r.Attempts)
+	}
+}
+
+// store fails the first attempt of an item that ends in "!".
+func store(ctx context.Context, item string) (struct{}, error) {
+	if strings.HasSuffix(item, "!") && stage.AttemptNumber(ctx) == 1 {
+		return struct{}{}, errors.New("busy")
+	}
+	return struct{}{}, nil
+}
+
+func ping(_ context.Context, attempt int) (string, error) {
+	if attempt < 3 {
+		return "", errors.New("busy")
+	}
+	return "pong", nil
+}
+
+func ExampleDo() {
+	ctx := context.Background()
+	policy := stage.Policy{MaxAttempts: 5, Backoff: strategy.Exponential(10 * time.Millisecond).Jitter(strategy.FullJitter)}
+	answer, err := stage.Do(ctx, policy, ping)
+	fmt.Println(answer, err)
+	// Output: pong <nil>
+}
+
+// The one worker goes on with the next item while the first waits.
+func ExampleRetry() {
+	ctx, in := context.Background(), channelOf("flaky!", "steady")
+
+	s := stage.Retry(store, stage.Config[string]{Workers: 1})
+	results, err := s.Start(ctx, in)
+	if err != nil {
+		panic(err)
+	}
+	defer s.Close()
+	for r := range results {
+		fmt.Println(r.Input, r.Outcome, r.Attempts)
+	}
+	// Output:
+	// steady succeeded 1
+	// flaky! succeeded 2
+}
+
+func ExampleRetryBatch() {
+	insert := func(_ context.Context, rows []string) ([]struct{}, error) {
+		fmt.Println("insert", rows)
+		errs := make([]error, len(rows))
+		if i := slices.Index(rows, "locked"); i > 0 {
+			errs[i] = errors.New("the row is locked")
+		}
+		return nil, &stage.BatchError{Errs: errs}
+	}
+	s := stage.RetryBatch(insert, stage.Batching[string]{Size: 500, Linger: time.Second}, stage.Config[string]{Ordered: true})
+	show(s, "first", "locked", "last")
+	// Unordered output:
+	// insert [first locked last]
+	// insert [locked]
+	// first succeeded 1
+	// locked succeeded 2
+	// last succeeded 1
+}
+
+func account(event string) string { return strings.Split(event, ":")[0] }
+
+// The second event of an account waits for the first, though workers are free.
+func ExampleConfig_key() {
+	show(stage.Retry(store, stage.Config[string]{Workers: 8, Key: account}), "a:open!", "a:close")
+	// Output:
+	// a:open! succeeded 2
+	// a:close succeeded 1
+}
+
+// While offline, only the latest draft of each document is kept.
+func ExampleGate() {
+	var online stage.Gate
+	online.Pause()
+	s := stage.Retry(store, stage.Config[string]{Key: account, Dedupe: true, Gate: &online})
+	results, err := s.Start(context.Background(), channelOf("doc:draft", "doc:final"))
+	if err != nil {
+		panic(err)
+	}
+	for r := range results {
+		fmt.Println(r.Input, r.Outcome)
+		online.Resume()
+	}
+	// Output:
+	// doc:draft superseded
+	// doc:final succeeded
+}
+
+// The accounts take turns, however many events one of them has.
+func ExampleGrouping() {
+	fair := stage.Grouping[string]{Of: account, Workers: 1}
+	show(stage.Retry(store, stage.Config[string]{Group: fair}), "big:1", "big:2", "big:3", "small:1")
+	// Output:
+	// big:1 succeeded 1
+	// small:1 succeeded 1
+	// big:2 succeeded 1
+	// big:3 succeeded 1
+}
+
+// An hour of backoff passes in a millisecond.
+func ExamplePolicy_mockClock() {
+	mock := clock.NewMock()
+	s := stage.Retry(store, stage.Config[string]{Policy: stage.Policy{Clock: mock, Backoff: strategy.Fixed(time.Hour)}})
+	results, err := s.Start(context.Background(), channelOf("flaky!"))
+	if err != nil {
+		panic(err)
+	}
+	defer s.Close()
+
+	for s.Stats().Waiting == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	mock.Add(time.Hour)
+	fmt.Println((<-results).Outcome)
+	// Output: succeeded
+}

@@ -1,0 +1,373 @@
+package stage_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/hooks"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+const (
+	trialAttempts = 3
+	trialHint     = 7 * ms
+)
+
+// task is an item that knows what each of its attempts will do.
+type task struct {
+	id         int
+	key, group string
+	weight     int
+	gap, takes time.Duration
+	plan       [trialAttempts]string
+
+	calls, ends, saves int
+	failedAt           time.Time
+	last               string
+}
+
+// fate is how a task ends if nothing else interferes.
+func (k *task) fate() hooks.Outcome {
+	for _, step := range k.plan {
+		if outcome, ok := map[string]hooks.Outcome{"ok": hooks.Succeeded, "permanent": hooks.Declined, "panic": hooks.Panicked}[step]; ok {
+			return outcome
+		}
+	}
+	return hooks.Exhausted
+}
+
+type meddling struct {
+	after     time.Duration
+	what, key string
+}
+
+// trial is one random run of a stage, and the referee of its calls.
+type trial struct {
+	config    stage.Config[*task]
+	batching  stage.Batching[*task] // Size is zero for a plain stage
+	tooLarge  int                   // a batch above this is refused
+	delay     time.Duration
+	tasks     []*task
+	meddlings []meddling
+	readTime  time.Duration
+	readLimit int
+
+	stage *stage.Stage[*task, int]
+	spy   *spyClock
+
+	mu                  sync.Mutex
+	faults              []string
+	running             map[string]int // calls, by "", "key K" and "group G"
+	newest              map[string]int
+	started, hinted     map[string]time.Time // by group
+	pausedAt, stoppedAt time.Time
+	hurried             bool
+}
+
+func oneOf[T any](t *rapid.T, label string, values ...T) T {
+	return rapid.SampledFrom(values).Draw(t, label)
+}
+
+func drawTrial(t *rapid.T) *trial {
+	tr := &trial{
+		spy: newSpyClock(), running: map[string]int{}, newest: map[string]int{},
+		started: map[string]time.Time{}, hinted: map[string]time.Time{},
+		delay: oneOf(t, "delay", 0, ms, 20*ms), readTime: oneOf(t, "read time", 0, 0, ms), readLimit: oneOf(t, "read limit", -1, -1, -1, 5),
+	}
+	on := func(label string) bool { return rapid.Bool().Draw(t, label) }
+	c := &tr.config
+	c.Workers, c.MaxPending, c.Grace = oneOf(t, "workers", 1, 2, 8), oneOf(t, "max pending", 0, 1, 6, 300), oneOf(t, "grace", 0, 2*ms)
+	c.Gate = new(stage.Gate)
+	c.Policy = stage.Policy{MaxAttempts: trialAttempts, Backoff: strategy.Fixed(tr.delay).Spread(tr.delay), Clock: tr.spy, Rand: strategy.Seeded(1)}
+	if on("keys") {
+		c.Key, c.Dedupe = func(k *task) string { return k.key }, on("dedupe")
+	}
+	c.Ordered = !c.Dedupe && on("ordered")
+	if on("groups") {
+		c.Group = stage.Grouping[*task]{Of: func(k *task) string { return k.group }, Workers: oneOf(t, "group workers", 0, 1, 2), Every: oneOf(t, "every", 0, ms)}
+	}
+	if on("breaker") {
+		c.Breaker = stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: 5 * ms, Clock: tr.spy})
+	}
+	if on("limiter") {
+		c.Limiter = limiterFunc(func(ctx context.Context) error { return clockutil.Sleep(ctx, nil, ms/3) })
+	}
+	if oneOf(t, "budget", false, false, true) {
+		c.Policy.Budget = strategy.NewBudget(strategy.BudgetConfig{})
+	}
+	if on("journal") {
+		c.Journal = tr
+	}
+	if on("hooks") {
+		end := func(_ context.Context, e hooks.Event) { e.Item.(*task).ends++ }
+		c.Policy.Hooks = hooks.Hooks{OnSuccess: end, OnGiveUp: end}
+	}
+	if on("batches") && c.MaxPending != 1 {
+		tr.batching = stage.Batching[*task]{Size: rapid.IntRange(1, 6).Draw(t, "size"), Linger: oneOf(t, "linger", 0, 3*ms)}
+		if tr.tooLarge = oneOf(t, "too large", 2, 99); on("weights") {
+			tr.batching.Weight, tr.batching.MaxWeight = func(k *task) int { return k.weight }, 5
+		}
+	}
+
+	keys := []string{"", "a", "b", "c", "d", "e"}
+	kinds := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) task {
+		k := task{key: oneOf(t, "key", keys...), group: oneOf(t, "group", "x", "y", "z"), weight: oneOf(t, "weight", 0, 2, 3, 9)}
+		k.gap, k.takes = oneOf(t, "gap", 0, 0, 0, ms), oneOf(t, "takes", 0, ms, 3*ms)
+		for i := range k.plan {
+			k.plan[i] = oneOf(t, "step", "fail", "ok", "fail", "ok", "hint", "permanent", "panic")
+		}
+		return k
+	}), 1, 30).Draw(t, "tasks")
+	for id, k := range slices.Repeat(kinds, oneOf(t, "repeats", 1, 3, 30)) {
+		k.id = id
+		tr.tasks = append(tr.tasks, &k)
+	}
+	tr.meddlings = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) meddling {
+		return meddling{oneOf(t, "after", 0, ms, 9*ms), oneOf(t, "what", "pause", "resume", "retry", "retry all", "withdraw", "look", "stop"), oneOf(t, "key", keys...)}
+	}), 0, 8).Draw(t, "meddlings")
+	return tr
+}
+
+func (tr *trial) Resume(*task) stage.Progress { return stage.Progress{} }
+
+func (tr *trial) Save(_ context.Context, s stage.Status[*task]) error {
+	if s.State == stage.Done {
+		time.Sleep(s.Input.gap)
+		s.Input.saves++
+	}
+	return nil
+}
+
+func (tr *trial) check(ok bool, fault string, args ...any) {
+	if !ok {
+		tr.faults = append(tr.faults, fmt.Sprintf(fault, args...))
+	}
+}
+
+// enter checks that a call may start now, and returns what it counts as running.
+func (tr *trial) enter(batch []*task) (claims []string) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	c, now, group := &tr.config, time.Now(), batch[0].group
+	claim := func(name string, limit int) {
+		claims = append(claims, name)
+		tr.running[name]++
+		tr.check(limit == 0 || tr.running[name] <= limit, "too many calls of %q", name)
+	}
+	claim("", c.Workers)
+	tr.check(tr.stoppedAt.IsZero() || !now.After(tr.stoppedAt), "a call after the stop")
+	// A call that is admitted may still wait for the journal.
+	if c.Journal == nil {
+		tr.check(tr.pausedAt.IsZero() || !now.After(tr.pausedAt), "a call during a pause")
+	}
+	if c.Group.Of != nil {
+		claim("group "+group, c.Group.Workers)
+		if since := now.Sub(tr.hinted[group]); c.Journal == nil {
+			tr.check(since == 0 || since >= trialHint, "group %s called %v after a hint", group, since)
+		}
+		tr.check(now.Sub(tr.started[group]) >= c.Group.Every, "group %s called too soon", group)
+		tr.started[group] = now
+	}
+	weight := 0
+	for _, k := range batch {
+		weight += k.weight
+		tr.check(c.Group.Of == nil || k.group == group, "groups are mixed")
+		if c.Key != nil && k.key != "" {
+			claim("key "+k.key, 1)
+			tr.check(k.id >= tr.newest[k.key], "task %d after %d", k.id, tr.newest[k.key])
+			tr.newest[k.key] = k.id
+		}
+		least := tr.delay
+		if tr.hurried {
+			least = 0
+		}
+		if k.last == "hint" {
+			least += trialHint
+		}
+		tr.check(now.Sub(k.failedAt) >= least, "task %d is retried early", k.id)
+	}
+	tr.check(len(batch) <= max(tr.batching.Size, 1), "a batch of %d", len(batch))
+	tr.check(tr.batching.Weight == nil || len(batch) == 1 || weight <= tr.batching.MaxWeight, "a weight of %d", weight)
+	return claims
+}
+
+func (tr *trial) call(ctx context.Context, batch []*task) (ids []int, errs []error) {
+	claims := tr.enter(batch)
+	err := clockutil.Sleep(ctx, nil, batch[0].takes)
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	for _, name := range claims {
+		tr.running[name]--
+	}
+	if tr.tooLarge > 0 && len(batch) > tr.tooLarge {
+		return nil, nil
+	}
+	for _, k := range batch {
+		k.last, k.failedAt = k.plan[k.calls], time.Now()
+		k.calls++
+	}
+	if slices.ContainsFunc(batch, func(k *task) bool { return k.last == "panic" }) {
+		panic("bug")
+	}
+	for _, k := range batch {
+		own := map[string]error{"fail": errDown, "permanent": strategy.Permanent(errDown), "hint": strategy.RetryAfter(errDown, trialHint)}[k.last]
+		if ids, errs = append(ids, k.id), append(errs, errors.Join(err, own)); k.last == "hint" {
+			tr.hinted[k.group] = time.Now()
+		}
+	}
+	return ids, errs
+}
+
+func (tr *trial) build() *stage.Stage[*task, int] {
+	if tr.batching.Size == 0 {
+		return stage.Retry(func(ctx context.Context, k *task) (int, error) {
+			ids, errs := tr.call(ctx, []*task{k})
+			return ids[0], errs[0]
+		}, tr.config)
+	}
+	return stage.RetryBatch(func(ctx context.Context, batch []*task) ([]int, error) {
+		if ids, errs := tr.call(ctx, batch); ids != nil {
+			return ids, &stage.BatchError{Errs: errs}
+		}
+		return nil, stage.ErrTooLarge
+	}, tr.batching, tr.config)
+}
+
+func (tr *trial) meddle(m meddling, stop func()) {
+	time.Sleep(m.after)
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	switch m.what {
+	case "pause":
+		tr.config.Gate.Pause()
+		tr.pausedAt = time.Now()
+	case "resume":
+		tr.pausedAt = time.Time{}
+		tr.config.Gate.Resume()
+	case "retry":
+		tr.hurried = true
+		tr.stage.RetryNow(m.key)
+	case "retry all":
+		tr.hurried = true
+		tr.stage.RetryAll()
+	case "withdraw":
+		tr.stage.Cancel(m.key)
+	case "stop":
+		stop()
+		tr.stoppedAt = time.Now()
+	}
+	s := tr.stage.Stats()
+	tr.check(s.Pending <= tr.stage.MaxPending() && len(tr.stage.Items()) <= tr.stage.MaxPending(), "%d pending", s.Pending)
+	tr.check(min(s.Ready, s.Running, s.Waiting) >= 0 && s.Ready+s.Running+s.Waiting <= s.Pending, "stats %+v", s)
+}
+
+// run returns the results, and the number of tasks that the stage took in.
+func (tr *trial) run(t *rapid.T) (all []stage.Result[*task, int], sent int) {
+	ctx, stop := context.WithCancel(context.Background())
+	in := make(chan *task)
+	tr.stage = tr.build()
+	results, err := tr.stage.Start(ctx, in)
+	require.NoError(t, err)
+
+	var others sync.WaitGroup
+	defer others.Wait()
+	defer stop()
+	sending := make(chan struct{})
+	go func() {
+		defer close(sending)
+		defer close(in)
+		for _, k := range tr.tasks {
+			time.Sleep(k.gap)
+			select {
+			case in <- k:
+				sent++
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	others.Go(func() {
+		for _, m := range append(tr.meddlings, meddling{after: ms, what: "resume"}) {
+			tr.meddle(m, stop)
+		}
+	})
+	for r := range results {
+		if all = append(all, r); len(all) == tr.readLimit {
+			break
+		}
+		time.Sleep(tr.readTime)
+	}
+	all = append(all, tr.stage.Close()...)
+	stop()
+	<-sending
+	return all, sent
+}
+
+// Any mix of settings gives each item one result, keeps every limit, ends, and
+// leaves nothing running.
+func TestAnyMixOfSettings(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 3 {
+			tr := drawTrial(t)
+			rapid.SyncTest(t, tr.runAndJudge)
+		}
+	})
+}
+
+func (tr *trial) runAndJudge(t *rapid.T) {
+	all, sent := tr.run(t)
+	c := &tr.config
+	require.Empty(t, tr.faults)
+	require.Zero(t, tr.spy.disarm())
+	require.Len(t, all, sent)
+
+	lastOfKey := map[string]int{}
+	for _, k := range tr.tasks[:sent] {
+		lastOfKey[k.key] = k.id
+	}
+	seen, want := map[int]bool{}, stage.Stats{Outcomes: map[hooks.Outcome]int64{}}
+	for i, r := range all {
+		k := r.Input
+		require.False(t, seen[k.id])
+		seen[k.id] = true
+		want.Outcomes[r.Outcome]++
+		want.Attempts += int64(r.Attempts)
+		require.Equal(t, k.calls, r.Attempts)
+		require.Equal(t, r.Outcome == hooks.Succeeded, r.Err == nil)
+		require.True(t, !c.Ordered || k.id == i)
+		require.True(t, c.Journal == nil || k.saves == 1)
+		reported := c.Policy.Hooks.OnGiveUp != nil && (r.Err == nil || r.Outcome.Failed())
+		require.Equal(t, map[bool]int{true: 1}[reported], k.ends)
+
+		switch r.Outcome {
+		case hooks.Canceled:
+			require.True(t, errors.Is(r.Err, stage.ErrWithdrawn) || tr.stage.Err() != nil, r.Err)
+		case hooks.Superseded:
+			require.True(t, c.Dedupe && k.key != "" && k.id < lastOfKey[k.key])
+		case hooks.OverBudget:
+			require.NotNil(t, c.Policy.Budget)
+		case hooks.Panicked:
+			require.True(t, tr.batching.Size > 1 || k.last == "panic")
+		case hooks.Succeeded:
+			require.Equal(t, k.id, r.Value)
+			fallthrough
+		default:
+			// A call that Cancel or a stop cut short fails whatever its plan.
+			require.True(t, r.Outcome == k.fate() || errors.Is(r.Err, context.Canceled), "%v for %v", r.Outcome, k.plan)
+		}
+	}
+	got := tr.stage.Stats()
+	want.Retries = got.Retries
+	require.Equal(t, want, got)
+}
