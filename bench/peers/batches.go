@@ -24,7 +24,9 @@ func init() {
 				items: h.size(2_000_000), held: 1 << 16, failEvery: 100, failTimes: failTimes, delay: 10 * ms,
 			})}
 			title := fmt.Sprintf("batches: of %d, %d%% of items fail once, 10 ms", batchSize, failTimes)
-			if err := h.compare(title, itemsPerSecond, w.timed(pool[int]{"retrypipe", batchStage}), w.timed(pool[int]{"rill + cenkalti", batchRill})); err != nil {
+			if err := h.compare(title, itemsPerSecond, w.timed(pool[int]{"retrypipe", batchStage}),
+				w.timed(pool[int]{"rill + cenkalti, results in slices", rillInSlices}),
+				w.timed(pool[int]{"rill + cenkalti, results one by one", rillOneByOne})); err != nil {
 				return err
 			}
 		}
@@ -64,12 +66,11 @@ func batchStage(w *workload[int], sink func(int)) error {
 }
 
 // batchRill sends only the failed items of a batch again. It has a goroutine for
-// each batch that the bound on items held allows, and hands its results over as
-// whole slices.
-func batchRill(w *workload[int], sink func(int)) error {
+// each batch that the bound on items held allows.
+func batchRill(w *workload[int]) <-chan rill.Try[[]int] {
 	call, calls := bulkCall(w), make(semaphore, w.workers)
 	delays := backoff.WithBackOff(backOffFunc(func() time.Duration { return w.delay }))
-	done := rill.Map(rill.Batch(w.rillSource(), batchSize, linger), w.held/batchSize, func(batch []int) ([]int, error) {
+	return rill.Map(rill.Batch(w.rillSource(), batchSize, linger), w.held/batchSize, func(batch []int) ([]int, error) {
 		left := batch
 		return backoff.Retry(context.Background(), func() ([]int, error) {
 			calls.acquire()
@@ -86,10 +87,17 @@ func batchRill(w *workload[int], sink func(int)) error {
 			return batch, nil
 		}, delays, cenkaltiTries, cenkaltiNoLimit)
 	})
-	return rill.ForEach(done, 1, func(batch []int) error {
+}
+
+// rillOneByOne gives a result for each item, as a stage does.
+func rillOneByOne(w *workload[int], sink func(int)) error {
+	return drainRill(rill.Unbatch(batchRill(w)), sink)
+}
+
+func rillInSlices(w *workload[int], sink func(int)) error {
+	return drainRill(batchRill(w), func(batch []int) {
 		for _, item := range batch {
 			sink(item)
 		}
-		return nil
 	})
 }

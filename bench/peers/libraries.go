@@ -93,11 +93,15 @@ func rillPool[T comparable](stages int) pool[T] {
 			}
 			stream = rill.Map(stream, goroutines, withCenkalti(w, calls))
 		}
-		return rill.ForEach(stream, 1, func(item T) error {
-			sink(item)
-			return nil
-		})
+		return drainRill(stream, sink)
 	}}
+}
+
+func drainRill[T any](stream <-chan rill.Try[T], sink func(T)) error {
+	return rill.ForEach(stream, 1, func(value T) error {
+		sink(value)
+		return nil
+	})
 }
 
 // rillSource is source in the form that rill reads, which spares it a hop.

@@ -70,7 +70,7 @@ func keyed(h *harness) error {
 
 type record struct {
 	index int
-	body  [192]byte
+	_     [192]byte
 }
 
 // wide varies the flaky workload, one thing at a time. Hooks and AttemptTimeout
