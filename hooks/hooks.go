@@ -62,37 +62,43 @@ type (
 )
 
 func askBoth(first, second ask) ask {
-	return join(first, second, func(ctx context.Context, e Event) (bool, error) {
+	if first == nil || second == nil {
+		return either(first, second)
+	}
+	return func(ctx context.Context, e Event) (bool, error) {
 		if retry, err := first(ctx, e); !retry || err != nil {
 			return false, err
 		}
 		return second(ctx, e)
-	})
+	}
 }
 
 func runBoth(first, second run) run {
-	return join(first, second, func(ctx context.Context, e Event) error {
+	if first == nil || second == nil {
+		return either(first, second)
+	}
+	return func(ctx context.Context, e Event) error {
 		if err := first(ctx, e); err != nil {
 			return err
 		}
 		return second(ctx, e)
-	})
+	}
 }
 
 func tellBoth(first, second tell) tell {
-	return join(first, second, func(ctx context.Context, e Event) {
+	if first == nil || second == nil {
+		return either(first, second)
+	}
+	return func(ctx context.Context, e Event) {
 		first(ctx, e)
 		second(ctx, e)
-	})
+	}
 }
 
-// join returns both, unless one of first and second is nil and the other will do.
-func join[F ask | run | tell](first, second, both F) F {
-	switch {
-	case first == nil:
-		return second
-	case second == nil:
+// either returns the one of first and second that is not nil, if there is one.
+func either[F ask | run | tell](first, second F) F {
+	if first != nil {
 		return first
 	}
-	return both
+	return second
 }

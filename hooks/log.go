@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+
+	"github.com/retrypipe/retrypipe/internal/redact"
 )
 
 // Log returns hooks that log each retry as a warning, each failed item as an error, and each success that
@@ -43,7 +45,7 @@ func attributes(e Event) []slog.Attr {
 		attrs = append(attrs, slog.String("outcome", e.Outcome.String()))
 	}
 	if e.Err != nil {
-		attrs = append(attrs, slog.String("error", redact(e.Err)))
+		attrs = append(attrs, slog.String("error", redact.Text(e.Err)))
 	}
 	return attrs
 }

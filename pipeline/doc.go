@@ -13,7 +13,7 @@
 // were superseded, or withdrawn with Stage.Cancel, are skipped.
 //
 // Steps have unique names. A stage without a Name is numbered from the source on,
-// as "stage-1", and so are "map-1", "filter-1" and "flatmap-1".
+// as "stage-1", and so are "map-1", "filter-1", "flatmap-1" and "replay-1".
 //
 // # Stops
 //

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/retrypipe/retrypipe/hooks"
 )
@@ -19,19 +20,25 @@ type Failure struct {
 	Outcome  hooks.Outcome
 }
 
-// MarshalJSON writes the error and the outcome as text.
+// MarshalJSON writes the error and the outcome as text. A string item that is not
+// UTF-8, which JSON would alter, is also written whole under "item_base64".
 func (f Failure) MarshalJSON() ([]byte, error) {
 	var text string
 	if f.Err != nil {
 		text = f.Err.Error()
 	}
+	var exact []byte
+	if item, ok := f.Item.(string); ok && !utf8.ValidString(item) {
+		exact = []byte(item)
+	}
 	return json.Marshal(struct {
 		Stage    string        `json:"stage"`
 		Item     any           `json:"item"`
+		Exact    []byte        `json:"item_base64,omitempty"`
 		Error    string        `json:"error"`
 		Attempts int           `json:"attempts"`
 		Outcome  hooks.Outcome `json:"outcome"`
-	}{f.Stage, f.Item, text, f.Attempts, f.Outcome})
+	}{f.Stage, f.Item, exact, text, f.Attempts, f.Outcome})
 }
 
 // Error is what a sink returns after a stop.
@@ -41,7 +48,8 @@ type Error struct {
 	// Unfinished is every item that was still inside. A failure that was not
 	// dead-lettered keeps its outcome, and the item that ForEach failed on is
 	// CallbackFailed. The rest are Canceled; values between steps stand under the
-	// name of the next stage, or "sink", with 0 attempts.
+	// name of the next stage, or "sink", with 0 attempts. Those under "sink" have
+	// been through every stage, so a replay should not send them again.
 	Unfinished []Failure
 
 	step string // where the cause arose, if in a step

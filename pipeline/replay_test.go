@@ -37,15 +37,34 @@ func TestReplayReadsFilesAsPeopleSaveThem(t *testing.T) {
 func TestReplayNamesWhatIsWrong(t *testing.T) {
 	for want, r := range map[string]io.Reader{
 		`no failure is from the step "a"; they are from ["b" "c"]`: strings.NewReader(strings.ReplaceAll(failures, `"a"`, `"c"`)),
-		"line 4: not a failure in JSON":                            strings.NewReader(failures + `{"stage":"a","it`),
-		`line 1: not a failure: it needs a "stage" and an "item"`:  strings.NewReader(`{"id":7}`),
-		"line 1: its item does not decode":                         strings.NewReader(`{"stage":"a","item":"x"}`),
-		"line 4: other":                                            io.MultiReader(strings.NewReader(failures), iotest.ErrReader(errOther)),
+		"line 4: not JSON": strings.NewReader(failures + `{"stage":"a","it`),
+		`line 1: not a failure: it needs a "stage" and an "item"`: strings.NewReader(`{"id":7}`),
+		"line 1: its item does not decode":                        strings.NewReader(`{"stage":"a","item":"x"}`),
+		"line 4: other":                                           io.MultiReader(strings.NewReader(failures), iotest.ErrReader(errOther)),
 	} {
 		_, err := pipeline.Replay[int](r, "a").Collect(t.Context())
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestALineThatWasCutShortHidesNoLaterOne(t *testing.T) {
+	var dead letters
+	wantValues(t, pipeline.Replay[int](strings.NewReader("{\"sta\n"+failures), "a").DeadLetters(dead.keep), 1, 2)
+	require.Equal(t, []string{`replay-1 {"sta declined 1`}, lines(dead))
+	require.ErrorContains(t, dead[0].Err, "line 1")
+}
+
+func TestReplayRefusesALineWithNoEnd(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads 256 MiB")
+	}
+	_, err := pipeline.Replay[int](endless{}, "a").Collect(t.Context())
+	require.ErrorContains(t, err, "line 1: it is over the limit of 256 MiB")
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestReplayStopsReadingWhenThePipelineStops(t *testing.T) {
 	values, wait := pipeline.Replay[int](strings.NewReader(failures), "a").All(t.Context())
@@ -55,7 +74,7 @@ func TestReplayStopsReadingWhenThePipelineStops(t *testing.T) {
 	require.Empty(t, stopped(t, wait(), pipeline.ErrBreak).Unfinished)
 }
 
-// Any input gives items or an error, and the items survive being written and replayed.
+// Any input gives items or an error, and any string survives being written and replayed.
 func FuzzReplay(f *testing.F) {
 	for _, seed := range []string{failures, "\uFEFF" + `{"stage":"b","item":"<\u2028\n>"}` + "\r\n", `{"stage":"b","item":null}`, "null", "{", "\xff\x00"} {
 		f.Add([]byte(seed))
@@ -65,6 +84,7 @@ func FuzzReplay(f *testing.F) {
 		if err != nil {
 			require.ErrorContains(t, err, "replay: ")
 		}
+		items = append(items, string(input))
 		var file bytes.Buffer
 		for _, item := range items {
 			require.NoError(t, json.NewEncoder(&file).Encode(pipeline.Failure{Stage: "b", Item: item, Outcome: hooks.Canceled}))

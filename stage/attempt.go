@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"context"
 	"log/slog"
 	"time"
 
@@ -75,9 +74,9 @@ func (w *worker[In, Out]) guardedCall() (tooLarge bool, panicked *PanicError) {
 	defer catch(&panicked)
 	ctx := w.contexts.get(w.call.number)
 	if p := &w.config.Policy; p.AttemptTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
-		defer cancel()
+		limited := alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
+		defer limited.End()
+		ctx = limited
 	}
 	return w.invoke(ctx, w.call.jobs), nil
 }

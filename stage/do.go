@@ -63,7 +63,7 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 }
 
 func callWithTimeout[T any](ctx context.Context, p *Policy, task func(context.Context, int) (T, error), attempt int) (T, error) {
-	ctx, cancel := alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
-	defer cancel()
-	return task(ctx, attempt)
+	limited := alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
+	defer limited.End()
+	return task(limited, attempt)
 }

@@ -48,14 +48,16 @@ func (e *StatusError) Is(target error) bool {
 // that wraps err. That is marked [strategy.Permanent] unless a retry can help,
 // and [strategy.RetryAfter] if the response says when.
 //
-// Check does not ask whether the request is safe to send twice.
+// Check does not ask whether the request is safe to send twice. Nor does it see
+// redirects: a client follows a 301, 302 or 303 to a POST with a GET, unless its
+// CheckRedirect returns an error.
 func Check(resp *http.Response, err error) error {
 	switch {
 	case err != nil && resp != nil && resp.StatusCode/100 == 3:
 		// A client returns both, with the body closed, when it refuses a redirect.
-		return strategy.Permanent(redact(err))
+		return strategy.Permanent(withoutSecrets(err))
 	case err != nil:
-		return markFailure(redact(err))
+		return markFailure(withoutSecrets(err))
 	case resp == nil:
 		return strategy.Permanent(errors.New("httpretry: Check got neither a response nor an error"))
 	case resp.StatusCode < http.StatusBadRequest:

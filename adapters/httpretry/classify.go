@@ -6,9 +6,10 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/retrypipe/retrypipe/internal/redact"
 )
 
 // transientStatus reports whether the same request may get a better answer later.
@@ -37,7 +38,7 @@ var hopelessTexts = []string{
 	"net/http: can't write control character",
 	"http: invalid Host header",
 	"http2: request body larger than specified content length",
-	badLocation,
+	redact.BadLocation,
 	// The alerts of a server that refuses our certificate, TLS version or ciphers.
 	"tls: handshake failure",
 	"tls: bad certificate",
@@ -54,7 +55,7 @@ var hopelessTexts = []string{
 func hopeless(err error) bool {
 	if errors.Is(err, http.ErrSchemeMismatch) || wraps[*tls.CertificateVerificationError](err) ||
 		wraps[x509.UnknownAuthorityError](err) || wraps[x509.HostnameError](err) ||
-		wraps[x509.CertificateInvalidError](err) || wraps[*net.AddrError](err) || unparsable(err) {
+		wraps[x509.CertificateInvalidError](err) || wraps[*net.AddrError](err) || redact.Unparsable(err) {
 		return true
 	}
 	if e, ok := errors.AsType[tls.RecordHeaderError](err); ok && string(e.RecordHeader[:]) == "HTTP/" {
@@ -70,10 +71,4 @@ func hopeless(err error) bool {
 func wraps[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
-}
-
-// unparsable reports whether err is the refusal of a URL, as by http.Client.Get.
-func unparsable(err error) bool {
-	e, ok := errors.AsType[*url.Error](err)
-	return ok && e.Op == "parse"
 }

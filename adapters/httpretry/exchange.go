@@ -45,7 +45,7 @@ func (x *exchange) attempt(ctx context.Context, number int) (*http.Response, err
 	}
 	resp, err := x.transport.send(ctx, req)
 	if err != nil {
-		err = redact(err)
+		err = withoutSecrets(err)
 		return nil, x.fail(nil, err, markFailure(err))
 	}
 	if resp.Request == req {
@@ -66,7 +66,7 @@ func (x *exchange) nextRequest() (*http.Request, error) {
 	}
 	body, err := x.req.GetBody()
 	if err != nil {
-		return nil, redact(fmt.Errorf("httpretry: GetBody: %w (last attempt: %w)", err, x.last.cause))
+		return nil, withoutSecrets(fmt.Errorf("httpretry: GetBody: %w (last attempt: %w)", err, x.last.cause))
 	}
 	again := *x.req
 	again.Body = body

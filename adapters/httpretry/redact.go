@@ -4,21 +4,9 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"regexp"
 	"strings"
-)
 
-// badLocation begins a client's error for a redirect to something that is no URL.
-const badLocation = "failed to parse Location header"
-
-// The standard library puts each URL in an error in Go's quotes, whatever its
-// form. A Base's own errors may have a bare one.
-const quotedPattern = `"(?:[^"\\]|\\.)*"`
-
-var (
-	quoted      = regexp.MustCompile(quotedPattern)
-	possibleURL = regexp.MustCompile(quotedPattern + `|://[^\s"]+`)
-	userinfo    = regexp.MustCompile(`^([^/]*//|"[\w+.-]+:)[^/]*@`)
+	"github.com/retrypipe/retrypipe/internal/redact"
 )
 
 // retold is cause with another text. It has Timeout because url.Error and
@@ -33,31 +21,12 @@ func (e *retold) Error() string { return e.text }
 func (e *retold) Unwrap() error { return e.cause }
 func (e *retold) Timeout() bool { return e.timeout }
 
-// redact returns err without the user, query and fragment of any URL in its text.
-func redact(err error) error {
-	original := err.Error()
-	// A parser's complaint quotes the piece that it choked on, which may be of the password.
-	text, _, cut := strings.Cut(original, badLocation)
-	if cut {
-		text += badLocation
+// withoutSecrets returns err without the user, query and fragment of any URL in its text.
+func withoutSecrets(err error) error {
+	if text := redact.Text(err); text != err.Error() {
+		return &retold{text, err, os.IsTimeout(err)}
 	}
-	if unparsable(err) {
-		text = quoted.ReplaceAllString(text, `"..."`)
-	}
-	text = possibleURL.ReplaceAllStringFunc(text, withoutSecrets)
-	if text == original {
-		return err
-	}
-	return &retold{text, err, os.IsTimeout(err)}
-}
-
-func withoutSecrets(address string) string {
-	if end := strings.IndexAny(address, "?#"); end >= 0 {
-		if address = address[:end]; strings.HasPrefix(address, `"`) {
-			address += `"`
-		}
-	}
-	return userinfo.ReplaceAllString(address, "$1")
+	return err
 }
 
 // shortestToken keeps scrub from garbling a text for the sake of "page=1".

@@ -49,7 +49,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	policy := t.Policy
-	policy.Hooks.OnRetry = releasingAfter(policy.Hooks.OnRetry)
+	policy.Hooks = hooks.Chain(policy.Hooks, hooks.Hooks{OnRetry: release})
 	resp, err := stage.Do(ctx, policy, x.attempt)
 	if err != nil {
 		return x.giveUp(err)
@@ -81,20 +81,8 @@ func ignoresFirstAttempt(p *stage.Policy) bool {
 		h.ShouldRetry == nil && h.OnRetry == nil && h.OnSuccess == nil && h.OnGiveUp == nil && p.Validate() == nil
 }
 
-// releasingAfter returns an OnRetry that frees the failed attempt's connection.
-// That comes last, since until then the retry can be refused and the response wanted.
-func releasingAfter(onRetry func(context.Context, hooks.Event) error) func(context.Context, hooks.Event) error {
-	if onRetry == nil {
-		return release
-	}
-	return func(ctx context.Context, e hooks.Event) error { // hooks.Chain allocates 8 times
-		if err := onRetry(ctx, e); err != nil {
-			return err
-		}
-		return release(ctx, e)
-	}
-}
-
+// release frees the failed attempt's connection. It is the last OnRetry, since
+// until then the retry can be refused and the response wanted.
 func release(_ context.Context, e hooks.Event) error {
 	if f, ok := errors.AsType[*failure](e.Err); ok {
 		drain(io.Discard, f.take()) //nolint:bodyclose // drain closes it
