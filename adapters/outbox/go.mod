@@ -3,3 +3,16 @@ module github.com/retrypipe/retrypipe/adapters/outbox
 go 1.26
 
 replace github.com/retrypipe/retrypipe => ../..
+
+require (
+	github.com/benbjohnson/clock v1.3.5
+	github.com/retrypipe/retrypipe v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+	go.etcd.io/bbolt v1.5.0
+	pgregory.net/rapid v1.3.0
+)
+
+require (
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sys v0.45.0 // indirect
+)

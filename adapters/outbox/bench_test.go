@@ -1,0 +1,170 @@
+package outbox_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// event has about 100 bytes of JSON.
+type event struct {
+	N    int
+	Body string
+}
+
+var body = strings.Repeat("x", 78)
+
+func BenchmarkPut(b *testing.B) {
+	for _, goroutines := range []int{1, 64} {
+		b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
+			box := open[event](b, tempPath(b), outbox.Options{})
+			var next atomic.Int64
+			var callers sync.WaitGroup
+			b.ResetTimer()
+			for range goroutines {
+				callers.Go(func() {
+					for n := int(next.Add(1)); n <= b.N; n = int(next.Add(1)) {
+						if err := box.Put(b.Context(), event{n, body}); err != nil {
+							b.Error(err)
+						}
+					}
+				})
+			}
+			callers.Wait()
+			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "items/s")
+		})
+	}
+}
+
+func fill(t testing.TB, box *outbox.Outbox[event], n int) {
+	batch := make([]event, 1000)
+	for start := 0; start < n; start += len(batch) {
+		for i := range batch {
+			batch[i] = event{start + i, body}
+		}
+		require.NoError(t, box.Put(t.Context(), batch...))
+	}
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The second empties the pools.
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func ownKey(e event) string { return strconv.Itoa(e.N) }
+
+// scatteredKey is a key of its own too, in no order, as UUIDs are.
+func scatteredKey(e event) string { return strconv.FormatUint(uint64(e.N)*0x9e3779b97f4a7c15, 16) }
+
+func oneKey(e event) string { return strconv.FormatBool(e.N >= 0) }
+
+// BenchmarkBacklog opens a file of a million items and delivers them.
+func BenchmarkBacklog(b *testing.B) {
+	const n = 1_000_000
+	for _, tc := range []struct {
+		name string
+		c    stage.Config[event]
+	}{
+		{"plain", stage.Config[event]{}},
+		{"Key", stage.Config[event]{Key: scatteredKey}},
+		{"Dedupe", stage.Config[event]{Key: scatteredKey, Dedupe: true}},
+	} {
+		b.Run(tc.name, func(b *testing.B) {
+			for b.Loop() {
+				path, start := tempPath(b), time.Now()
+				lap := func(unit string) {
+					b.ReportMetric(time.Since(start).Seconds(), unit)
+					start = time.Now()
+				}
+				box := open[event](b, path, outbox.Options{})
+				fill(b, box, n)
+				lap("s-put")
+				require.NoError(b, box.Close())
+				info, err := os.Stat(path)
+				require.NoError(b, err)
+				b.ReportMetric(float64(info.Size())/1e6, "MB-file")
+
+				box = open[event](b, path, outbox.Options{})
+				lap("s-open")
+				var calls atomic.Int64
+				tc.c.Workers = 64
+				drain(b, box, func(context.Context, event) error {
+					if calls.Add(1) == 1 {
+						b.ReportMetric(time.Since(start).Seconds(), "s-first")
+					}
+					return nil
+				}, tc.c)
+				lap("s-drain")
+				require.EqualValues(b, n, calls.Load())
+			}
+		})
+	}
+}
+
+// heapWhileWaiting returns how much the heap has grown once n items wait for an
+// hour, and one that was put after them has been delivered.
+func heapWhileWaiting(t testing.TB, n int, c stage.Config[event]) int64 {
+	box := open[event](t, tempPath(t), outbox.Options{})
+	before := liveHeap()
+	fill(t, box, n)
+	require.NoError(t, box.Put(t.Context(), event{N: -1}))
+	delivered := make(chan struct{})
+	c.Workers, c.Policy = 64, every(time.Hour)
+	c.Policy.Hooks.OnSuccess = func(context.Context, hooks.Event) { close(delivered) }
+	stop := background(box, func(_ context.Context, e event) error {
+		if e.N >= 0 {
+			return errDown
+		}
+		return nil
+	}, c)
+	<-delivered
+	require.NoError(t, box.Put(t.Context(), event{})) // The writer is then idle.
+	grown := liveHeap() - before
+	require.NoError(t, stop())
+	return grown
+}
+
+var waitingShapes = map[string]stage.Config[event]{
+	"no key":  {},
+	"one key": {Key: oneKey},
+	"own key": {Key: ownKey},
+	"Dedupe":  {Key: ownKey, Dedupe: true},
+	"groups":  {Group: stage.Grouping[event]{Of: ownKey}},
+}
+
+func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
+	const few, many = 2000, 22_000
+	for name, c := range waitingShapes {
+		t.Run(name, func(t *testing.T) {
+			perItem := (heapWhileWaiting(t, many, c) - heapWhileWaiting(t, few, c)) / (many - few)
+			require.Less(t, perItem, int64(24), "bytes for each item")
+		})
+	}
+}
+
+// BenchmarkWaiting gives the time and the heap for a million items that all fail.
+func BenchmarkWaiting(b *testing.B) {
+	for name, c := range waitingShapes {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				b.ReportMetric(float64(heapWhileWaiting(b, 1_000_000, c))/1e6, "MB-heap")
+			}
+		})
+	}
+}

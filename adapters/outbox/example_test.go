@@ -1,0 +1,90 @@
+package outbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+type Reading struct {
+	Sensor  string
+	Celsius float64
+}
+
+func Example() {
+	dir, _ := os.MkdirTemp("", "outbox")
+	defer os.RemoveAll(dir)
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	upload := func(_ context.Context, r Reading) error {
+		fmt.Println(r.Sensor, r.Celsius)
+		stop()
+		return nil
+	}
+
+	box, err := outbox.Open[Reading](filepath.Join(dir, "readings.db"), outbox.Options{})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer box.Close()
+
+	if err := box.Put(ctx, Reading{"attic", 21.5}, Reading{"attic", 22}); err != nil {
+		log.Panic(err)
+	}
+
+	err = box.Run(ctx, upload, stage.Config[Reading]{
+		Workers: 8,
+		Key:     func(r Reading) string { return r.Sensor },
+		Dedupe:  true,
+		Grace:   5 * time.Second,
+	})
+	fmt.Println(err)
+	// Output:
+	// attic 22
+	// <nil>
+}
+
+func ExampleOutbox_DeadLetters() {
+	dir, _ := os.MkdirTemp("", "outbox")
+	defer os.RemoveAll(dir)
+	box, err := outbox.Open[Reading](filepath.Join(dir, "readings.db"), outbox.Options{})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer box.Close()
+	ctx := context.Background()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	refuse := func(context.Context, Reading) error {
+		stop()
+		return strategy.Permanent(errors.New("unknown sensor"))
+	}
+	if err := errors.Join(
+		box.Put(ctx, Reading{"cellar", 9}),
+		box.Run(running, refuse, stage.Config[Reading]{Grace: time.Minute}),
+	); err != nil {
+		log.Panic(err)
+	}
+
+	for letter, err := range box.DeadLetters(ctx) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(letter.ID, letter.Item.Sensor, letter.Outcome, letter.Err)
+		if _, err := box.Replay(ctx, letter.ID); err != nil {
+			log.Panic(err)
+		}
+	}
+	fmt.Println(box.Stats())
+	// Output:
+	// 1 cellar declined unknown sensor
+	// {1 0} <nil>
+}

@@ -1,0 +1,251 @@
+package outbox_test
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+func TestADueItemIsNotStuckBehindItemsThatWait(t *testing.T) {
+	for name, tc := range map[string]struct {
+		format string
+		err    error
+		change func(*config)
+	}{
+		"for a retry":              {"%dw", errDown, func(*config) {}},
+		"each under its key":       {"%dw", errDown, func(c *config) { c.Key = keyOf }},
+		"each under Dedupe":        {"%dw", errDown, func(c *config) { c.Key, c.Dedupe = keyOf, true }},
+		"behind one key":           {"w%d", errDown, func(c *config) { c.Key = keyOf }},
+		"for a hint to one group":  {"w%d", strategy.RetryAfter(errDown, time.Hour), func(c *config) { c.Group.Of = keyOf }},
+		"for hints to many groups": {"w%d", strategy.RetryAfter(errDown, time.Hour), func(c *config) { c.Group.Of = lastByte }},
+		"for a slow group":         {"w%d", nil, func(c *config) { c.Group = stage.Grouping[string]{Of: keyOf, Every: time.Hour} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.answer = func(_ context.Context, item string, _ int) error {
+					if strings.Contains(item, "w") {
+						return tc.err
+					}
+					return nil
+				}
+				c := config{Policy: every(time.Hour), MaxPending: 4, Workers: 2}
+				tc.change(&c)
+				r.run(c)
+				r.put(append(numbered(tc.format, 100), "due")...)
+				require.Contains(r, r.takeCalls(), "due#1@0s")
+				r.stop()
+				r.put("late")
+				r.restart(c)
+				require.Contains(r, r.takeCalls(), "late#1@0s")
+			})
+		})
+	}
+}
+
+func lastByte(item string) string { return item[len(item)-1:] }
+
+func TestAKeyKeepsItsOrderAcrossRetriesAndRestarts(t *testing.T) {
+	for name, key := range map[string]func(string) string{
+		"short keys": keyOf,
+		"long keys":  func(item string) string { return strings.Repeat("x", 40_000) + keyOf(item) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				c := config{Key: key, Policy: every(time.Minute)}
+				r.failing(map[string][]error{"a1": {errDown}, "a2": {errRefused}})
+				r.run(c)
+				r.put("a1", "a2", "ab1")
+				r.restart(c)
+				r.put("a3")
+				r.pass(time.Hour)
+				r.called("a1#1@0s", "ab1#1@0s", "a1#2@1m0s", "a2#1@1m0s", "a3#1@1m0s")
+			})
+		})
+	}
+}
+
+func TestAReplayGoesBeforeTheLaterItemsOfItsKey(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.failing(map[string][]error{"a1": {errRefused}, "a2": {errDown}})
+		r.run(config{Key: keyOf, Policy: every(time.Minute)})
+		r.put("a1", "a2", "a3")
+		r.replayAll(1)
+		r.pass(time.Hour)
+		r.called("a1#1@0s", "a2#1@0s", "a1#1@1m0s", "a2#2@1m0s", "a3#1@1m0s")
+	})
+}
+
+func TestOrderedEndsItemsInTheOrderOfPut(t *testing.T) {
+	withRig(t, func(r *rig) {
+		c := config{Ordered: true, Workers: 8, Policy: every(time.Minute)}
+		r.failing(map[string][]error{"a": {errDown}, "b": {errDown, errRefused}})
+		r.run(c)
+		r.put("a", "b", "c")
+		r.restart(c)
+		r.pass(time.Hour)
+		r.called("a#1@0s", "a#2@1m0s", "b#1@1m0s", "b#2@2m0s", "c#1@2m0s")
+	})
+}
+
+func TestAHintHoldsItsGroupAcrossARestartEvenIfTheItemGivesUp(t *testing.T) {
+	withRig(t, func(r *rig) {
+		c := config{Group: stage.Grouping[string]{Of: keyOf}}
+		r.failing(map[string][]error{"a1": {strategy.RetryAfter(errRefused, time.Hour)}})
+		r.run(c)
+		r.put("a1", "a2", "a3", "b1")
+		r.pass(time.Minute)
+		r.restart(c)
+		r.put("a4", "b2")
+		r.pass(2 * time.Hour)
+		r.called("a1#1@0s", "b1#1@0s", "b2#1@1m0s", "a2#1@1h0m0s", "a3#1@1h0m0s", "a4#1@1h0m0s")
+	})
+}
+
+func TestAGroupKeepsToItsWorkers(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
+		r.run(config{Workers: 8, Group: stage.Grouping[string]{Of: keyOf, Workers: 2}})
+		r.put(append(numbered("a%d", 6), "b")...)
+		r.pass(time.Minute)
+		require.ElementsMatch(r, []string{"a0#1@0s", "a1#1@0s", "b#1@0s", "a2#1@1s", "a3#1@1s", "a4#1@2s", "a5#1@2s"}, r.takeCalls())
+	})
+}
+
+func deduped() config { return config{Key: keyOf, Dedupe: true, Policy: every(time.Minute)} }
+
+func TestDedupe(t *testing.T) {
+	for name, test := range map[string]func(*rig){
+		"skips values that are only on disk": func(r *rig) {
+			r.put(slices.Concat([]string{"b1"}, numbered("a%d", 5000), []string{"b2"})...)
+			c := deduped()
+			c.MaxPending = 1
+			r.run(c)
+			r.called("b2#1@0s", "a4999#1@0s")
+		},
+		"leaves items without a key alone": func(r *rig) {
+			r.put("1", "2")
+			r.run(deduped())
+			r.called("1#1@0s", "2#1@0s")
+		},
+		"keeps the due time across restarts, and starts at attempt 1": func(r *rig) {
+			r.failing(map[string][]error{"a1": {errDown}})
+			r.run(deduped())
+			r.put("a1")
+			r.put("a2")
+			r.reopen()
+			r.put("a3")
+			r.restart(deduped())
+			r.restart(deduped())
+			r.pass(time.Hour)
+			r.called("a1#1@0s", "a3#1@1m0s")
+		},
+		"keeps the place of an item in a paused stage": func(r *rig) {
+			c := deduped()
+			c.Gate, c.MaxPending = new(stage.Gate), 2
+			c.Gate.Pause()
+			r.run(c)
+			r.put("a1", "b1", "c1", "d1", "e1", "f1")
+			r.put("f2", "c2", "a2")
+			r.holds(6)
+			c.Gate.Resume()
+			r.called("a2#1@0s", "b1#1@0s", "c2#1@0s", "d1#1@0s", "e1#1@0s", "f2#1@0s")
+		},
+		"replaces a retry in a paused stage": func(r *rig) {
+			c := deduped()
+			c.Gate = new(stage.Gate)
+			r.failing(map[string][]error{"a1": {errDown}})
+			r.run(c)
+			r.put("a1")
+			c.Gate.Pause()
+			r.pass(time.Hour)
+			r.put("a2")
+			c.Gate.Resume()
+			r.called("a1#1@0s", "a2#1@1h0m0s")
+		},
+		"makes the successor of a failed call wait out its hint": func(r *rig) {
+			r.answer = func(_ context.Context, item string, _ int) error {
+				if time.Sleep(time.Second); item == "a1" {
+					return strategy.RetryAfter(errRefused, time.Minute)
+				}
+				return nil
+			}
+			c := deduped()
+			c.Workers = 4
+			c.Policy.Hooks.OnGiveUp = func(context.Context, hooks.Event) { r.Error("a replaced item is not a failure") }
+			r.run(c)
+			r.put("a1")
+			r.put("a2", "a3")
+			r.pass(10 * time.Second)
+			r.restart(c)
+			r.pass(time.Hour)
+			r.called("a1#1@0s", "a3#1@1m1s")
+		},
+		"removes a dead letter when a newer value comes": func(r *rig) {
+			r.failing(map[string][]error{"a1": {errRefused}, "b1": {errRefused}})
+			r.run(deduped())
+			r.put("a1", "b1")
+			r.put("a2")
+			r.holds(0, "b1")
+			r.restart(deduped())
+			r.put("b2")
+			r.replayAll(0)
+			r.called("a1#1@0s", "b1#1@0s", "a2#1@0s", "b2#1@0s")
+		},
+		"drops a replay that is older than a pending value": func(r *rig) {
+			r.failing(map[string][]error{"a1": {errRefused}})
+			r.run(deduped())
+			r.put("a1")
+			r.stop()
+			r.put("a2")
+			r.replayAll(1)
+			r.run(deduped())
+			r.called("a1#1@0s", "a2#1@0s")
+		},
+		"replays a dead letter that is still the newest, and forgets a purged one": func(r *rig) {
+			r.failing(map[string][]error{"a1": {errRefused}})
+			r.run(deduped())
+			r.put("a1")
+			r.replayAll(1)
+			r.holds(0, "a1")
+			_, err := r.box.PurgeAll(r.Context())
+			require.NoError(r, err)
+			r.put("a2")
+			r.called("a1#1@0s", "a1#1@0s", "a2#1@0s")
+		},
+		"drops a replay that could not be decoded when a newer value landed": func(r *rig) {
+			var mended atomic.Bool
+			r.options = outbox.Options{Marshal: json.Marshal, Unmarshal: func(data []byte, item any) error {
+				if !mended.Load() && strings.Contains(string(data), "1") {
+					panic("a bug")
+				}
+				return json.Unmarshal(data, item)
+			}}
+			r.restart(deduped())
+			r.put("a1", "b1", "a2")
+			r.restart(deduped())
+			r.stop()
+			mended.Store(true)
+			r.replayAll(2)
+			r.run(deduped())
+			r.called("a2#1@0s", "b1#1@0s")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				test(r)
+				r.holds(0)
+			})
+		})
+	}
+}

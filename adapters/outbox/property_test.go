@@ -1,0 +1,152 @@
+package outbox_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv(roleVariable); role != "" {
+		child(role)
+	}
+	_ = flag.Set("rapid.seed", "1") // The command line can still change these.
+	_ = flag.Set("rapid.checks", "60")
+	m.Run()
+}
+
+// update is an item that says how its calls go.
+type update struct {
+	Key, Group string
+	Version    int
+	Failures   int
+	Hint       bool
+	Refused    bool
+}
+
+// ledger checks the calls of a run as they come.
+type ledger struct {
+	mu       sync.Mutex
+	running  map[string]bool
+	newest   map[string]int
+	landed   map[int]int
+	ordering bool // a version must not land after a later one
+	faults   []string
+}
+
+func (l *ledger) call(ctx context.Context, u update) error {
+	l.mu.Lock()
+	if u.Key != "" && l.running[u.Key] {
+		l.faults = append(l.faults, fmt.Sprint("overlap ", u))
+	}
+	l.running[u.Key] = true
+	l.mu.Unlock()
+	time.Sleep(time.Duration(u.Version%3) * time.Second)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running[u.Key] = false
+	switch fails := stage.AttemptNumber(ctx) <= u.Failures; {
+	case fails && u.Hint:
+		return strategy.RetryAfter(errDown, 20*time.Second)
+	case fails:
+		return errDown
+	case u.Refused && l.landed[-u.Version] == 0:
+		l.landed[-u.Version]++ // Its replay succeeds.
+		return errRefused
+	case u.Key != "" && l.ordering && u.Version < l.newest[u.Key]:
+		l.faults = append(l.faults, fmt.Sprint("old after new ", u))
+	}
+	l.newest[u.Key] = max(l.newest[u.Key], u.Version)
+	l.landed[u.Version]++
+	return nil
+}
+
+func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
+	updates := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) update {
+		return update{
+			Key:      rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "key"),
+			Group:    rapid.SampledFrom([]string{"x", "y", ""}).Draw(t, "group"),
+			Failures: rapid.IntRange(0, 2).Draw(t, "failures"),
+			Hint:     rapid.Bool().Draw(t, "hint"),
+			Refused:  rapid.IntRange(0, 3).Draw(t, "refused") == 3,
+		}
+	}), 1, 6)
+	rapid.Check(t, func(rt *rapid.T) {
+		rapid.SyncTest(rt, func(rt *rapid.T) {
+			c := stage.Config[update]{
+				Workers:    rapid.IntRange(1, 4).Draw(rt, "workers"),
+				MaxPending: rapid.IntRange(0, 4).Draw(rt, "maxPending"),
+				Dedupe:     rapid.Bool().Draw(rt, "dedupe"),
+				Policy:     every(time.Duration(rapid.IntRange(0, 5).Draw(rt, "delay")) * time.Second),
+				Key:        func(u update) string { return u.Key },
+				Gate:       new(stage.Gate),
+			}
+			if rapid.Bool().Draw(rt, "grouped") {
+				c.Group = stage.Grouping[update]{Of: func(u update) string { return u.Group }, Workers: rapid.IntRange(0, 2).Draw(rt, "share")}
+			}
+			l := &ledger{running: map[string]bool{}, newest: map[string]int{}, landed: map[int]int{}, ordering: true}
+			box, err := outbox.Open[update](tempPath(t), outbox.Options{})
+			require.NoError(rt, err)
+			defer box.Close()
+			stop := background(box, l.call, c)
+			replay := func() {
+				l.mu.Lock()
+				l.ordering = c.Dedupe // Without it, a replay is late on purpose.
+				l.mu.Unlock()
+				_, err := box.ReplayAll(rt.Context())
+				require.NoError(rt, err)
+			}
+
+			var all []update
+			for _, action := range rapid.SliceOfN(rapid.IntRange(0, 8), 5, 30).Draw(rt, "actions") {
+				switch action {
+				case 0, 1, 2:
+					batch := updates.Draw(rt, "updates")
+					for i := range batch {
+						batch[i].Version = len(all) + i + 1
+					}
+					all = append(all, batch...)
+					require.NoError(rt, box.Put(rt.Context(), batch...))
+				case 3:
+					time.Sleep(time.Duration(rapid.IntRange(1, 30).Draw(rt, "seconds")) * time.Second)
+				case 4:
+					synctest.Wait()
+				case 5:
+					require.NoError(rt, stop())
+					stop = background(box, l.call, c)
+				case 6:
+					c.Gate.Pause()
+				case 7:
+					c.Gate.Resume()
+				case 8:
+					replay()
+				}
+			}
+			c.Gate.Resume()
+			time.Sleep(24 * time.Hour)
+			replay()
+			time.Sleep(24 * time.Hour)
+			require.NoError(rt, stop())
+
+			require.Empty(rt, l.faults)
+			require.Zero(rt, statsOf(t, box))
+			for _, u := range all {
+				replaced := c.Dedupe && u.Key != "" && l.newest[u.Key] > u.Version
+				require.True(rt, l.landed[u.Version] == 1 || (replaced && l.landed[u.Version] == 0), "%+v landed %d times", u, l.landed[u.Version])
+			}
+		})
+	})
+}

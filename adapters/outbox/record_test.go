@@ -1,0 +1,60 @@
+package outbox
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// FuzzRecords reads any bytes as each kind of record, both as they are and with
+// a right checksum.
+func FuzzRecords(f *testing.F) {
+	when := time.Unix(1_700_000_000, 0)
+	for _, record := range [][]byte{
+		seal(nil),
+		seal([]byte(`{"a":[1,"x"]}`)),
+		progress{when, 3, true, time.Hour, time.Second, time.Minute}.record(),
+		progress{when, math.MaxInt32, false, math.MaxInt64, -1, math.MaxInt64}.record(),
+		death{when, 4, hooks.Exhausted, "down"}.record(seal([]byte(`"item"`))),
+		seal(appendInts(nil, 0, 0, math.MaxInt64, math.MaxInt64)),
+	} {
+		f.Add(record, when.UnixNano())
+		f.Add(record[:len(record)-checksumSize], int64(math.MinInt64))
+	}
+	c, err := newCodec[any](Options{})
+	require.NoError(f, err)
+
+	f.Fuzz(func(t *testing.T, data []byte, now int64) {
+		for _, record := range [][]byte{data, seal(data)} {
+			p := readProgress(record)
+			later := p.at(time.Unix(0, now))
+			require.True(t, p.attempts >= 0 && p.previous >= 0 && later.elapsed >= p.elapsed && p.elapsed >= 0)
+			require.True(t, 0 <= later.wait && later.wait <= p.wait)
+			require.Equal(t, later, readProgress(later.record()))
+
+			d, item := readDeath(record)
+			require.True(t, strings.HasSuffix(string(record), string(item)) || strings.HasSuffix(string(record[:len(record)-checksumSize]), string(item)))
+			again, kept := readDeath(d.record(item))
+			require.Equal(t, string(item), string(kept))
+			require.Equal(t, []any{d.attempts, d.outcome, d.reason}, []any{again.attempts, again.outcome, again.reason})
+
+			var value any
+			if _, intact := unseal(record); c.decode(record, &value) == nil {
+				require.True(t, intact)
+				_, err := c.encode(&value)
+				require.NoError(t, err, "what JSON gave, JSON keeps")
+			}
+		}
+		if len(data) > 0 {
+			record := seal(data)
+			record[uint64(now)%uint64(len(record))] ^= 1
+			_, intact := unseal(record)
+			require.False(t, intact)
+		}
+	})
+}
