@@ -16,6 +16,8 @@ type Stats struct {
 	// Ready is the items whose turn has come under their key and whose wait is
 	// over. They may still be held by a gate, a breaker, a group or Linger.
 	Ready int
+	// Runnable is the ready items that neither their group nor Linger holds back.
+	Runnable int
 	// Running is the items in a call.
 	Running int
 	// Waiting is the items that wait out a delay. Moving a mock clock to the
@@ -106,9 +108,11 @@ func (p progress) on(line alarm.Timeline) Progress {
 }
 
 func (e *engine[In, Out]) stats() Stats {
+	runnable := e.runnable()
 	s := Stats{
 		Pending:  e.held,
 		Ready:    e.count[readyFirst] + e.count[readyAgain] + e.count[readyFresh],
+		Runnable: runnable.fresh + runnable.again,
 		Running:  e.count[running],
 		Waiting:  e.count[waiting],
 		Full:     e.held >= e.maxPending,

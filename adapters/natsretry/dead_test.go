@@ -1,0 +1,240 @@
+package natsretry_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/natsretry"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+func TestADeadLetterHasTheBodyTheHeadersAndTheReason(t *testing.T) {
+	r := newRig(t)
+	r.publishMsg(nats.Header{
+		"Trace": {"x", "y"}, jetstream.MsgIDHeader: {"order-7"}, jetstream.ExpectedStreamHeader: {"WORK"}, natsretry.HeaderError: {"old"},
+	}, []byte("body"))
+	r.run(func(context.Context, jetstream.Msg) error {
+		return errors.New("down\r\nNats-Rollup: all\r\n\r\n\x00\xffé")
+	}, config(settings{Key: keyOf, Policy: stage.Policy{MaxAttempts: 3, Backoff: strategy.Fixed(0)}}))
+	r.drained()
+
+	letters := r.dead()
+	require.Len(t, letters, 1)
+	require.Equal(t, "body", string(letters[0].Data))
+	got := letters[0].Header
+	stored, err := time.Parse(time.RFC3339, got.Get(natsretry.HeaderTime))
+	require.NoError(t, err)
+	require.Equal(t, nats.Header{
+		"Trace":                          {"x", "y"},
+		"Retrypipe-Original-Nats-Msg-Id": {"order-7"},
+		"Retrypipe-Original-Nats-Expected-Stream": {"WORK"},
+		"Retrypipe-Original-Retrypipe-Error":      {"old"},
+		"Nats-Msg-Id":                             {fmt.Sprint("WORK workers 1 ", stored.UnixNano())},
+		"Retrypipe-Stream":                        {"WORK"},
+		"Retrypipe-Consumer":                      {"workers"},
+		"Retrypipe-Subject":                       {"work.a"},
+		"Retrypipe-Sequence":                      {"1"},
+		"Retrypipe-Time":                          got[natsretry.HeaderTime],
+		"Retrypipe-Error":                         {"down  Nats-Rollup: all     é"},
+		"Retrypipe-Outcome":                       {"exhausted"},
+		"Retrypipe-Attempts":                      {"3"},
+		"Retrypipe-Deliveries":                    {"1"},
+	}, got)
+}
+
+func TestAPanicIsADeadLetter(t *testing.T) {
+	r := newRig(t)
+	r.publish("call1", "group1", "fine1")
+	r.run(func(_ context.Context, m jetstream.Msg) error {
+		if m.Subject() == "work.call" {
+			panic("in the call")
+		}
+		return nil
+	}, config(settings{Group: stage.Grouping[jetstream.Msg]{Of: func(m jetstream.Msg) string {
+		if m.Subject() == "work.group" {
+			panic("in the group")
+		}
+		return ""
+	}}}))
+	r.drained()
+	var reasons []string
+	for _, m := range r.dead() {
+		reasons = append(reasons, m.Header.Get(natsretry.HeaderOutcome)+": "+m.Header.Get(natsretry.HeaderError))
+	}
+	require.ElementsMatch(t, []string{"panicked: panic: in the call", "panicked: panic: in the group"}, reasons)
+}
+
+// rejoin undoes HeaderPart and HeaderInlined, as a reader of the docs would.
+func rejoin(t testing.TB, parts []*jetstream.RawStreamMsg) (inlined string, body []byte) {
+	for i, part := range parts {
+		if len(parts) > 1 {
+			require.Equal(t, fmt.Sprintf("%d/%d", i+1, len(parts)), part.Header.Get(natsretry.HeaderPart))
+		}
+		body = append(body, part.Data...)
+	}
+	size, _ := strconv.Atoi(parts[0].Header.Get(natsretry.HeaderInlined))
+	return string(body[:size]), body[size:]
+}
+
+func pattern(size int) []byte {
+	var b []byte
+	for i := 0; len(b) < size; i++ {
+		b = fmt.Appendf(b, "%d,", i)
+	}
+	return b[:size]
+}
+
+func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
+	const traceSize = len("NATS/1.0\r\nTrace: \r\n\r\n")
+	for name, tc := range map[string]struct {
+		payload, stream, trace, body int // sizes
+		parts                        int
+		inlined                      bool
+	}{
+		"fits":                 {trace: 1, body: 1<<20 - 2000, parts: 1},
+		"at the limit":         {trace: 1, body: 1<<20 - traceSize - 1, parts: 2},
+		"a small server":       {payload: 1024, trace: 1, body: 1000, parts: 3},
+		"a smaller stream":     {stream: 4096, trace: 1, body: 10_000, parts: 4},
+		"the largest headers":  {trace: 1<<16 - 1 - traceSize, body: 5, parts: 1, inlined: true},
+		"nothing but a header": {payload: 4096, trace: 4096 - traceSize, parts: 2, inlined: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRigWith(t, &server.Options{MaxPayload: int32(tc.payload)})
+			r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxMsgSize: int32(tc.stream)})
+			trace := string(pattern(tc.trace))
+			r.publishMsg(nats.Header{"Trace": {trace}}, pattern(tc.body))
+			r.run(func(context.Context, jetstream.Msg) error {
+				return strategy.Permanent(errors.New(strings.Repeat("long ", 1<<20)))
+			}, config(settings{Key: keyOf}))
+			r.drained()
+
+			parts := r.dead()
+			require.Len(t, parts, tc.parts)
+			inlined, body := rejoin(t, parts)
+			require.True(t, bytes.Equal(pattern(tc.body), body))
+			if tc.inlined {
+				require.Equal(t, "Trace: "+trace+"\r\n", inlined)
+			} else {
+				require.Equal(t, trace, parts[0].Header.Get("Trace"))
+			}
+		})
+	}
+}
+
+func TestAHeaderThatOnlyAnotherClientCanSendIsKept(t *testing.T) {
+	r := newRig(t)
+	conn, err := net.Dial("tcp", r.server.Addr().String())
+	require.NoError(t, err)
+	defer conn.Close()
+	const header = "NATS/1.0\r\ncafé(1): yes\r\n\r\n"
+	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nHPUB work.a %d %d\r\n%sbody\r\n", len(header), len(header)+4, header)
+	require.NoError(t, err)
+	r.run(refuse, config(settings{}))
+	r.drained()
+	inlined, body := rejoin(t, r.dead())
+	require.Equal(t, "café(1): yes\r\n", inlined)
+	require.Equal(t, "body", string(body))
+}
+
+func TestAMessageWhoseDeadLetterFailsIsNotAcknowledged(t *testing.T) {
+	for want, sabotage := range map[string]func(*rig){
+		"no stream stores it": func(r *rig) { require.NoError(r, r.js.DeleteStream(r.Context(), "DEAD")) },
+		"maximum bytes exceeded": func(r *rig) {
+			r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxBytes: 10, Discard: jetstream.DiscardNew})
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t)
+			w := r.run(refuse, config(settings{}))
+			r.unacknowledged(0)
+			sabotage(r)
+			r.publish("a1")
+			require.ErrorContains(t, w.ended(), `message 1 cannot be published to DeadSubject "dead": `)
+			require.ErrorContains(t, w.ended(), want)
+
+			r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}})
+			r.run(refuse, config(settings{}))
+			r.drained()
+			require.Len(t, r.dead(), 1)
+		})
+	}
+}
+
+func TestADeadLetterWaitsOutALostConnection(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	r.publish("a1")
+	w := r.runAt(network.url, func(context.Context, jetstream.Msg) error {
+		network.lead("")
+		return errRefused
+	}, config(settings{}))
+	w.awaitCalls(1)
+	time.Sleep(2500 * time.Millisecond) // The first request times out.
+	r.unacknowledged(1)
+	network.lead(r.server.Addr().String())
+	r.drained()
+	require.Len(t, r.dead(), 1)
+}
+
+func TestADeadLetterPublishedAgainIsStoredOnceAndNoOtherIsMistakenForIt(t *testing.T) {
+	r := newRig(t)
+	publish := func() {
+		r.publishMsg(nil, []byte("same"))
+		r.publishMsg(nil, []byte("same"))
+		r.publishMsg(nil, pattern(1<<20))
+	}
+	bury := func(consumer, reason string) {
+		c := config(settings{})
+		c.Consumer = consumer
+		w := r.run(func(context.Context, jetstream.Msg) error { return strategy.Permanent(errors.New(reason)) }, c)
+		r.await(consumer, idle)
+		w.stop()
+		// The next consumer of that name starts over, as if the acknowledgements were lost.
+		require.NoError(t, r.js.DeleteConsumer(t.Context(), "WORK", consumer))
+	}
+	publish()
+	bury("workers", "short")
+	bury("workers", strings.Repeat("long", 100))
+	require.Len(t, r.dead(), 4)
+
+	bury("others", "another consumer")
+	require.Len(t, r.dead(), 8)
+
+	require.NoError(t, r.js.DeleteStream(t.Context(), "WORK"))
+	r.stream(jetstream.StreamConfig{Name: "WORK", Subjects: []string{"work.>"}})
+	publish()
+	bury("workers", "the same sequence numbers")
+	require.Len(t, r.dead(), 12)
+}
+
+func TestTheHooksHearOfAMessageThatIsDeliveredTooOften(t *testing.T) {
+	r := newRig(t)
+	r.publish("a1")
+	gaveUp := make(chan error, 1)
+	c := config(settings{Policy: every(time.Hour)})
+	c.MaxDeliveries, c.Stage.Policy.Hooks.OnGiveUp = 2, func(_ context.Context, e hooks.Event) { gaveUp <- e.Err }
+	for range c.MaxDeliveries {
+		w := r.run(fail, c)
+		w.awaitCalls(1)
+		w.stop()
+	}
+	w := r.run(fail, c)
+	r.drained()
+	require.ErrorIs(t, <-gaveUp, natsretry.ErrMaxDeliveries)
+	require.Empty(t, w.called())
+	require.Equal(t, "0", r.dead()[0].Header.Get(natsretry.HeaderAttempts))
+}

@@ -1,0 +1,156 @@
+package natsretry
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// The headers of a dead letter.
+const (
+	// Where the message was stored, and when, in the form of RFC 3339.
+	HeaderStream   = "Retrypipe-Stream"
+	HeaderConsumer = "Retrypipe-Consumer"
+	HeaderSubject  = "Retrypipe-Subject"
+	HeaderSequence = "Retrypipe-Sequence"
+	HeaderTime     = "Retrypipe-Time"
+
+	// HeaderError is the last error's text, on one line and cut at 1 KiB.
+	HeaderError = "Retrypipe-Error"
+	// HeaderOutcome is a [hooks.Outcome] as text.
+	HeaderOutcome = "Retrypipe-Outcome"
+	// HeaderAttempts counts the calls since the last delivery.
+	HeaderAttempts = "Retrypipe-Attempts"
+	// HeaderDeliveries is the message's NumDelivered.
+	HeaderDeliveries = "Retrypipe-Deliveries"
+
+	// HeaderPart, such as "1/2", marks a dead letter that was too large for one
+	// message. The parts have the same origin, and their bodies join to give the
+	// original's. The first has the original's headers.
+	HeaderPart = "Retrypipe-Part"
+	// HeaderInlined marks a dead letter whose original headers were too large or
+	// had a name that cannot be sent. They stand before the body instead, as
+	// "Name: value\r\n" lines, and it gives their size in bytes.
+	HeaderInlined = "Retrypipe-Inlined"
+
+	// OriginalPrefix goes before each original header that starts with "Nats-"
+	// or "Retrypipe-". The server would otherwise act on the first kind again.
+	OriginalPrefix = "Retrypipe-Original-"
+)
+
+const (
+	maxErrorSize = 1 << 10
+	// maxHeaderSize is the most that a stream stores.
+	maxHeaderSize = math.MaxUint16
+	// slack is room for the headers' values that vary between two deaths of one
+	// message, apart from the error, and for those of a part.
+	slack = 128
+)
+
+// death is why a message gave up.
+type death struct {
+	outcome  hooks.Outcome
+	attempts int
+	err      error
+}
+
+// letter returns the messages that make up the dead letter of d, each of at most
+// limit bytes. Their IDs are the same every time, so the server stores them once.
+func letter(subject string, d *delivery, why death, limit int) ([]*nats.Msg, error) {
+	meta := d.meta
+	id := fmt.Sprintf("%s %s %d %d", meta.Stream, meta.Consumer, meta.Sequence.Stream, meta.Timestamp.UnixNano())
+	origin := nats.Header{
+		jetstream.MsgIDHeader: {id},
+		HeaderStream:          {meta.Stream},
+		HeaderConsumer:        {meta.Consumer},
+		HeaderSubject:         {d.Subject()},
+		HeaderSequence:        {strconv.FormatUint(meta.Sequence.Stream, 10)},
+		HeaderTime:            {meta.Timestamp.UTC().Format(time.RFC3339Nano)},
+	}
+	errorSize := min(maxErrorSize, limit/8)
+	ours := join(origin, nats.Header{
+		HeaderError:      {oneLine(fmt.Sprint(why.err), errorSize)},
+		HeaderOutcome:    {why.outcome.String()},
+		HeaderAttempts:   {strconv.Itoa(why.attempts)},
+		HeaderDeliveries: {strconv.FormatUint(meta.NumDelivered, 10)},
+	})
+	theirs, body := originalHeaders(d), d.Data()
+
+	// Where a letter is cut must not depend on why it died, or the parts of two
+	// deaths would not fit together.
+	reserved := sizeOf(origin) + errorSize + 2*slack
+	if size := sizeOf(theirs); (size == 0 && len(theirs) > 0) || reserved+size > maxHeaderSize || (size > 0 && reserved+size >= limit) {
+		lines := headerLines(theirs)
+		ours.Set(HeaderInlined, strconv.Itoa(len(lines)))
+		theirs, body = nil, append(lines, body...)
+	}
+	if whole := join(ours, theirs); sizeOf(whole)+len(body) <= limit {
+		return []*nats.Msg{{Subject: subject, Header: whole, Data: body}}, nil
+	}
+	room := limit - reserved - sizeOf(theirs)
+	if room <= 0 {
+		return nil, fmt.Errorf("a message may have only %d bytes, which is too few for a dead letter's headers", limit)
+	}
+
+	var parts []*nats.Msg
+	for piece := range slices.Chunk(body, room) {
+		part := fmt.Sprintf("%d/%d", len(parts)+1, (len(body)+room-1)/room)
+		header := join(ours, theirs)
+		header.Set(HeaderPart, part)
+		header.Set(jetstream.MsgIDHeader, fmt.Sprintf("%s %s %d", id, part, room))
+		parts, theirs = append(parts, &nats.Msg{Subject: subject, Header: header, Data: piece}), nil
+	}
+	return parts, nil
+}
+
+func originalHeaders(m jetstream.Msg) nats.Header {
+	kept := nats.Header{}
+	for name, values := range m.Headers() {
+		switch lower := strings.ToLower(name); {
+		case name == pinHeader: // The consumer added it.
+		case strings.HasPrefix(lower, "nats-"), strings.HasPrefix(lower, "retrypipe-"):
+			kept[OriginalPrefix+name] = values
+		default:
+			kept[name] = values
+		}
+	}
+	return kept
+}
+
+func headerLines(h nats.Header) (lines []byte) {
+	for _, name := range slices.Sorted(maps.Keys(h)) {
+		for _, value := range h[name] {
+			lines = fmt.Appendf(lines, "%s: %s\r\n", name, value)
+		}
+	}
+	return lines
+}
+
+func join(a, b nats.Header) nats.Header {
+	both := maps.Clone(a)
+	maps.Copy(both, b)
+	return both
+}
+
+// sizeOf returns the bytes that h takes, or 0 if the client would refuse to send it.
+func sizeOf(h nats.Header) int { return (&nats.Msg{Header: h}).Size() }
+
+// oneLine returns at most size bytes of text, with nothing that could end a header.
+func oneLine(text string, size int) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, strings.ToValidUTF8(text[:min(len(text), size)], ""))
+}

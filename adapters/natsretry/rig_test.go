@@ -1,0 +1,296 @@
+package natsretry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/natsretry"
+	"github.com/retrypipe/retrypipe/adapters/natsretry/internal/local"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// These tests run in real time, against real servers. None needs the machine to be
+// fast: where something must not wait for AckWait, that is an hour.
+const patience = time.Minute
+
+var (
+	errDown    = errors.New("down")
+	errRefused = strategy.Permanent(errors.New("refused"))
+)
+
+type (
+	handler  = func(context.Context, jetstream.Msg) error
+	settings = stage.Config[jetstream.Msg]
+)
+
+func succeed(context.Context, jetstream.Msg) error { return nil }
+func fail(context.Context, jetstream.Msg) error    { return errDown }
+func refuse(context.Context, jetstream.Msg) error  { return errRefused }
+
+func every(d time.Duration) stage.Policy {
+	return stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(d)}
+}
+
+// The messages of these tests are strings such as "a1", on the subject "work.a".
+func keyOf(m jetstream.Msg) string { return m.Subject() }
+
+func numbered(key string, n int) (bodies []string) {
+	for i := range n {
+		bodies = append(bodies, fmt.Sprint(key, i+1))
+	}
+	return bodies
+}
+
+func config(s settings) natsretry.Config {
+	return natsretry.Config{Stream: "WORK", Consumer: "workers", DeadSubject: "dead", AckWait: time.Hour, Stage: s}
+}
+
+// rig is a server with the streams WORK and DEAD.
+type rig struct {
+	testing.TB
+	options *server.Options
+	server  *server.Server
+	url     string
+	js      jetstream.JetStream
+}
+
+func newRig(t testing.TB) *rig { return newRigWith(t, &server.Options{}) }
+
+func newRigWith(t testing.TB, options *server.Options) *rig {
+	if t, ok := t.(*testing.T); ok {
+		t.Parallel()
+	}
+	options.StoreDir = t.TempDir()
+	r := &rig{TB: t, options: options}
+	r.startServer()
+	t.Cleanup(func() { local.Stop(r.server) })
+	r.url = r.server.ClientURL()
+	r.js = r.connect(r.url)
+	r.stream(jetstream.StreamConfig{Name: "WORK", Subjects: []string{"work.>"}})
+	r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}})
+	return r
+}
+
+func (r *rig) startServer() {
+	var err error
+	r.server, err = local.Start(r.options.Clone())
+	require.NoError(r, err)
+}
+
+func connect(url string) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(patience))
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn)
+}
+
+func (r *rig) connect(url string) jetstream.JetStream {
+	js, err := connect(url)
+	require.NoError(r, err)
+	r.Cleanup(js.Conn().Close)
+	return js
+}
+
+func (r *rig) stream(c jetstream.StreamConfig) {
+	_, err := r.js.CreateOrUpdateStream(r.Context(), c)
+	require.NoError(r, err)
+}
+
+func (r *rig) consumer(c jetstream.ConsumerConfig) {
+	c.Durable = "workers"
+	_, err := r.js.CreateOrUpdateConsumer(r.Context(), "WORK", c)
+	require.NoError(r, err)
+}
+
+func (r *rig) publish(bodies ...string) {
+	var acks []jetstream.PubAckFuture
+	for _, body := range bodies {
+		ack, err := r.js.PublishAsync("work."+strings.TrimRight(body, "0123456789"), []byte(body), jetstream.WithStallWait(patience))
+		require.NoError(r, err)
+		acks = append(acks, ack)
+	}
+	for _, ack := range acks {
+		select {
+		case <-ack.Ok():
+		case err := <-ack.Err():
+			require.NoError(r, err)
+		}
+	}
+}
+
+func (r *rig) publishMsg(header nats.Header, body []byte) {
+	_, err := r.js.PublishMsg(r.Context(), &nats.Msg{Subject: "work.a", Header: header, Data: body})
+	require.NoError(r, err)
+}
+
+func (r *rig) eventually(what string, holds func() bool) {
+	r.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		require.True(r, time.Now().Before(deadline), "waited in vain until %s", what)
+	}
+}
+
+// await returns the state of a consumer, once that is as wanted.
+func (r *rig) await(name string, wanted func(*jetstream.ConsumerInfo) bool) (info *jetstream.ConsumerInfo) {
+	r.Helper()
+	r.eventually("the consumer is as wanted", func() bool {
+		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		consumer, err := r.js.Consumer(ctx, "WORK", name)
+		if err != nil {
+			return false
+		}
+		info = consumer.CachedInfo()
+		return wanted(info)
+	})
+	return info
+}
+
+func idle(info *jetstream.ConsumerInfo) bool {
+	return info.Delivered.Consumer > 0 && info.NumPending == 0 && info.NumAckPending == 0
+}
+
+func (r *rig) drained() *jetstream.ConsumerInfo { r.Helper(); return r.await("workers", idle) }
+
+func (r *rig) unacknowledged(n int) *jetstream.ConsumerInfo {
+	r.Helper()
+	return r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumAckPending == n })
+}
+
+func (r *rig) dead() (letters []*jetstream.RawStreamMsg) {
+	var stream jetstream.Stream
+	r.eventually("DEAD answers", func() bool {
+		var err error
+		stream, err = r.js.Stream(r.Context(), "DEAD")
+		return err == nil
+	})
+	for seq := range stream.CachedInfo().State.LastSeq {
+		m, err := stream.GetMsg(r.Context(), seq+1)
+		require.NoError(r, err)
+		letters = append(letters, m)
+	}
+	return letters
+}
+
+// worker is a Run on a connection of its own, and a record of its calls.
+type worker struct {
+	*rig
+	conn   *nats.Conn
+	cancel context.CancelFunc
+	ended  func() error
+
+	mu    sync.Mutex
+	calls []string
+}
+
+func (r *rig) run(fn handler, c natsretry.Config) *worker { return r.runAt(r.url, fn, c) }
+
+func (r *rig) runAt(url string, fn handler, c natsretry.Config) *worker {
+	js := r.connect(url)
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	w := &worker{rig: r, conn: js.Conn(), cancel: cancel, ended: sync.OnceValue(func() error {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(patience):
+			return errors.New("Run has not returned")
+		}
+	})}
+	go func() {
+		ended <- natsretry.Run(ctx, js, func(ctx context.Context, m jetstream.Msg) error {
+			w.mu.Lock()
+			w.calls = append(w.calls, string(m.Data()))
+			w.mu.Unlock()
+			return fn(ctx, m)
+		}, c)
+	}()
+	r.Cleanup(func() {
+		cancel()
+		_ = w.ended() // A test that cares has looked.
+	})
+	return w
+}
+
+func (w *worker) stop() {
+	w.Helper()
+	w.cancel()
+	require.NoError(w, w.ended())
+}
+
+func (w *worker) called() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.calls)
+}
+
+func (w *worker) awaitCalls(n int) {
+	w.Helper()
+	w.eventually(fmt.Sprint(n, " calls are made"), func() bool { return len(w.called()) >= n })
+}
+
+// wire is a network between a client and the rig's server, which can fail.
+type wire struct {
+	url string
+
+	mu    sync.Mutex
+	to    string // "" while it is cut
+	conns []net.Conn
+}
+
+func (r *rig) wire() *wire {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(r, err)
+	w := &wire{url: "nats://" + listener.Addr().String(), to: r.server.Addr().String()}
+	r.Cleanup(func() {
+		listener.Close()
+		w.lead("")
+	})
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			w.join(near)
+		}
+	}()
+	return w
+}
+
+func (w *wire) join(near net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	far, err := net.Dial("tcp", w.to)
+	if err != nil {
+		near.Close()
+		return
+	}
+	w.conns = append(w.conns, near, far)
+	for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
+		go func() {
+			_, _ = ends[0].(*net.TCPConn).ReadFrom(ends[1])
+			ends[0].Close()
+		}()
+	}
+}
+
+// lead breaks the connections, and sends new ones to an address, or nowhere.
+func (w *wire) lead(to string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, conn := range w.conns {
+		conn.Close()
+	}
+	w.to, w.conns = to, nil
+}
