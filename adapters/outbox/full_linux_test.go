@@ -2,6 +2,8 @@ package outbox_test
 
 import (
 	"context"
+	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +16,21 @@ import (
 	"github.com/retrypipe/retrypipe/adapters/outbox"
 )
 
+// delegated runs the test in a process of its own, and reports false in that one. A
+// limit on file sizes would also hit the log that go test keeps for its cache.
+func delegated(t *testing.T) bool {
+	const marker = "OUTBOX_TEST_DELEGATED"
+	if os.Getenv(marker) != "" {
+		return false
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), marker+"=1")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.Contains(t, string(out), "--- PASS: "+t.Name())
+	return true
+}
+
 // limitFiles makes every write past size fail, as on a full disk, until lifted.
 func limitFiles(t *testing.T, size uint64) (lift func()) {
 	var old syscall.Rlimit
@@ -25,8 +42,14 @@ func limitFiles(t *testing.T, size uint64) (lift func()) {
 }
 
 func TestOnAFullDiskPutFailsAndDeliveryGoesOn(t *testing.T) {
+	if delegated(t) {
+		return
+	}
 	path := tempPath(t)
 	box := open[string](t, path, outbox.Options{})
+	// A file that has been in use has free pages, which is where a delivery is recorded.
+	require.NoError(t, box.Put(t.Context(), strings.Repeat("x", 1<<18)))
+	drain(t, box, func(context.Context, string) error { return nil }, config{})
 	require.NoError(t, box.Put(t.Context(), numbered("%d", 200)...))
 	lift := limitFiles(t, 1<<20)
 	tooMuch := strings.Repeat("x", 1<<20)
@@ -51,6 +74,9 @@ func TestOnAFullDiskPutFailsAndDeliveryGoesOn(t *testing.T) {
 }
 
 func TestAFailedCommitStopsTheRunAndLosesNothing(t *testing.T) {
+	if delegated(t) {
+		return
+	}
 	withRig(t, func(r *rig) {
 		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
 		r.put("a1", "a2")
