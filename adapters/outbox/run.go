@@ -152,7 +152,7 @@ func (r *run[T]) deliver() error {
 	}
 	var ringer sync.WaitGroup
 	ringer.Go(r.ring)
-	for range results { //nolint:revive // Save has had each of them.
+	for range results { // Save has had each of them.
 	}
 	r.stop(nil)
 	ringer.Wait()
