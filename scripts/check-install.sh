@@ -14,18 +14,20 @@ git -C "$scratch/origin.git" branch --quiet installed "$commit"
 export GOWORK=off GOPRIVATE=${root%/*} GIT_ALLOW_PROTOCOL=file
 export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$scratch/origin.git.insteadOf" GIT_CONFIG_VALUE_0="https://$root"
 
-# check MODULE PROGRAM [ARGUMENTS]
+# check PACKAGE VERB [ARGUMENTS] gets the package, and calls go VERB on it.
 check() {
-	echo "installing $root$1"
+	echo "installing $root/$1"
 	cd "$(mktemp -d "$scratch/user.XXXX")"
-	go mod init example.com/user 2>/dev/null
-	go get "$root$1$2@$commit" 2>get.log || { cat get.log >&2; exit 1; }
-	go run "$root$1$2" "${@:3}" >run.log 2>&1 || { cat run.log >&2; exit 1; }
+	{
+		go mod init example.com/user &&
+			go get -t "$root/$1@$commit" &&
+			go "$2" "$root/$1" "${@:3}"
+	} >log 2>&1 || { cat log >&2; exit 1; }
 }
 
-check "" /examples/ingest
-check /adapters/otelretry /example
-check /adapters/outbox /example
-check /adapters/natsretry /example
-check /bench/backofflab ""
-check /bench/peers "" -run clean -rounds 1 -scale 0.001
+check examples/ingest run
+check adapters/otelretry test -run Example
+check adapters/outbox/example run
+check adapters/natsretry/example run
+check bench/backofflab run
+check bench/peers run -run clean -rounds 1 -scale 0.001

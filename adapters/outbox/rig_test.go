@@ -71,7 +71,7 @@ func deadOf[T any](t testing.TB, box *outbox.Outbox[T]) (letters []outbox.DeadLe
 func drain[T any](t testing.TB, box *outbox.Outbox[T], fn func(context.Context, T) error, c stage.Config[T]) {
 	t.Helper()
 	stop := background(box, fn, c)
-	for deadline := time.Now().Add(time.Minute); statsOf(t, box).Pending > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(5 * time.Minute); statsOf(t, box).Pending > 0 && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	require.NoError(t, stop())

@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
@@ -49,13 +50,23 @@ func run(args []string) error {
 		return fmt.Errorf("-rounds is %d and -scale is %v; the first must be 1 or more, the second above 0 and at most 100", h.rounds, h.scale)
 	}
 
+	if flags.NArg() > 0 {
+		return fmt.Errorf("%q is not a flag; -run selects suites", flags.Arg(0))
+	}
+
 	slices.SortStableFunc(suites, func(a, b suite) int { return cmp.Compare(a.order, b.order) })
 	var names []string
 	for _, s := range suites {
 		names = append(names, s.name)
 	}
-	if !slices.ContainsFunc(names, selected.MatchString) {
+	chosen := slices.DeleteFunc(suites, func(s suite) bool { return !selected.MatchString(s.name) })
+	switch {
+	case len(chosen) == 0:
 		return fmt.Errorf("-run is %q; it matches none of %q", &selected, names)
+	case len(chosen) > 1 && *profile != "":
+		return fmt.Errorf("-run is %q; with -cpuprofile it must match one suite", &selected)
+	case len(chosen) > 1:
+		return apart(chosen, args)
 	}
 
 	if *profile != "" {
@@ -69,13 +80,22 @@ func run(args []string) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	fmt.Fprintf(h.out, "%s %s/%s, %d CPUs, medians of %d rounds\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), h.rounds)
-	for _, s := range suites {
-		if selected.MatchString(s.name) {
-			if err := s.run(h); err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-		}
+	fmt.Fprintf(h.out, "\n== %s: %s %s/%s, %d CPUs, medians of %d rounds\n",
+		chosen[0].name, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), h.rounds)
+	if err := chosen[0].run(h); err != nil {
+		return fmt.Errorf("%s: %w", chosen[0].name, err)
 	}
 	return nil
+}
+
+// apart runs each suite in a process of its own. The runtime never forgets a
+// goroutine's record, so after a storm every contender that allocates is slower.
+func apart(chosen []suite, args []string) error {
+	self, err := os.Executable()
+	for i := 0; err == nil && i < len(chosen); i++ {
+		cmd := exec.Command(self, append(slices.Clip(args), "-run", "^"+chosen[i].name+"$")...)
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		err = cmd.Run()
+	}
+	return err
 }
