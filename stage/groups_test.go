@@ -29,6 +29,10 @@ func TestGroups(t *testing.T) {
 		require.Equal(t, 750*sec, time.Since(r.began))
 		require.EqualValues(t, 1501, r.Stats().Attempts)
 	})
+	virtually(t, "Stats tells what a limit holds back from what wants a worker", func(t *testing.T) {
+		stats := start(t, grouped(1, 1, 0), taking(sec, succeed)).send("a1").send("a2", "a3", "b1", "b2").Stats()
+		require.Equal(t, []int{4, 1}, []int{stats.Ready, stats.Runnable})
+	})
 	virtually(t, "limited groups that wait for a worker do not stop intake", func(t *testing.T) {
 		for _, c := range []config{grouped(1, 1, 0), grouped(1, 0, sec)} {
 			r := start(t, c, taking(sec, succeed)).send("x").send(repeat("a", 1500)...)

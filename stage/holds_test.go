@@ -185,7 +185,17 @@ func (p *pacer) Wait(ctx context.Context) error {
 	return clockutil.Sleep(ctx, nil, d)
 }
 
+// deafLimiter takes a second, whatever its context says.
+type deafLimiter struct{}
+
+func (deafLimiter) Wait(context.Context) error { time.Sleep(sec); return nil }
+
 func TestLimiter(t *testing.T) {
+	virtually(t, "Close waits for a Wait that is under way", func(t *testing.T) {
+		r := start(t, config{Limiter: deafLimiter{}}, succeed).send("a")
+		require.Equal(t, []string{"a canceled"}, summary(r.Close()))
+		require.Equal(t, sec, time.Since(r.began))
+	})
 	virtually(t, "calls start a second apart after a pause", func(t *testing.T) {
 		var gate stage.Gate
 		r := start(t, config{Workers: 64, Gate: &gate, Limiter: new(pacer)}, succeed).send(repeat("a", 100)...)

@@ -124,6 +124,14 @@ func TestDedupe(t *testing.T) {
 }
 
 func TestRetryNow(t *testing.T) {
+	virtually(t, "it ends a wait that a successor has just inherited", func(t *testing.T) {
+		c := config{Key: prefix, Dedupe: true, Policy: every(time.Hour), Journal: slowAt(stage.Done)}
+		r := start(t, c, taking(sec, once(errDown, "a1"))).send("a1").send("a2")
+		pass(1500 * ms)
+		r.RetryNow("a")
+		r.finish()
+		r.wantCalls("a1@0s", "a2@2s")
+	})
 	keyed := config{Key: prefix, Workers: 4, Policy: every(time.Hour)}
 	virtually(t, "it ends the wait of one key", func(t *testing.T) {
 		r := start(t, keyed, once(errDown)).send("a1").send("b1")
@@ -185,6 +193,11 @@ func TestCancel(t *testing.T) {
 		r := start(t, keyed, func(context.Context, string) error { time.Sleep(sec); return nil }).send("a1")
 		r.Cancel("a")
 		r.wantEnd("a1 succeeded")
+	})
+	virtually(t, "it leaves a later item of the key alone", func(t *testing.T) {
+		r := start(t, keyed, taking(sec, once(errDown))).send("a1")
+		r.Cancel("a")
+		r.send("a2").wantEnd("a1 canceled", "a2 succeeded")
 	})
 	virtually(t, "it may come from a hook", func(t *testing.T) {
 		var r *rig

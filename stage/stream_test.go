@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
@@ -376,7 +377,7 @@ func TestItemsAndStatsShowWhatIsHeld(t *testing.T) {
 			{Input: "d1", State: stage.Ready},
 		}, items)
 		require.Equal(t, stage.Stats{
-			Pending: 4, Ready: 1, Running: 1, Waiting: 1, Attempts: 3, Retries: 1, Outcomes: map[hooks.Outcome]int64{hooks.Succeeded: 1},
+			Pending: 4, Ready: 1, Runnable: 1, Running: 1, Waiting: 1, Attempts: 3, Retries: 1, Outcomes: map[hooks.Outcome]int64{hooks.Succeeded: 1},
 		}, r.Stats())
 	})
 }
@@ -401,4 +402,45 @@ func TestAStateIsText(t *testing.T) {
 	require.JSONEq(t, text, string(again))
 	require.ErrorContains(t, json.Unmarshal([]byte(`["asleep"]`), &states), "asleep")
 	require.Equal(t, "State(9)", stage.State(9).String())
+}
+
+// On one core, a worker gets through several calls before the next worker starts,
+// so the last call finds failures whose waits the engine has yet to start.
+func TestAFailureIsWaitingAsSoonAsItsWorkerMovesOn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for outcome, act := range map[string]func(*rig){
+		"canceled":  func(r *rig) { r.cancel(nil) },
+		"succeeded": func(r *rig) { r.RetryAll() },
+	} {
+		virtually(t, outcome, func(t *testing.T) {
+			var r *rig
+			var gate stage.Gate
+			gate.Pause()
+			r = start(t, config{Workers: 4, Gate: &gate, Policy: every(time.Hour)}, func(ctx context.Context, item string) error {
+				if item == "last" {
+					act(r)
+				}
+				return once(errDown, "a")(ctx, item)
+			}).send("a", "a", "a", "a", "a", "last")
+			gate.Resume()
+			require.ElementsMatch(t, append(repeat("a "+outcome, 5), "last succeeded"), summary(r.finish()))
+			require.Zero(t, time.Since(r.began))
+		})
+	}
+}
+
+func TestAFinishedItemIsNotKeptAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type page [1 << 10]byte
+		s := stage.Retry(func(_ context.Context, p *page) (*page, error) { return p, nil }, stage.Config[*page]{})
+		in := make(chan *page)
+		results, err := s.Start(t.Context(), in)
+		require.NoError(t, err)
+		defer s.Close()
+		in <- new(page)
+		finished := weak.Make((<-results).Input)
+		synctest.Wait()
+		runtime.GC()
+		require.Nil(t, finished.Value())
+	})
 }

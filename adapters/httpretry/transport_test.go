@@ -23,6 +23,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
 	"github.com/retrypipe/retrypipe/hooks"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )

@@ -50,7 +50,7 @@ func (h *harness) compare(title string, metrics []metric, contenders ...contende
 	for round := range h.rounds {
 		for turn := range contenders {
 			i := (turn + round) % len(contenders) // No one always follows the same neighbour.
-			debug.FreeOSMemory() // Or the last trial's garbage is released during this one.
+			debug.FreeOSMemory()                  // Or the last trial's garbage is released during this one.
 			figures, err := contenders[i].trial()
 			if err != nil {
 				return fmt.Errorf("%s: %w", contenders[i].name, err)
