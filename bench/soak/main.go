@@ -22,7 +22,7 @@ import (
 )
 
 // heapSlack is how far the live heap between rounds may rise above its start.
-const heapSlack = 8 << 20
+const heapSlack = 2 << 20
 
 func main() {
 	items := flag.Int("items", 1_000_000, "how many items to send")
@@ -55,15 +55,25 @@ func soak(out io.Writer, items int, seed uint64) error {
 	return nil
 }
 
-// fallsTo checks that there are at most limit goroutines, once those of timers
-// that have just fired and of functions that have just returned are gone.
-func fallsTo(limit int) error {
-	for deadline := time.Now().Add(10 * time.Second); runtime.NumGoroutine() > limit; time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("there are %d goroutines; the limit is %d", runtime.NumGoroutine(), limit)
-		}
+// soon returns nil once check does. The goroutines of timers that have just fired
+// take a moment to go, and the runtime keeps a stopped timer, with all that its
+// function refers to, until it next tidies its timers.
+func soon(check func() error) (err error) {
+	deadline := time.Now().Add(10 * time.Second)
+	for err = check(); err != nil && time.Now().Before(deadline); err = check() {
+		time.Sleep(time.Millisecond)
 	}
-	return nil
+	return err
+}
+
+// fallsTo checks that there are at most limit goroutines.
+func fallsTo(limit int) error {
+	return soon(func() error {
+		if n := runtime.NumGoroutine(); n > limit {
+			return fmt.Errorf("there are %d goroutines; the limit is %d", n, limit)
+		}
+		return nil
+	})
 }
 
 // settled checks that a round has left nothing behind.
@@ -71,10 +81,12 @@ func settled(goroutines int, heap uint64) error {
 	if err := fallsTo(goroutines); err != nil {
 		return err
 	}
-	if now := liveHeap(); now > heap+heapSlack {
-		return fmt.Errorf("the heap has grown from %d to %d bytes", heap, now)
-	}
-	return nil
+	return soon(func() error {
+		if now := liveHeap(); now > heap+heapSlack {
+			return fmt.Errorf("the heap has grown from %d to %d bytes", heap, now)
+		}
+		return nil
+	})
 }
 
 func liveHeap() uint64 {
