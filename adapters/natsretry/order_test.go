@@ -2,6 +2,7 @@ package natsretry_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -153,6 +154,23 @@ func TestAProcessThatIsCutOffStopsCallingBeforeAnotherStarts(t *testing.T) {
 	network.lead(r.server.Addr().String())
 	r.publish("b1")
 	r.eventually("it is back", func() bool { return slices.Contains(first.called(), "b1") })
+}
+
+func TestAProcessThatIsCutOffEndsItsCallsWhateverItsGrace(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	c := keyed(4*time.Second, every(0))
+	c.Stage.Grace = time.Hour
+	var landed landings
+	r.publish("a1")
+	r.runAt(network.url, func(ctx context.Context, _ jetstream.Msg) error {
+		<-ctx.Done()
+		return errors.Join(landed.add("the first call ends"), ctx.Err())
+	}, c).awaitCalls(1)
+	network.lead("")
+	r.run(landed.take, c)
+	r.drained()
+	require.Equal(t, []string{"the first call ends", "a1"}, landed.all())
 }
 
 func TestAPinThatKeepsMovingBetweenLiveProcessesBreaksNoOrder(t *testing.T) {

@@ -41,7 +41,7 @@ func newShift(ctx context.Context, r *run) *shift {
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.pace.wake = make(chan struct{}, 1)
 	if r.config.keyed() {
-		s.turn = new(turn)
+		s.turn = newTurn()
 	}
 	c.Journal = s
 	s.stage = stage.Retry(s.call, c)
@@ -109,6 +109,10 @@ func (s *shift) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 	if n := d.meta.NumDelivered; d.calls == 0 && n > uint64(s.config.MaxDeliveries) && !s.convicted.Swap(true) {
 		return struct{}{}, strategy.Permanent(fmt.Errorf("%w: %d, and MaxDeliveries is %d", ErrMaxDeliveries, n, s.config.MaxDeliveries))
 	}
-	d.calls++
+	if d.calls++; s.turn != nil && s.config.Stage.Grace > 0 {
+		var done func()
+		ctx, done = s.turn.leased(ctx)
+		defer done()
+	}
 	return struct{}{}, s.fn(ctx, m)
 }

@@ -1,6 +1,7 @@
 package natsretry
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -26,11 +27,30 @@ var errRelieved = errors.New("relieved")
 // AckWait. So a turn begins when the shift holds everything that is unacknowledged,
 // and lasts while every delivery comes to it and the server hears its beats.
 type turn struct {
+	lease context.Context // ends when another process may be about to start
+	lapse context.CancelFunc
+
 	mu        sync.Mutex
 	pin       string    // on the last delivery
 	delivered uint64    // the consumer's sequence number of that
 	newest    uint64    // the highest stream sequence given to the stage
 	expires   time.Time // of the lease; zero until the turn begins
+}
+
+func newTurn() *turn {
+	t := new(turn)
+	t.lease, t.lapse = context.WithCancel(context.Background())
+	return t
+}
+
+// leased returns a call's context, cut short if the lease lapses, whatever Grace is.
+func (t *turn) leased(ctx context.Context) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(t.lease, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 // inTurn notes a delivery, and reports whether it is the stage's next message.
@@ -109,6 +129,7 @@ func (s *shift) checkLease() {
 	defer t.mu.Unlock()
 	if !t.expires.IsZero() && time.Now().After(t.expires) {
 		s.stop(fmt.Errorf("%w: the server has not answered for most of AckWait", errRelieved))
+		t.lapse()
 	}
 }
 
