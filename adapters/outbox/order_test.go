@@ -161,6 +161,22 @@ func TestDedupe(t *testing.T) {
 			c.Gate.Resume()
 			r.called("a2#1@0s", "b1#1@0s", "c2#1@0s", "d1#1@0s", "e1#1@0s", "f2#1@0s")
 		},
+		"lets no stream of new items overtake the backlog": func(r *rig) {
+			c, backlog := deduped(), numbered("old%d-", 20)
+			c.MaxPending = 2
+			r.answer = func(ctx context.Context, item string, _ int) error {
+				if len(item) > 30 {
+					return nil
+				}
+				return r.box.Put(ctx, "new"+item)
+			}
+			r.put(backlog...)
+			r.run(c)
+			r.holds(0)
+			for i, item := range backlog {
+				require.Equal(r, item+"#1@0s", r.calls[i])
+			}
+		},
 		"replaces a retry in a paused stage": func(r *rig) {
 			c := deduped()
 			c.Gate = new(stage.Gate)

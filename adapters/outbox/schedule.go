@@ -76,11 +76,21 @@ func (r *run[T]) replayed(t *txn, id uint64, record []byte) {
 func (r *run[T]) enter(t *txn, id uint64, record []byte) {
 	switch it := r.load(t, id, record); {
 	case it == nil || !r.joinLane(t, it):
-	case it.progress.wait > 0 || !r.hasRoom():
+	case it.progress.wait > 0 || !r.hasRoom() || r.wouldOvertake(t):
 		r.schedule(t, it.ticket, it.progress.wait)
 	default:
 		r.offer(t, it, false)
 	}
+}
+
+// wouldOvertake reports whether a new item must queue behind those that are due.
+// Under Dedupe new items are taken in first, and would otherwise use all the room.
+func (r *run[T]) wouldOvertake(t *txn) bool {
+	if !r.config.Dedupe {
+		return false
+	}
+	key, _, wait := r.firstDue(t)
+	return key != nil && wait <= 0
 }
 
 // load reads an item. If it cannot, that becomes a dead letter, and it returns nil.
