@@ -178,7 +178,7 @@ func TestADeadLetterWaitsOutALostConnection(t *testing.T) {
 	r := newRig(t)
 	network := r.wire()
 	r.publish("a1")
-	w := r.runAt(network.url, func(context.Context, jetstream.Msg) error {
+	w := r.runOn(r.connect(network.url), func(context.Context, jetstream.Msg) error {
 		network.lead("")
 		return errRefused
 	}, config(settings{}))

@@ -135,7 +135,7 @@ func TestAProcessThatIsCutOffStopsCallingBeforeAnotherStarts(t *testing.T) {
 	network := r.wire()
 	c := keyed(2*time.Second, every(10*time.Millisecond))
 	r.publish(numbered("a", 10)...)
-	first := r.runAt(network.url, fail, c)
+	first := r.runOn(r.connect(network.url), fail, c)
 	first.awaitCalls(1)
 	network.lead("")
 
@@ -163,7 +163,7 @@ func TestAProcessThatIsCutOffEndsItsCallsWhateverItsGrace(t *testing.T) {
 	c.Stage.Grace = time.Hour
 	var landed landings
 	r.publish("a1")
-	r.runAt(network.url, func(ctx context.Context, _ jetstream.Msg) error {
+	r.runOn(r.connect(network.url), func(ctx context.Context, _ jetstream.Msg) error {
 		<-ctx.Done()
 		return errors.Join(landed.add("the first call ends"), ctx.Err())
 	}, c).awaitCalls(1)

@@ -197,10 +197,9 @@ type worker struct {
 	calls []string
 }
 
-func (r *rig) run(fn handler, c natsretry.Config) *worker { return r.runAt(r.url, fn, c) }
+func (r *rig) run(fn handler, c natsretry.Config) *worker { return r.runOn(r.connect(r.url), fn, c) }
 
-func (r *rig) runAt(url string, fn handler, c natsretry.Config) *worker {
-	js := r.connect(url)
+func (r *rig) runOn(js jetstream.JetStream, fn handler, c natsretry.Config) *worker {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	w := &worker{rig: r, conn: js.Conn(), cancel: cancel, ended: sync.OnceValue(func() error {

@@ -11,10 +11,18 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
-// requestTimeout bounds a request to the server that is not part of setting up.
-const requestTimeout = 2 * time.Second
+const (
+	requestTimeout = 2 * time.Second
+	setUpTimeout   = 5 * time.Second
+	// setUpPatience outlasts an election. A server that is silent for longer,
+	// though it is connected, may never answer, as when a permission is missing.
+	setUpPatience = time.Minute
+)
 
 // Run calls fn for the consumer's messages until ctx ends. It then hands back what
 // it holds, and returns nil once running calls have ended. What fn returns settles
@@ -54,7 +62,7 @@ type run struct {
 	convicted atomic.Bool // see Config.MaxDeliveries
 }
 
-func (r *run) open(ctx context.Context) (err error) {
+func (r *run) open(ctx context.Context) error {
 	c := &r.config
 	switch {
 	case r.js == nil:
@@ -66,6 +74,23 @@ func (r *run) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.conn, c.MaxDeliveries = r.js.Conn(), cmp.Or(c.MaxDeliveries, defaultMaxDeliveries)
+
+	policy := untilAnswered
+	policy.AttemptTimeout = setUpTimeout
+	policy.Hooks.ShouldRetry = func(ctx context.Context, e hooks.Event) (bool, error) {
+		silent := errors.Is(e.Err, context.DeadlineExceeded) || hasCode(e.Err, passing...)
+		again := silent && (r.conn.IsReconnecting() || e.Elapsed < setUpPatience)
+		if again && e.Number == 1 {
+			r.warn(ctx, "the server does not answer; trying again", e.Err)
+		}
+		return again, nil
+	}
+	_, err := stage.Do(ctx, policy, func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, r.setUp(ctx) })
+	return err
+}
+
+func (r *run) setUp(ctx context.Context) (err error) {
+	c := &r.config
 	if r.stream, err = r.js.Stream(ctx, c.Stream); err != nil {
 		return err
 	}

@@ -167,7 +167,7 @@ func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
 			var landed landings
 			c := config(settings{Workers: 4, Key: key, Policy: every(50 * time.Millisecond)})
 			c.AckWait = time.Second
-			w := r.runAt(network.url, func(_ context.Context, m jetstream.Msg) error {
+			w := r.runOn(r.connect(network.url), func(_ context.Context, m jetstream.Msg) error {
 				if !up.Load() {
 					return errDown
 				}

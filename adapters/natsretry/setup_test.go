@@ -180,3 +180,15 @@ func TestAContextThatIsDoneIsAStopAndNoError(t *testing.T) {
 	cancel()
 	require.NoError(t, natsretry.Run(ctx, r.js, succeed, config(settings{})))
 }
+
+func TestARunThatStartsDuringAnOutageWaitsForItsEnd(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	js := r.connect(network.url)
+	network.lead("")
+	w := r.runOn(js, succeed, config(settings{}))
+	time.Sleep(5500 * time.Millisecond) // The first try times out.
+	network.lead(r.server.Addr().String())
+	r.publish("a1")
+	w.awaitCalls(1)
+}
