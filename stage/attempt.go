@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -23,16 +24,17 @@ func (w *worker[In, Out]) attempt() {
 		return
 	}
 
-	tooLarge, panicked := w.guardedCall()
-	if panicked != nil {
-		w.endAll(Decision{Outcome: hooks.Panicked, Err: panicked})
-		w.redeem(unhealthy)
-		return
-	}
-	if c.unspent = tooLarge; tooLarge {
+	w.calling = true
+	if c.unspent = w.callFunction(); c.unspent {
 		w.redeem(noVerdict)
-		return
+	} else {
+		w.judgeCall()
 	}
+	w.calling = false
+}
+
+func (w *worker[In, Out]) judgeCall() {
+	c := &w.call
 
 	failed := 0
 	for i := range c.jobs {
@@ -70,15 +72,18 @@ func (w *worker[In, Out]) begin() {
 	}
 }
 
-func (w *worker[In, Out]) guardedCall() (tooLarge bool, panicked *PanicError) {
-	defer catch(&panicked)
+func (w *worker[In, Out]) callFunction() (tooLarge bool) {
 	ctx := w.contexts.get(w.call.number)
-	if p := &w.config.Policy; p.AttemptTimeout > 0 {
-		limited := alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
-		defer limited.End()
-		ctx = limited
+	if w.config.Policy.AttemptTimeout > 0 {
+		return w.callWithTimeout(ctx)
 	}
-	return w.invoke(ctx, w.call.jobs), nil
+	return w.invoke(ctx, w.call.jobs)
+}
+
+func (w *worker[In, Out]) callWithTimeout(ctx context.Context) (tooLarge bool) {
+	limited := alarm.WithTimeout(ctx, w.config.Policy.Clock, w.config.Policy.AttemptTimeout)
+	defer limited.End()
+	return w.invoke(limited, w.call.jobs)
 }
 
 func (w *worker[In, Out]) endAll(d Decision) {
@@ -107,16 +112,25 @@ func (w *worker[In, Out]) judgeFailures(failed int) {
 		luck = &sharedLuck{source: w.config.Policy.Rand}
 	}
 	for i := range c.jobs {
-		if j := &c.jobs[i]; j.outcome == hooks.Pending {
-			w.judge(j, luck)
+		switch j := &c.jobs[i]; {
+		case j.outcome != hooks.Pending:
+		case luck == nil:
+			w.judge(j, nil)
+		default: // A panic here must not end the others.
+			if panicked := try(func() { w.judge(j, luck) }); panicked != nil {
+				j.outcome, j.err = hooks.Panicked, panicked
+			}
 		}
 	}
+	w.setDueTimes()
+}
 
-	// Waits start after the callbacks, and together. The engine starts them,
-	// unless a hint, the journal or a successor needs the due time.
+// setDueTimes starts waits after the callbacks, and together. It leaves that to
+// the engine, unless a hint, the journal or a successor needs the due time.
+func (w *worker[In, Out]) setDueTimes() {
 	var now time.Duration
-	for i := range c.jobs {
-		j := &c.jobs[i]
+	for i := range w.call.jobs {
+		j := &w.call.jobs[i]
 		if j.hint == 0 && (j.delay == 0 || (w.config.Journal == nil && !w.config.Dedupe)) {
 			continue
 		}
@@ -152,10 +166,14 @@ func (w *worker[In, Out]) spreadBadNews() {
 	w.redeem(v)
 	if longest > 0 && w.config.Group.Of != nil {
 		until := alarm.After(w.alarm.Now(), min(longest, w.config.Policy.maxRetryAfter()))
-		w.lock()
-		w.engine.groups.hold(c.group, until)
-		w.unlock()
+		w.holdGroup(until)
 	}
+}
+
+func (w *worker[In, Out]) holdGroup(until time.Duration) {
+	w.lock()
+	defer w.unlock()
+	w.engine.groups.hold(w.call.group, until)
 }
 
 func (j *job[In, Out]) isWithdrawn() bool { return j.lane != nil && j.lane.withdrawn.Load() }
@@ -166,11 +184,12 @@ func (w *worker[In, Out]) judge(j *job[In, Out], luck *sharedLuck) {
 		j.outcome, j.err = hooks.Canceled, interrupted(ErrWithdrawn, j.err)
 		return
 	}
-	d, panicked := w.guardedDecide(j, luck)
+	var e hooks.Event
+	if w.describeAttempt(&e, j); luck != nil {
+		e.Rand = luck.replay()
+	}
+	d := w.config.Policy.decide(w.ctx, &e, j.hint, luck)
 	switch {
-	case panicked != nil:
-		j.outcome, j.err = hooks.Panicked, panicked
-		return
 	case d.Outcome == hooks.Pending:
 		j.delay = d.Delay
 		return
@@ -181,16 +200,6 @@ func (w *worker[In, Out]) judge(j *job[In, Out], luck *sharedLuck) {
 		d = Decision{Outcome: hooks.Superseded, Err: ErrSuperseded}
 	}
 	j.outcome, j.err = d.Outcome, d.Err
-}
-
-func (w *worker[In, Out]) guardedDecide(j *job[In, Out], luck *sharedLuck) (d Decision, panicked *PanicError) {
-	defer catch(&panicked)
-	var e hooks.Event
-	w.describeAttempt(&e, j)
-	if luck != nil {
-		e.Rand = luck.replay()
-	}
-	return w.config.Policy.decide(w.ctx, &e, j.hint, luck), nil
 }
 
 func (w *worker[In, Out]) describeAttempt(e *hooks.Event, j *job[In, Out]) {

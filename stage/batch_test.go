@@ -191,6 +191,16 @@ func TestBatchFailures(t *testing.T) {
 		}
 		require.EqualValues(t, 5, r.Stats().Attempts)
 	})
+	virtually(t, "a panic in a hook ends only its item", func(t *testing.T) {
+		c := config{Ordered: true}
+		c.Policy.Hooks.OnRetry = func(_ context.Context, e hooks.Event) error {
+			if e.Item == "a" {
+				panic("bug")
+			}
+			return nil
+		}
+		startBatch(t, upTo(2), c, each(once(errDown))).send("a", "b").wantEnd("a panicked", "b succeeded")
+	})
 	virtually(t, "a panic ends the whole call", func(t *testing.T) {
 		startBatch(t, upTo(2), config{}, each(byName)).send("a", "panic").wantEnd("a panicked", "panic panicked")
 	})

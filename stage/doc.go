@@ -35,9 +35,9 @@
 // steer a surrounding retry too.
 //
 // In a stage, a panic in the function, Key, Group.Of, Weight, the limiter,
-// ShouldRetry, the strategy or OnRetry ends that item as Panicked, with a
-// [*PanicError]. One in OnSuccess or OnGiveUp is logged with log/slog, and changes
-// no outcome.
+// ShouldRetry, the strategy, OnRetry or an error's Unwrap ends that item as
+// Panicked, with a [*PanicError]. One in OnSuccess or OnGiveUp is logged with
+// log/slog, and changes no outcome.
 //
 // # Cancellation
 //

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"runtime"
 	"slices"
@@ -307,6 +308,13 @@ func TestGoexitEndsOnlyItsItem(t *testing.T) {
 			return nil
 		}).send("bad", "good").wantEnd("bad panicked", "good succeeded")
 		require.Len(t, gaveUp.seen, 1)
+	})
+}
+
+func TestAnErrorThatPanicsWhenUnwrappedEndsOnlyItsItem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var holdsNil *fs.PathError
+		start(t, config{}, once(holdsNil, "bad")).send("bad", "good").wantEnd("bad panicked", "good succeeded")
 	})
 }
 

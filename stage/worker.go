@@ -15,6 +15,7 @@ type worker[In, Out any] struct {
 	call     call[In, Out]
 	contexts attemptContexts
 
+	calling  bool     // it is making or judging a call, where a panic is the user's
 	woken    bool     // it is the one that run.waking speaks of
 	asked    bool     // it is counted in run.asking
 	refusal  Decision // the limiter's, if it gave no token
@@ -48,6 +49,24 @@ func (w *worker[In, Out]) work() {
 			w.rescue()
 		}
 	}()
+	for !w.serve() {
+	}
+	exited = false
+	w.crew.Done()
+}
+
+// serve makes calls until the run is over, or the user's code panics. A guard
+// around each call would cost a sixth of the time (BenchmarkStage/clean).
+func (w *worker[In, Out]) serve() (over bool) {
+	defer func() {
+		if !w.calling {
+			return
+		}
+		w.calling = false
+		if value := recover(); value != nil {
+			w.abandon(&PanicError{Value: value, Stack: debug.Stack()})
+		}
+	}()
 	if len(w.call.jobs) > 0 {
 		w.wrapUp()
 	}
@@ -59,22 +78,27 @@ func (w *worker[In, Out]) work() {
 			w.wrapUp()
 		}
 	}
-	exited = false
-	w.crew.Done()
+	return true
 }
 
 // rescue carries on in a new goroutine after the user's code has ended this one
 // with runtime.Goexit, as a failed test does.
 func (w *worker[In, Out]) rescue() {
-	exit := Decision{Outcome: hooks.Panicked, Err: &PanicError{Value: "runtime.Goexit was called", Stack: debug.Stack()}}
-	w.refusal = exit
+	exit := &PanicError{Value: "runtime.Goexit was called", Stack: debug.Stack()}
+	w.refusal = Decision{Outcome: hooks.Panicked, Err: exit}
+	w.abandon(exit)
+	go w.work()
+}
+
+// abandon ends the jobs that the user's code has left without an outcome.
+func (w *worker[In, Out]) abandon(why *PanicError) {
 	for i := range w.call.jobs {
 		if j := &w.call.jobs[i]; j.outcome == hooks.Pending {
-			j.outcome, j.err = exit.Outcome, exit.Err
+			j.outcome, j.err = hooks.Panicked, why
 		}
 	}
 	w.redeem(unhealthy)
-	go w.work()
+	w.setDueTimes()
 }
 
 // borrow hands back the last call and waits for the next. It reports false when
