@@ -26,6 +26,8 @@ func files(t *testing.T, extension string) map[string]string {
 	return texts
 }
 
+var goSample = regexp.MustCompile("(?s)```go\r?\n(.*?)```")
+
 func squeeze(code string) string { return strings.Join(strings.Fields(code), " ") }
 
 func TestEveryCodeSampleIsFromCompiledCode(t *testing.T) {
@@ -34,7 +36,7 @@ func TestEveryCodeSampleIsFromCompiledCode(t *testing.T) {
 		code.WriteString(squeeze(text))
 	}
 	for name, text := range files(t, ".md") {
-		for _, sample := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(text, -1) {
+		for _, sample := range goSample.FindAllStringSubmatch(text, -1) {
 			require.True(t, strings.Contains(code.String(), squeeze(sample[1])), "%s has a sample that is in no Go file:\n%s", name, sample[1])
 		}
 	}
@@ -42,7 +44,7 @@ func TestEveryCodeSampleIsFromCompiledCode(t *testing.T) {
 
 func TestEveryLinkWithinTheRepositoryLeadsSomewhere(t *testing.T) {
 	for name, text := range files(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#\s]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#\s]+)(#[^)]*)?\)`).FindAllStringSubmatch(goSample.ReplaceAllString(text, ""), -1) {
 			_, err := os.Stat(path.Join(path.Dir(name), link[1]))
 			require.NoError(t, err, "in %s", name)
 		}
