@@ -49,7 +49,8 @@ func (w *worker[In, Out]) work() {
 			w.rescue()
 		}
 	}()
-	for !w.serve() {
+	for over := false; !over; {
+		over = w.serve()
 	}
 	exited = false
 	w.crew.Done()
