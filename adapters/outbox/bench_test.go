@@ -74,9 +74,17 @@ func scatteredKey(e event) string { return strconv.FormatUint(uint64(e.N)*0x9e37
 
 func oneKey(e event) string { return strconv.FormatBool(e.N >= 0) }
 
+// backlog is a million, except in a smoke run.
+func backlog() int {
+	if testing.Short() {
+		return 5000
+	}
+	return 1_000_000
+}
+
 // BenchmarkBacklog opens a file of a million items and delivers them.
 func BenchmarkBacklog(b *testing.B) {
-	const n = 1_000_000
+	n := backlog()
 	for _, tc := range []struct {
 		name string
 		c    stage.Config[event]
@@ -163,7 +171,7 @@ func BenchmarkWaiting(b *testing.B) {
 	for name, c := range waitingShapes {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				b.ReportMetric(float64(heapWhileWaiting(b, 1_000_000, c))/1e6, "MB-heap")
+				b.ReportMetric(float64(heapWhileWaiting(b, backlog(), c))/1e6, "MB-heap")
 			}
 		})
 	}
