@@ -7,7 +7,7 @@ replace github.com/retrypipe/retrypipe => ../..
 require (
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
-	github.com/retrypipe/retrypipe v0.0.0-20270102125958-f9d8cc19c80f
+	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
 	github.com/stretchr/testify v1.12.1
 )
 

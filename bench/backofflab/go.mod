@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/retrypipe/retrypipe => ../..
 
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270102125958-f9d8cc19c80f
+	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
 	github.com/stretchr/testify v1.12.1
 	gonum.org/v1/plot v0.17.0
 )

@@ -12,7 +12,7 @@ require (
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/retrypipe/retrypipe v0.0.0-20270102125958-f9d8cc19c80f
+	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
 	github.com/sethvargo/go-retry v0.7.0
 	k8s.io/client-go v0.37.2
 	modernc.org/sqlite v1.64.0
@@ -33,7 +33,7 @@ require (
 	github.com/riverqueue/river/riverdriver v0.51.2 // indirect
 	github.com/riverqueue/river/rivershared v0.51.2 // indirect
 	github.com/riverqueue/river/rivertype v0.51.2 // indirect
-	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270102125958-f9d8cc19c80f
+	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270102131419-9a4647e595d5
 	github.com/tidwall/gjson v1.20.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
 	github.com/tidwall/pretty v1.2.1 // indirect
