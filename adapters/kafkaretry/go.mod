@@ -1,0 +1,7 @@
+module github.com/retrypipe/retrypipe/adapters/kafkaretry
+
+go 1.26.0
+
+replace github.com/retrypipe/retrypipe => ../..
+
+require github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5

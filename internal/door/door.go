@@ -1,0 +1,145 @@
+// Package door is the one way into and out of a running stage. Stage.Start,
+// Stage.Call, the pipeline and the adapters all use it.
+//
+// Each item may carry a [Tag], which the stage hands back with the item's result.
+// The sender uses it to find what it keeps for the item: an acknowledgement, a
+// caller that waits, or a record on disk.
+package door
+
+import (
+	"context"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// Tag is the sender's note on an item. A pointer costs no allocation.
+type Tag any
+
+// Door is a running stage. One goroutine at a time may send, and one may receive.
+type Door[In, Out any] interface {
+	// Send gives the stage one item, and waits for room if there is none. The item
+	// is not kept waiting for later ones, and most sends take no lock. Send reports
+	// false if the stage has stopped; it has then not taken the item.
+	Send(item In, tag Tag) bool
+	// SendAll is Send for each of items. It returns how many the stage took. tags
+	// is nil, or has a tag for each item.
+	SendAll(items []In, tags []Tag) int
+	// Room returns how many items the stage wants now. That many can be sent
+	// without a wait. After it has returned 0, [Options.OnRoom] is called.
+	Room() int
+	// CloseInput says that nothing more will be sent. The sender calls it, and
+	// need not after a stop.
+	CloseInput()
+
+	// Receive waits for results and returns some, with their tags if
+	// [Options.Tagged] is set. The slices are the caller's until its next Receive.
+	// They are empty once the stage has ended and nothing of it is running, so the
+	// caller must go on until then, also after a stop.
+	Receive() ([]Result[In, Out], []Tag)
+
+	// Stop cancels the stage, with cause as the cause.
+	Stop(cause error)
+
+	// These need [Options.Indexed]. Any goroutine may call them, also from the
+	// journal. Each reports false if no unfinished item has the tag.
+
+	// Recall takes back an item that no worker has. There is no result for it, and
+	// neither the hooks nor the journal hear of it. It reports false if a worker has it.
+	Recall(Tag) bool
+	// Cancel is Stage.Cancel for one item.
+	Cancel(Tag) bool
+	// RetryNow is Stage.RetryNow for one item.
+	RetryNow(Tag) bool
+}
+
+// Result is how one item left the stage.
+type Result[In, Out any] struct {
+	Input    In
+	Value    Out
+	Err      error
+	Attempts int
+	Outcome  hooks.Outcome // Pending if the item was parked
+	Cause    Cause
+}
+
+// Cause tells the reasons for the outcome Canceled apart.
+type Cause uint8
+
+// The causes.
+const (
+	NotCanceled  Cause = iota
+	Stopped            // the stage was stopped
+	Withdrawn          // by Cancel
+	ContextEnded       // the item's own context ended
+)
+
+// Options says how a stage is used.
+type Options[In any] struct {
+	// Tagged makes the stage keep tags. Without it they are ignored.
+	Tagged bool
+	// Indexed makes the stage find items by tag. It needs Tagged, and no two
+	// unfinished items may have the same tag.
+	Indexed bool
+
+	// Context returns an item's own context, or nil. It needs Tagged. When that
+	// context ends, no call starts for the item, and it ends as Canceled with the
+	// cause ContextEnded once its running call has returned, unless that succeeded.
+	// A call for the item alone gets the context's values and its end. Many items
+	// may share one context cheaply.
+	Context func(Tag) context.Context
+
+	// DefaultBreaker gives a stage with no breaker a default one, for each group
+	// if it has groups. stage.NoBreaker overrules it.
+	DefaultBreaker bool
+	// Shed makes the items that an open breaker would hold end at once, as Declined
+	// with stage.ErrBreakerOpen, but for the probes.
+	Shed bool
+
+	// Journal is used in place of Config.Journal.
+	Journal Journal[In]
+	// Park makes an item leave the stage when it would wait for a retry, after
+	// the journal has saved it as Waiting. Its result has the outcome Pending. The
+	// sender keeps the wait, and sends the item again with its progress. An item
+	// that a breaker holds after its last attempt stays in the stage.
+	Park bool
+
+	// OnRoom is called when the stage has room again after Room has returned 0. It
+	// must not block or call the stage. If it is set, Send never waits: an item
+	// that is sent without room is taken all the same, also past MaxPending.
+	OnRoom func()
+}
+
+// Info is what a user of the door may need to know of a stage's settings.
+type Info struct {
+	Grace   time.Duration
+	Ordered bool
+	Clock   clock.Clock // nil means real time
+}
+
+// Entrance is embedded in stage.Stage. It lets the packages of this project open
+// a stage's door, and adds nothing to the stage's exported methods.
+type Entrance[In, Out any] struct {
+	info Info
+	open func(context.Context, Options[In]) (Door[In, Out], error)
+}
+
+// NewEntrance returns the entrance of a stage that open starts.
+func NewEntrance[In, Out any](info Info, open func(context.Context, Options[In]) (Door[In, Out], error)) Entrance[In, Out] {
+	return Entrance[In, Out]{info, open}
+}
+
+func (e *Entrance[In, Out]) self() *Entrance[In, Out] { return e }
+
+// Stage is a *stage.Stage.
+type Stage[In, Out any] interface{ self() *Entrance[In, Out] }
+
+// Open starts s, as Stage.Start does, and returns its door.
+func Open[In, Out any](ctx context.Context, s Stage[In, Out], o Options[In]) (Door[In, Out], error) {
+	return s.self().open(ctx, o)
+}
+
+// InfoOf describes s.
+func InfoOf[In, Out any](s Stage[In, Out]) Info { return s.self().info }
