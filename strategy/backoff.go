@@ -13,11 +13,12 @@ type Backoff struct {
 	base   time.Duration
 	limit  time.Duration // math.MaxInt64 unless capped
 	spread time.Duration
-	factor float64 // 0 unless the curve is exponential
+	delays delayList // empty unless the curve is a schedule
+	factor float64   // 0 unless the curve is exponential
 	curve  curve
 	jitter Jitter
 	capped bool
-	valid  bool // check's verdict, kept so that Validate costs one branch on every call of a retry loop
+	valid  bool // the result of check, stored because retry loops call Validate for every item
 }
 
 type curve uint8
@@ -29,6 +30,7 @@ const (
 	fibonacci
 	decorrelated
 	swr
+	schedule
 )
 
 const defaultFactor = 2
@@ -101,11 +103,12 @@ func (b Backoff) Validate() error {
 	if b.valid {
 		return nil
 	}
-	return b.refusal()
+	return b.validationError()
 }
 
-func (b Backoff) refusal() error { return fmt.Errorf("strategy: %w", b.check()) }
+func (b Backoff) validationError() error { return fmt.Errorf("strategy: %w", b.check()) }
 
+// checked returns b with its valid field up to date.
 func (b Backoff) checked() Backoff {
 	b.valid = b.check() == nil
 	return b
@@ -129,6 +132,8 @@ func (b Backoff) check() error {
 		return badSetting("Factor", b.factor, "left unset, as the curve is not exponential")
 	case b.curve == exponential && (!finite(b.factor) || b.factor < 1):
 		return badSetting("Factor", b.factor, "finite and at least 1")
+	case b.curve == schedule:
+		return b.delays.check()
 	}
 	return nil
 }

@@ -237,6 +237,9 @@ func TestBadSettingsAreNamedWithTheirValue(t *testing.T) {
 		"Factor is 0.5":     strategy.Exponential(sec).Factor(0.5),
 		"Factor is NaN":     strategy.Exponential(sec).Factor(math.NaN()),
 		"Factor is +Inf":    strategy.Exponential(sec).Factor(math.Inf(1)),
+		"has no delays":     strategy.Schedule(),
+		"delay 2 is -1s":    strategy.Schedule(sec, -sec),
+		"has 1001 delays":   strategy.Schedule(make([]time.Duration, 1001)...),
 		"Factor is 3":       strategy.Linear(sec).Factor(3),
 	} {
 		require.ErrorContains(t, b.Validate(), want)

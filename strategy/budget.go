@@ -21,15 +21,15 @@ type BudgetConfig struct {
 }
 
 // Budget is a token bucket of retries, shared by any number of stages: successes earn retries, with a small
-// floor per second. It sheds load and does not slow intake; a breaker is what rides out an outage.
+// floor per second. It sheds load and does not slow intake; to wait out an outage, use a breaker.
 //
 // Make one with [NewBudget]. A nil *Budget allows every retry.
 type Budget struct {
 	config   BudgetConfig
-	err      error // about config; if set, capacity is 0
+	err      error // what is wrong with config; if set, capacity is 0
 	capacity int64
-	earned   int64        // by one success
-	balance  atomic.Int64 // from 0 to capacity; falls only under mu
+	earned   int64        // what one success adds to the balance
+	balance  atomic.Int64 // from 0 to capacity; it is reduced only while mu is held
 
 	mu       sync.Mutex
 	refilled time.Time // the latest time that Withdraw has seen
@@ -116,11 +116,16 @@ func (b *Budget) Withdraw(now time.Time) bool {
 	return true
 }
 
-// add only reads when the budget is full, as it is while all is well, so successes do not contend.
+// add raises the balance, up to the capacity. It writes nothing to a full budget, so that goroutines do not
+// compete for the balance while all calls succeed.
 func (b *Budget) add(units int64) {
 	for {
 		old := b.balance.Load()
-		if old == b.capacity || b.balance.CompareAndSwap(old, min(old+units, b.capacity)) {
+		if old == b.capacity {
+			return
+		}
+		swapped := b.balance.CompareAndSwap(old, min(old+units, b.capacity))
+		if swapped {
 			return
 		}
 	}

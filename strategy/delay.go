@@ -18,10 +18,12 @@ const tooLong = 1 << 63
 // without one an error that matches both [ErrOverflow] and a.Err. An invalid Backoff returns Validate's error.
 func (b Backoff) Delay(a Attempt) (time.Duration, error) {
 	if !b.valid {
-		return 0, b.refusal()
+		return 0, b.validationError()
 	}
 	d, n, limit := uint64(b.base), uint64(max(a.Number, 1)), uint64(b.limit)
-	if d > 0 {
+	if b.curve == schedule {
+		d = uint64(b.delays.after(a.Number))
+	} else if d > 0 {
 		switch b.curve {
 		case linear:
 			d = times(d, n)
@@ -34,7 +36,7 @@ func (b Backoff) Delay(a Attempt) (time.Duration, error) {
 			d += saturate(draw(a.Rand) * widest)
 		case swr:
 			steps := 1 << min(n, 8)
-			d = times(d, share(uint64(steps), a.Rand)+uint64(steps/2))
+			d = times(d, randomUpTo(uint64(steps), a.Rand)+uint64(steps/2))
 		}
 	}
 	if d > limit {
@@ -46,9 +48,9 @@ func (b Backoff) Delay(a Attempt) (time.Duration, error) {
 
 	switch b.jitter {
 	case FullJitter:
-		d = share(d, a.Rand)
+		d = randomUpTo(d, a.Rand)
 	case EqualJitter:
-		d = d/2 + share(d-d/2, a.Rand)
+		d = d/2 + randomUpTo(d-d/2, a.Rand)
 	}
 
 	if b.spread > 0 {
@@ -56,7 +58,8 @@ func (b Backoff) Delay(a Attempt) (time.Duration, error) {
 		if b.capped {
 			d = min(d, limit-spread)
 		}
-		if d += share(spread, a.Rand); d > limit {
+		d += randomUpTo(spread, a.Rand)
+		if d > limit {
 			return 0, overflow(a.Number, a.Err)
 		}
 	}
@@ -71,11 +74,12 @@ func overflow(attempt int, cause error) error {
 	return fmt.Errorf("%w: %w", err, cause)
 }
 
-// share returns a uniformly random part of d, which is below tooLong.
-func share(d uint64, source func() float64) uint64 {
+// randomUpTo returns a uniformly random number from 0 to d. d must be below tooLong.
+func randomUpTo(d uint64, source func() float64) uint64 {
 	return min(d, uint64(int64(draw(source)*float64(int64(d)))))
 }
 
+// times returns d·n, or tooLong if that is less.
 func times(d, n uint64) uint64 {
 	high, low := bits.Mul64(d, n)
 	if high != 0 {
@@ -92,7 +96,7 @@ func grow(d uint64, factor float64, n uint64) uint64 {
 	if n == 0 || factor == 1 {
 		return d
 	}
-	// Repeated squaring, as n is whole: BenchmarkDelay shows it about as fast as the shift above.
+	// n is a whole number, so repeated squaring can replace math.Pow. See BenchmarkDelay.
 	product := float64(d)
 	for ; n > 0; n >>= 1 {
 		if n&1 == 1 {

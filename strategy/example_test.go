@@ -23,6 +23,21 @@ func ExampleExponential() {
 	// 1s
 }
 
+func ExampleSchedule() {
+	backoff := strategy.Schedule(5*time.Second, 5*time.Minute, 2*time.Hour)
+	fmt.Println(backoff)
+	for n := 1; n <= 4; n++ {
+		delay, _ := backoff.Delay(strategy.Attempt{Number: n})
+		fmt.Println(delay)
+	}
+	// Output:
+	// schedule(5s, 5m, 2h)
+	// 5s
+	// 5m0s
+	// 2h0m0s
+	// 2h0m0s
+}
+
 func ExampleParse() {
 	backoff, _ := strategy.Parse("Exponential(0.1s, jitter=full, max=5s)")
 	fmt.Println(backoff)

@@ -39,7 +39,8 @@ type advice struct {
 	permanent bool
 }
 
-func (a advice) and(b advice) advice {
+// merge combines two markers: the longer hint wins, and so does Permanent.
+func (a advice) merge(b advice) advice {
 	return advice{max(a.hint, b.hint), a.hinted || b.hinted, a.permanent || b.permanent}
 }
 
@@ -48,13 +49,13 @@ func adviceOf(err error) (all advice) {
 	for {
 		switch e := err.(type) { //nolint:errorlint // this loop does the unwrapping
 		case *marker:
-			all, err = all.and(e.advice), e.err
+			all, err = all.merge(e.advice), e.err
 		case interface{ As(any) bool }:
-			return all.and(adviceBehindAs(e))
+			return all.merge(adviceBehindAs(e))
 		case interface{ Unwrap() error }:
 			err = e.Unwrap()
 		case interface{ Unwrap() []error }:
-			return all.and(adviceOfAll(e.Unwrap()))
+			return all.merge(adviceOfAll(e.Unwrap()))
 		default:
 			return all
 		}
@@ -63,12 +64,12 @@ func adviceOf(err error) (all advice) {
 
 func adviceOfAll(errs []error) (all advice) {
 	for _, err := range errs {
-		all = all.and(adviceOf(err))
+		all = all.merge(adviceOf(err))
 	}
 	return all
 }
 
-// adviceBehindAs serves the multi-error types that show some of their members only to errors.As.
+// adviceBehindAs is adviceOf for the multi-error types that show some of their members only to errors.As.
 func adviceBehindAs(err interface{ As(any) bool }) (all advice) {
 	switch e := err.(type) {
 	case interface{ Unwrap() error }:
@@ -76,8 +77,10 @@ func adviceBehindAs(err interface{ As(any) bool }) (all advice) {
 	case interface{ Unwrap() []error }:
 		all = adviceOfAll(e.Unwrap())
 	}
-	if m := (*marker)(nil); err.As(&m) && m != nil {
-		all = all.and(adviceOf(m))
+	var m *marker
+	found := err.As(&m)
+	if found && m != nil {
+		all = all.merge(adviceOf(m))
 	}
 	return all
 }
@@ -90,5 +93,5 @@ type marker struct {
 func (m *marker) Error() string { return m.err.Error() }
 func (m *marker) Unwrap() error { return m.err }
 
-// Format keeps what the marked error prints for verbs such as %+v, a stack trace for one.
+// Format keeps what the marked error prints for %+v and other verbs, such as a stack trace.
 func (m *marker) Format(s fmt.State, verb rune) { fmt.Fprintf(s, fmt.FormatString(s, verb), m.err) }

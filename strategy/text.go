@@ -9,27 +9,35 @@ import (
 	"time"
 )
 
-// maxText is several times the longest text that String can write.
-const maxText = 1024
+// The limits on the length of a text, in bytes. Both are above the longest text that String can write.
+const (
+	maxText         = 1024
+	maxScheduleText = 32 * maxScheduleDelays
+)
 
 var (
 	curveNames = []string{
 		fixed: "fixed", linear: "linear", exponential: "exponential",
-		fibonacci: "fibonacci", decorrelated: "decorrelated", swr: "swr",
+		fibonacci: "fibonacci", decorrelated: "decorrelated", swr: "swr", schedule: "schedule",
 	}
 	jitterNames = []string{NoJitter: "none", FullJitter: "full", EqualJitter: "equal"}
 )
 
 // Parse reads a Backoff from text such as "exponential(100ms, max=5s, jitter=full)".
 //
-// The curve is fixed, linear, exponential, fibonacci, decorrelated or swr. Its base delay comes first, then
-// any of factor, max, jitter (none, full or equal) and spread, each at most once. Durations are those of
-// time.ParseDuration. Letter case and white space between the parts are ignored. The result is valid.
+// The curve is fixed, linear, exponential, fibonacci, decorrelated, swr or schedule. Its base delay comes first,
+// or for a schedule all its delays, as in "schedule(5s, 5m, 2h)". Then come any of factor, max, jitter (none, full
+// or equal) and spread, each at most once. Durations are those of time.ParseDuration. Letter case and white space
+// between the parts are ignored. The result is valid.
 func Parse(text string) (Backoff, error) {
-	if len(text) > maxText {
-		return Backoff{}, fmt.Errorf("strategy: the text is %d bytes long; the limit is %d", len(text), maxText)
+	trimmed, limit := strings.TrimSpace(text), maxText
+	if name := curveNames[schedule]; len(trimmed) > len(name) && strings.EqualFold(trimmed[:len(name)], name) {
+		limit = maxScheduleText
 	}
-	b, err := parse(strings.ToLower(strings.TrimSpace(text)))
+	if len(text) > limit {
+		return Backoff{}, fmt.Errorf("strategy: the text is %d bytes long; the limit is %d", len(text), limit)
+	}
+	b, err := parse(strings.ToLower(trimmed))
 	if err != nil {
 		return Backoff{}, fmt.Errorf("strategy: parsing %q: %w", text, err)
 	}
@@ -46,26 +54,37 @@ func parse(text string) (Backoff, error) {
 	if err != nil {
 		return Backoff{}, err
 	}
-	parts := strings.Split(list, ",")
-	base, err := time.ParseDuration(strings.TrimSpace(parts[0]))
+	b, settings, err := parseCurve(fixed+curve(c), strings.Split(list, ","))
 	if err != nil {
-		return Backoff{}, fmt.Errorf("the base delay: %w", err)
+		return Backoff{}, err
 	}
 
-	b := newBackoff(fixed+curve(c), base)
 	var seen []string
-	for _, part := range parts[1:] {
+	for _, part := range settings {
 		setting, value, _ := strings.Cut(part, "=")
 		setting = strings.TrimSpace(setting)
 		if slices.Contains(seen, setting) {
 			return Backoff{}, fmt.Errorf("%s is set twice", setting)
 		}
 		seen = append(seen, setting)
-		if b, err = b.with(setting, strings.TrimSpace(value)); err != nil {
+		b, err = b.with(setting, strings.TrimSpace(value))
+		if err != nil {
 			return Backoff{}, fmt.Errorf("setting %q: %w", setting, err)
 		}
 	}
 	return b, b.check()
+}
+
+// parseCurve reads the curve's delays from the start of parts, and returns the parts that follow them.
+func parseCurve(c curve, parts []string) (b Backoff, settings []string, err error) {
+	if c == schedule {
+		return parseSchedule(parts)
+	}
+	base, err := time.ParseDuration(strings.TrimSpace(parts[0]))
+	if err != nil {
+		return Backoff{}, nil, fmt.Errorf("the base delay: %w", err)
+	}
+	return newBackoff(c, base), parts[1:], nil
 }
 
 func (b Backoff) with(setting, value string) (Backoff, error) {
@@ -99,7 +118,11 @@ func (b Backoff) String() string {
 	if b.curve == 0 {
 		return ""
 	}
-	text := curveNames[b.curve] + "(" + b.base.String()
+	delays := b.base.String()
+	if b.curve == schedule {
+		delays = b.delays.String()
+	}
+	text := curveNames[b.curve] + "(" + delays
 	if b.factor != newBackoff(b.curve, 0).factor {
 		text += ", factor=" + strconv.FormatFloat(b.factor, 'g', -1, 64)
 	}

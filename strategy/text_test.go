@@ -13,12 +13,13 @@ import (
 )
 
 var goodTexts = map[string]strategy.Backoff{
-	"fixed(0)":                   strategy.Fixed(0),
-	"linear(1.5s, spread=1µs)":   strategy.Linear(1500 * ms).Spread(time.Microsecond),
-	"fibonacci(1s, jitter=none)": strategy.Fibonacci(sec),
-	"decorrelated(5ms,max=2s)":   strategy.Decorrelated(5 * ms).Max(2 * sec),
-	"SWR(5s, jitter=equal)":      strategy.SWR(5 * sec).Jitter(strategy.EqualJitter),
-	"exponential(1s, factor=2)":  strategy.Exponential(sec),
+	"fixed(0)":                           strategy.Fixed(0),
+	"linear(1.5s, spread=1µs)":           strategy.Linear(1500 * ms).Spread(time.Microsecond),
+	"fibonacci(1s, jitter=none)":         strategy.Fibonacci(sec),
+	"decorrelated(5ms,max=2s)":           strategy.Decorrelated(5 * ms).Max(2 * sec),
+	"SWR(5s, jitter=equal)":              strategy.SWR(5 * sec).Jitter(strategy.EqualJitter),
+	"Schedule( 5s,5m, 2h, jitter=equal)": strategy.Schedule(5*sec, 5*time.Minute, 2*time.Hour).Jitter(strategy.EqualJitter),
+	"exponential(1s, factor=2)":          strategy.Exponential(sec),
 	" Exponential ( 100ms ,\tJITTER = Full, max=5s, factor=1.5 )\r\n": strategy.Exponential(100 * ms).
 		Factor(1.5).Max(5 * sec).Jitter(strategy.FullJitter),
 }
@@ -42,7 +43,14 @@ var badTexts = map[string]string{
 	"fixed(1s, factor=2)":          "not exponential",
 	"exponential(1s, factor=nan)":  "Factor is NaN",
 	"exponential(1s, factor=fast)": `setting "factor"`,
-	strings.Repeat(" ", 2000):      "the limit is 1024",
+	"fixed(1s, 2s)":                `setting "2s": unknown`,
+	"schedule()":                   "delay 1",
+	"schedule(max=1s)":             "has no delays",
+	"schedule(1s, 1d)":             `delay 2: time: unknown unit "d"`,
+	"schedule(1s, max=1s, 2s)":     `setting "2s": unknown`,
+	"schedule(1s, factor=2)":       "not exponential",
+	"schedule(" + strings.Repeat("1s,", 20_000): "the limit is 32000",
+	strings.Repeat(" ", 2000):                   "the limit is 1024",
 }
 
 func TestParseReadsEveryCurveAndSetting(t *testing.T) {
