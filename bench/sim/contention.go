@@ -28,32 +28,33 @@ func (s Contention) check() error {
 	return cmp.Or(within("Clients", s.Clients, 1, 10_000), checkSpan("Hop", s.Hop), checkSpan("Deviation", s.Deviation))
 }
 
-func (s Contention) work() int64 { return int64(s.Clients + s.Clients*s.Clients/4) }
+func (s Contention) expectedAttempts() int64 { return int64(s.Clients + s.Clients*s.Clients/4) }
 
-func (s Contention) open(w *world) server {
-	w.invite(s.Clients, 0, 0)
+func (s Contention) start(t *trial) server {
+	t.addClients(s.Clients, 0, 0)
 	hop := func() time.Duration {
-		return time.Duration(math.Abs(float64(s.Hop) + w.chance.NormFloat64()*float64(s.Deviation)))
+		return time.Duration(math.Abs(float64(s.Hop) + t.random.NormFloat64()*float64(s.Deviation)))
 	}
 	var version int32
 	return func(e event) {
 		switch e.step {
 		case calling:
-			w.continueAt(reading, e.call, hop())
+			t.continueAt(reading, e.call, hop())
 		case reading:
-			if back := hop(); w.now+back > e.deadline {
-				w.answer(e.call, back, nil) // the client times out before it can write
+			back := hop()
+			if t.now+back > e.deadline {
+				t.answer(e.call, back, nil) // the client times out before it can write
 			} else {
 				e.data = version
-				w.continueAt(writing, e.call, back+hop())
+				t.continueAt(writing, e.call, back+hop())
 			}
 		case writing:
-			w.countCall()
+			t.countCall()
 			err := errConflict
 			if e.data == version {
 				version, err = version+1, nil
 			}
-			w.answer(e.call, hop(), err)
+			t.answer(e.call, hop(), err)
 		}
 	}
 }

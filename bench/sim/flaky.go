@@ -26,16 +26,16 @@ func (s Flaky) check() error {
 		within("Probability", s.Probability, 0, 1), checkSpan("Latency", s.Latency))
 }
 
-func (s Flaky) work() int64 { return usualAttempts * int64(s.Clients) }
+func (s Flaky) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
 
-func (s Flaky) open(w *world) server {
-	w.invite(s.Clients, 0, s.Duration)
+func (s Flaky) start(t *trial) server {
+	t.addClients(s.Clients, 0, s.Duration)
 	return func(e event) {
-		w.countCall()
+		t.countCall()
 		var err error
-		if w.chance.Float64() < s.Probability {
+		if t.random.Float64() < s.Probability {
 			err = errUnavailable
 		}
-		w.answer(e.call, s.Latency, err)
+		t.answer(e.call, s.Latency, err)
 	}
 }

@@ -9,8 +9,8 @@ import (
 // window is the span over which load is counted.
 const window = 100 * time.Millisecond
 
-// tally is what a trial counts as it goes.
-type tally struct {
+// counters are what a trial counts as it goes.
+type counters struct {
 	calls      int
 	windowEnds time.Duration
 	inWindow   int // calls
@@ -20,57 +20,76 @@ type tally struct {
 	ended     int             // clients
 	finish    time.Duration   // when the latest of them ended
 
-	hasFault    bool
-	faultEnds   time.Duration
-	troubleEnds time.Duration // when the latest client with a failed attempt ended
-	lastServed  bool          // the last client to arrive succeeded at once
+	hasFault            bool
+	faultEnds           time.Duration
+	lastAffectedEnds    time.Duration // when the latest client with a failed attempt ended
+	lastSucceededAtOnce bool          // the last client to arrive succeeded at once
+}
+
+// timelines are counts over time.
+type timelines struct {
+	load      timeline // of calls
+	delivered timeline // of successes, with Options.Curves
+}
+
+// countSuccess notes a success that came the given time after its client's arrival.
+func (t *trial) countSuccess(latency time.Duration) {
+	if t.options.Deadline > 0 && latency > t.options.Deadline {
+		return
+	}
+	t.latencies = append(t.latencies, latency)
+	if t.options.Curves {
+		t.delivered.add(int64(t.now/window), 1)
+	}
 }
 
 // countCall notes that a call has reached the server.
-func (w *world) countCall() {
-	if w.now >= w.windowEnds {
-		w.closeWindow()
-		w.windowEnds = w.now.Truncate(window) + window
+func (t *trial) countCall() {
+	if t.now >= t.windowEnds {
+		t.closeWindow()
+		t.windowEnds = t.now.Truncate(window) + window
 	}
-	w.calls++
-	w.inWindow++
+	t.calls++
+	t.inWindow++
 }
 
-func (w *world) closeWindow() {
-	if w.inWindow > 0 {
-		w.load.add(int64(w.windowEnds/window)-1, int64(w.inWindow))
-		w.peak, w.inWindow = max(w.peak, w.inWindow), 0
+func (t *trial) closeWindow() {
+	if t.inWindow > 0 {
+		t.load.add(int64(t.windowEnds/window)-1, int64(t.inWindow))
+		t.peak, t.inWindow = max(t.peak, t.inWindow), 0
 	}
 }
 
 // measures are one trial's values for the fields of a Report. NaN stands for one that the trial does not have.
 type measures struct {
+	clients int
+
 	successRate, calls, callsPerSuccess, peakLoad, p50, p99, finish, recovered, recovery float64
 }
 
-func (w *world) measure() measures {
-	w.closeWindow()
-	none, successes := math.NaN(), float64(len(w.latencies))
+func (t *trial) measure() measures {
+	t.closeWindow()
+	none, successes := math.NaN(), float64(len(t.latencies))
 	m := measures{
-		successRate: successes / float64(w.total), calls: float64(w.calls),
-		peakLoad: float64(w.peak) * float64(time.Second/window), finish: w.finish.Seconds(),
+		clients: t.total, successRate: successes / float64(t.total), calls: float64(t.calls),
+		peakLoad: float64(t.peak) * float64(time.Second/window), finish: t.finish.Seconds(),
 		callsPerSuccess: none, p50: none, p99: none, recovered: none, recovery: none,
 	}
 	if successes > 0 {
-		slices.Sort(w.latencies)
-		percentile := func(p int) float64 { return w.latencies[(p*len(w.latencies)-1)/100].Seconds() }
+		slices.Sort(t.latencies)
+		percentile := func(p int) float64 { return t.latencies[(p*len(t.latencies)-1)/100].Seconds() }
 		m.callsPerSuccess, m.p50, m.p99 = m.calls/successes, percentile(50), percentile(99)
 	}
-	if w.hasFault {
+	if t.hasFault {
 		m.recovered = 0
-		if w.lastServed && w.ended == w.total {
-			m.recovered, m.recovery = 1, max(w.troubleEnds-w.faultEnds, 0).Seconds()
+		if t.lastSucceededAtOnce && t.ended == t.total {
+			m.recovered, m.recovery = 1, max(t.lastAffectedEnds-t.faultEnds, 0).Seconds()
 		}
 	}
 	return m
 }
 
-// timeline counts calls over time in a bounded number of bins, which double in width when time outgrows them.
+// timeline counts events over time in a bounded number of bins, which double in width when time outgrows them.
 type timeline struct {
 	shift int // a bin is 2^shift windows
 	bins  []int64
@@ -78,31 +97,31 @@ type timeline struct {
 
 const maxBins = 1024
 
-// add counts calls in the window with the given number.
-func (t *timeline) add(number, calls int64) {
-	for number>>t.shift >= maxBins {
-		t.widen()
+// add counts events in the window with the given number.
+func (l *timeline) add(number, events int64) {
+	for number>>l.shift >= maxBins {
+		l.widen()
 	}
-	bin := int(number >> t.shift)
-	for len(t.bins) <= bin {
-		t.bins = append(t.bins, 0)
+	bin := int(number >> l.shift)
+	for len(l.bins) <= bin {
+		l.bins = append(l.bins, 0)
 	}
-	t.bins[bin] += calls
+	l.bins[bin] += events
 }
 
-func (t *timeline) widen() {
-	wide := make([]int64, (len(t.bins)+1)/2)
-	for i, calls := range t.bins {
-		wide[i/2] += calls
+func (l *timeline) widen() {
+	wide := make([]int64, (len(l.bins)+1)/2)
+	for i, events := range l.bins {
+		wide[i/2] += events
 	}
-	t.shift, t.bins = t.shift+1, wide
+	l.shift, l.bins = l.shift+1, wide
 }
 
-func (t *timeline) merge(other timeline) {
-	for t.shift < other.shift {
-		t.widen()
+func (l *timeline) merge(other timeline) {
+	for l.shift < other.shift {
+		l.widen()
 	}
-	for i, calls := range other.bins {
-		t.add(int64(i)<<other.shift, calls)
+	for i, events := range other.bins {
+		l.add(int64(i)<<other.shift, events)
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Outage is a steady stream of clients and a server that is down for a while. When it returns it meets the herd
-// of those who are still trying, and refuses what is beyond its capacity.
+// Outage is a steady stream of clients and a server that is down for a while. When it returns, the clients that
+// are still retrying add to its load, and it refuses what is beyond its capacity.
 type Outage struct {
 	// Clients arrive over Duration.
 	Clients  int
@@ -36,20 +36,21 @@ func (s Outage) check() error {
 		checkSpan("Latency", s.Latency), within("At", s.At, 0, s.Duration), checkSpan("Down", s.Down))
 }
 
-func (s Outage) work() int64 { return usualAttempts * int64(s.Clients) }
+func (s Outage) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
 
-func (s Outage) open(w *world) server {
-	w.invite(s.Clients, 0, s.Duration)
-	w.hasFault, w.faultEnds = true, s.At+s.Down
+func (s Outage) start(t *trial) server {
+	t.addClients(s.Clients, 0, s.Duration)
+	t.hasFault, t.faultEnds = true, s.At+s.Down
 	capacity := newBucket(s.Capacity, max(s.Capacity, 1))
 	return func(e event) {
-		w.countCall()
+		t.countCall()
 		err := errUnavailable
-		if w.now < s.At || w.now >= w.faultEnds {
-			if _, ok := capacity.take(w.now); ok {
+		if t.now < s.At || t.now >= t.faultEnds {
+			_, ok := capacity.take(t.now)
+			if ok {
 				err = nil
 			}
 		}
-		w.answer(e.call, s.Latency, err)
+		t.answer(e.call, s.Latency, err)
 	}
 }

@@ -34,18 +34,18 @@ func (s Overload) check() error {
 		within("At", s.At, 0, s.Duration))
 }
 
-func (s Overload) work() int64 { return usualAttempts * int64(s.Clients+s.Spike) }
+func (s Overload) expectedAttempts() int64 { return usualAttempts * int64(s.Clients+s.Spike) }
 
-func (s Overload) open(w *world) server {
-	w.invite(s.Clients, 0, s.Duration)
-	w.invite(s.Spike, s.At, time.Second)
-	w.hasFault, w.faultEnds = true, s.At+time.Second
-	w.timeout, w.end = min(w.timeout, s.Timeout), s.Duration+10*time.Minute
+func (s Overload) start(t *trial) server {
+	t.addClients(s.Clients, 0, s.Duration)
+	t.addClients(s.Spike, s.At, time.Second)
+	t.hasFault, t.faultEnds = true, s.At+time.Second
+	t.timeout, t.end = min(t.timeout, s.Timeout), s.Duration+10*time.Minute
 	service := time.Duration(float64(time.Second) / s.Capacity)
 	var idleAt time.Duration
 	return func(e event) {
-		w.countCall()
-		idleAt = min(max(idleAt, w.now)+service, forever)
-		w.answer(e.call, idleAt-w.now, nil)
+		t.countCall()
+		idleAt = min(max(idleAt, t.now)+service, maxTime)
+		t.answer(e.call, idleAt-t.now, nil)
 	}
 }

@@ -9,21 +9,22 @@ type event struct {
 	step step
 }
 
-// call is one attempt on its way.
+// call is one attempt that is in flight.
 type call struct {
 	deadline time.Duration // when its client stops waiting
-	client   int32         // or nobody, once the deadline has passed
+	client   int32         // or noClient, once the deadline has passed
 	data     int32         // for the step's own use
 }
 
-const nobody = -1
+const noClient = -1
 
 type step uint8
 
 const (
-	arriving step = iota // the next client of the crowd numbered data
+	arriving step = iota // the next client of the arrival stream numbered data
 	calling              // the client starts an attempt
 	answered             // the client learns how its attempt went
+	timer                // a wait of the caller is over
 	reading              // Contention's two requests reach the server
 	writing
 )
@@ -33,7 +34,7 @@ type queue []event
 
 func (q *queue) push(e event) {
 	*q = append(*q, e)
-	q.raise(len(*q)-1, e)
+	q.siftUp(len(*q)-1, e)
 }
 
 func (q *queue) pop() event {
@@ -44,23 +45,23 @@ func (q *queue) pop() event {
 	if len(h) == 0 {
 		return first
 	}
-	// The last event nearly always belongs at the bottom, so sink the hole all the way and let it rise from there.
-	hole := 0
-	for child := 1; child < len(h); child = 2*hole + 1 {
+	// The last event nearly always belongs at the bottom. So move the empty slot down to a leaf, and sift up from there.
+	empty := 0
+	for child := 1; child < len(h); child = 2*empty + 1 {
 		if child+1 < len(h) {
 			child += int(uint64(h[child+1].at-h[child].at) >> 63) // the earlier of the two, with no branch to mispredict
 		}
-		h[hole], hole = h[child], child
+		h[empty], empty = h[child], child
 	}
-	q.raise(hole, last)
+	q.siftUp(empty, last)
 	return first
 }
 
-// raise puts e in the hole, or as far above it as it belongs.
-func (q *queue) raise(hole int, e event) {
+// siftUp puts e in the empty slot, or as far above it as it belongs.
+func (q *queue) siftUp(empty int, e event) {
 	h := *q
-	for hole > 0 && e.at < h[(hole-1)/2].at {
-		h[hole], hole = h[(hole-1)/2], (hole-1)/2
+	for empty > 0 && e.at < h[(empty-1)/2].at {
+		h[empty], empty = h[(empty-1)/2], (empty-1)/2
 	}
-	h[hole] = e
+	h[empty] = e
 }

@@ -37,19 +37,20 @@ func (s RateLimit) check() error {
 		within("Burst", s.Burst, 1, maxClients), checkSpan("Latency", s.Latency))
 }
 
-func (s RateLimit) work() int64 { return usualAttempts * int64(s.Clients) }
+func (s RateLimit) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
 
-func (s RateLimit) open(w *world) server {
-	w.invite(s.Clients, 0, s.Duration)
+func (s RateLimit) start(t *trial) server {
+	t.addClients(s.Clients, 0, s.Duration)
 	limit := newBucket(s.Capacity, float64(s.Burst))
 	return func(e event) {
-		w.countCall()
+		t.countCall()
 		var err error
-		if wait, ok := limit.take(w.now); wait > 1 {
+		wait, ok := limit.take(t.now)
+		if wait > 1 {
 			err = strategy.RetryAfter(errLimited, time.Duration(math.Ceil(wait))*time.Second)
 		} else if !ok {
 			err = errLimitedSecond
 		}
-		w.answer(e.call, s.Latency, err)
+		t.answer(e.call, s.Latency, err)
 	}
 }

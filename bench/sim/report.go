@@ -20,7 +20,7 @@ type Report struct {
 	PeakLoad Estimate
 	// Finish is when the last client was done.
 	Finish Estimate
-	// Recovered is the share of the trials in which the server got over its outage or spike: the last client to
+	// Recovered is the share of the trials in which the server recovered from its outage or spike: the last client to
 	// arrive succeeded at its first attempt, and all were done by the end. Other scenarios have none.
 	Recovered Estimate
 	// Recovery is, in those trials, the time from the end of the outage or spike until every client that had
@@ -30,6 +30,14 @@ type Report struct {
 	// Load is the mean of the calls a second in each LoadStep from the start, up to the last call of any trial.
 	Load     []float64
 	LoadStep time.Duration
+	// Delivered is the mean share of all the clients that had succeeded by each time. It needs Options.Curves.
+	Delivered []Point
+}
+
+// Point is a value at a time since the start of a trial.
+type Point struct {
+	At    time.Duration
+	Value float64
 }
 
 // Estimate is a mean over trials with its 95% confidence interval, Mean ± Margin, by Student's t.
@@ -39,7 +47,7 @@ type Estimate struct {
 	Trials int     // those that had this measure; with none, Mean is 0
 }
 
-func summarize(trials []measures, loads []timeline) Report {
+func summarize(trials []measures, parts []timelines) Report {
 	of := func(field func(measures) float64) Estimate { return estimate(trials, field) }
 	r := Report{
 		SuccessRate:     of(func(m measures) float64 { return m.successRate }),
@@ -52,9 +60,15 @@ func summarize(trials []measures, loads []timeline) Report {
 		Recovered:       of(func(m measures) float64 { return m.recovered }),
 		Recovery:        of(func(m measures) float64 { return m.recovery }),
 	}
-	var load timeline
-	for _, part := range loads {
-		load.merge(part)
+	var load, delivered timeline
+	for _, part := range parts {
+		load.merge(part.load)
+		delivered.merge(part.delivered)
+	}
+	var successes int64
+	for i, n := range delivered.bins {
+		successes += n
+		r.Delivered = append(r.Delivered, Point{time.Duration(i+1) * window << delivered.shift, float64(successes) / float64(len(trials)*trials[0].clients)})
 	}
 	r.LoadStep = window << load.shift
 	for _, calls := range load.bins {

@@ -12,15 +12,17 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// Options says how often to play a scenario.
+// Options says how to play a scenario.
 type Options struct {
 	// Trials is the number of independent plays, from 1 to 100,000, and fewer for a very large scenario.
 	Trials int
@@ -28,11 +30,22 @@ type Options struct {
 	Seed uint64
 	// OnTrial, if set, is called after each trial, from many goroutines.
 	OnTrial func()
+	// Deadline, if set, counts a success as a failure if it comes later than this after the client's arrival.
+	// It changes only the report.
+	Deadline time.Duration
+	// AttemptLimit is the number of attempts after which a trial is stopped with [ErrAttemptLimit].
+	// Zero means a million and 5,000 for each client, up to 200 million.
+	AttemptLimit int64
+	// Curves asks for the fields of the report that show a value over time, beyond Load.
+	Curves bool
 }
 
+// ErrAttemptLimit is matched by the error of a run in which a trial passed [Options.AttemptLimit].
+var ErrAttemptLimit = errors.New("a trial is still going")
+
 const (
-	maxTrials = 100_000
-	maxWork   = 5_000_000_000 // expected attempts in one run: a matter of minutes
+	maxTrials           = 100_000
+	maxExpectedAttempts = 5_000_000_000 // in one run, which then takes some minutes
 )
 
 // Run plays s under p, sharing the trials among all cores. A bad setting of s or o gives a [*SettingError] before
@@ -46,31 +59,36 @@ func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, er
 
 	// Trials are summed in their own order and load in whole numbers, so scheduling cannot change a digit.
 	trials := make([]measures, o.Trials)
-	loads := make([]timeline, min(runtime.GOMAXPROCS(0), o.Trials))
+	parts := make([]timelines, min(runtime.GOMAXPROCS(0), o.Trials))
 	var taken atomic.Int64
 	var wg sync.WaitGroup
-	for worker := range loads {
+	for worker := range parts {
 		wg.Go(func() {
-			w := world{ctx: ctx}
-			for i := taken.Add(1) - 1; i < int64(o.Trials) && ctx.Err() == nil; i = taken.Add(1) - 1 {
-				w.reset(p, o.Seed, uint64(i))
-				if err := w.play(s); err != nil {
+			t := trial{ctx: ctx, options: o}
+			for ctx.Err() == nil {
+				i := taken.Add(1) - 1
+				if i >= int64(o.Trials) {
+					break
+				}
+				t.reset(p, o.Seed, uint64(i))
+				err := t.play(s)
+				if err != nil {
 					stop(err)
 					return
 				}
-				trials[i] = w.measure()
+				trials[i] = t.measure()
 				if o.OnTrial != nil {
 					o.OnTrial()
 				}
 			}
-			loads[worker] = w.load
+			parts[worker] = t.timelines
 		})
 	}
 	wg.Wait()
 	if ctx.Err() != nil {
 		return Report{}, fmt.Errorf("sim: %w", context.Cause(ctx))
 	}
-	return summarize(trials, loads), nil
+	return summarize(trials, parts), nil
 }
 
 func validate(s Scenario, p stage.Policy, o Options) error {
@@ -83,7 +101,13 @@ func validate(s Scenario, p stage.Policy, o Options) error {
 	if err := within("Trials", o.Trials, 1, maxTrials); err != nil {
 		return err
 	}
-	if most := maxWork / s.work(); int64(o.Trials) > most {
+	if o.Deadline < 0 {
+		return &SettingError{"Deadline", o.Deadline, "0 or more"}
+	}
+	if o.AttemptLimit < 0 {
+		return &SettingError{"AttemptLimit", o.AttemptLimit, "0 or more"}
+	}
+	if most := maxExpectedAttempts / s.expectedAttempts(); int64(o.Trials) > most {
 		return &SettingError{"Trials", o.Trials, fmt.Sprintf("at most %d with this many clients", most)}
 	}
 	return p.Validate()

@@ -13,20 +13,20 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// taped is a scenario that notes when each client's calls start, and how they are answered.
-type taped struct {
+// recorded is a scenario that notes when each client's calls start, and how they are answered.
+type recorded struct {
 	Scenario
 	starts  [][]time.Duration
 	answers [][]error
 }
 
-func (s *taped) open(w *world) server {
-	serve := s.Scenario.open(w)
-	s.starts, s.answers = make([][]time.Duration, w.total), make([][]error, w.total)
+func (s *recorded) start(t *trial) server {
+	serve := s.Scenario.start(t)
+	s.starts, s.answers = make([][]time.Duration, t.total), make([][]error, t.total)
 	return func(e event) {
 		serve(e)
-		s.starts[e.client] = append(s.starts[e.client], w.now)
-		s.answers[e.client] = append(s.answers[e.client], w.clients[e.client].err)
+		s.starts[e.client] = append(s.starts[e.client], t.now)
+		s.answers[e.client] = append(s.answers[e.client], t.clients[e.client].err)
 	}
 }
 
@@ -45,12 +45,12 @@ func TestTheSimulatorAndARealStageCallAtTheSameInstants(t *testing.T) {
 		"retry after": {limited, stage.Policy{MaxAttempts: 6}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tape := &taped{Scenario: c.scenario}
-			report, err := Run(t.Context(), tape, c.policy, Options{Trials: 1, Seed: 7})
+			recording := &recorded{Scenario: c.scenario}
+			report, err := Run(t.Context(), recording, c.policy, Options{Trials: 1, Seed: 7})
 			require.NoError(t, err)
 			require.Greater(t, report.Calls.Mean, clients*1.2)
 
-			var twin world
+			var twin trial
 			twin.reset(c.policy, 7, 0)
 			var mu sync.Mutex // a trial's source is for one goroutine
 			c.policy.Rand = func() float64 {
@@ -59,19 +59,19 @@ func TestTheSimulatorAndARealStageCallAtTheSameInstants(t *testing.T) {
 				return twin.policy.Rand()
 			}
 			synctest.Test(t, func(t *testing.T) {
-				require.Equal(t, tape.starts, replay(t, tape, c.policy, latency))
+				require.Equal(t, recording.starts, replay(t, recording, c.policy, latency))
 			})
 		})
 	}
 }
 
 // replay returns when a stage starts each client's calls.
-func replay(t *testing.T, tape *taped, policy stage.Policy, latency time.Duration) [][]time.Duration {
-	epoch, starts := time.Now(), make([][]time.Duration, len(tape.starts))
+func replay(t *testing.T, recording *recorded, policy stage.Policy, latency time.Duration) [][]time.Duration {
+	epoch, starts := time.Now(), make([][]time.Duration, len(recording.starts))
 	s := stage.Retry(func(_ context.Context, client int) (struct{}, error) {
 		starts[client] = append(starts[client], time.Since(epoch))
 		time.Sleep(latency)
-		return struct{}{}, tape.answers[client][min(len(starts[client]), len(tape.answers[client]))-1]
+		return struct{}{}, recording.answers[client][min(len(starts[client]), len(recording.answers[client]))-1]
 	}, stage.Config[int]{Workers: len(starts), Policy: policy})
 
 	in := make(chan int)
@@ -79,13 +79,13 @@ func replay(t *testing.T, tape *taped, policy stage.Policy, latency time.Duratio
 	require.NoError(t, err)
 	go func() {
 		defer close(in)
-		for client, calls := range tape.starts {
+		for client, calls := range recording.starts {
 			time.Sleep(time.Until(epoch.Add(calls[0])))
 			in <- client
 		}
 	}()
 	for result := range results {
-		require.Len(t, tape.starts[result.Input], result.Attempts)
+		require.Len(t, recording.starts[result.Input], result.Attempts)
 	}
 	return starts
 }

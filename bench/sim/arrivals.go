@@ -1,0 +1,48 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+// arrivalStream is a series of clients. Only its next arrival is in the event queue.
+type arrivalStream struct {
+	left    int
+	times   []time.Duration // of all its arrivals, in order; nil if they are random
+	meanGap float64         // between random arrivals, in nanoseconds
+}
+
+// addClients makes n clients arrive at random from the given time on, over about the given span.
+func (t *trial) addClients(n int, from, span time.Duration) {
+	if n > 0 {
+		t.addStream(from, arrivalStream{left: n, meanGap: float64(span) / float64(n)})
+	}
+}
+
+// addClientsAt makes one client arrive at each of the times, which are in order.
+func (t *trial) addClientsAt(times []time.Duration) {
+	t.addStream(times[0], arrivalStream{left: len(times), times: times})
+}
+
+func (t *trial) addStream(first time.Duration, s arrivalStream) {
+	t.queue.push(event{at: first, step: arriving, call: call{data: int32(len(t.streams))}})
+	t.streams = append(t.streams, s)
+	t.total += s.left
+	t.clients = slices.Grow(t.clients, t.total)
+}
+
+// addArrival adds the client that e announces, and schedules the next one of the same stream.
+func (t *trial) addArrival(e event) (id int32) {
+	s := &t.streams[e.data]
+	s.left--
+	if s.left > 0 {
+		if s.times != nil {
+			e.at = s.times[len(s.times)-s.left]
+		} else {
+			e.at += time.Duration(t.arrivalRandom.ExpFloat64() * s.meanGap)
+		}
+		t.queue.push(e)
+	}
+	t.clients = append(t.clients, client{arrived: t.now})
+	return int32(len(t.clients) - 1)
+}
