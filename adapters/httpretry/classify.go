@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,8 +25,8 @@ func transientStatus(code int) bool {
 	return code >= http.StatusInternalServerError
 }
 
-// hopelessTexts begin the errors that the standard library gives no type.
-var hopelessTexts = []string{
+// permanentTexts begin the errors that the standard library gives no type.
+var permanentTexts = []string{
 	"unsupported protocol scheme",
 	"http: no Host in request URL",
 	"http: nil Request.",
@@ -38,8 +39,46 @@ var hopelessTexts = []string{
 	"net/http: can't write control character",
 	"http: invalid Host header",
 	"http2: request body larger than specified content length",
+	"net/http: nil Context",
 	redact.BadLocation,
-	// The alerts of a server that refuses our certificate, TLS version or ciphers.
+
+	// Requests that HTTP/2 cannot carry.
+	"http2: unsupported scheme",
+	"http2: unencrypted HTTP/2 not enabled",
+	"invalid Connection request header",
+	"invalid Transfer-Encoding request header",
+	"invalid Upgrade request header",
+	"invalid HTTP header",
+	"invalid HTTP trailer",
+	"invalid Host header",
+	"invalid Trailer key",
+	"invalid request :path",
+	"invalid :protocol header",
+	"request header list larger than",
+
+	// A SOCKS proxy that refuses our credentials, or the destination.
+	"no acceptable authentication methods",
+	"invalid username/password",
+	"username/password authentication failed",
+	"unknown error connection not allowed by ruleset",
+
+	// TLS settings that are invalid, or that do not fit the server's.
+	"tls: either ServerName or InsecureSkipVerify",
+	"tls: invalid NextProtos",
+	"tls: no supported",
+	"tls: server selected unsupported",
+	"tls: server chose an unconfigured cipher suite",
+	"tls: failed to parse certificate",
+
+	// The alerts of a server that refuses our certificate, host name, TLS version or ciphers.
+	"tls: access denied",
+	"tls: illegal parameter",
+	"tls: insufficient security level",
+	"tls: missing extension",
+	"tls: no application protocol",
+	"tls: no renegotiation",
+	"tls: unrecognized name",
+	"tls: unsupported extension",
 	"tls: handshake failure",
 	"tls: bad certificate",
 	"tls: unsupported certificate",
@@ -50,9 +89,9 @@ var hopelessTexts = []string{
 	"tls: protocol version not supported",
 }
 
-// hopeless reports whether err, a failure to get a response, comes of a wrong
-// request or setting, which waiting will not mend. An unknown error may heal.
-func hopeless(err error) bool {
+// isPermanent reports whether err, a failure to get a response, is caused by a wrong
+// request or setting, which waiting will not fix. An unknown error counts as temporary.
+func isPermanent(err error) bool {
 	if errors.Is(err, http.ErrSchemeMismatch) || wraps[*tls.CertificateVerificationError](err) ||
 		wraps[x509.UnknownAuthorityError](err) || wraps[x509.HostnameError](err) ||
 		wraps[x509.CertificateInvalidError](err) || wraps[*net.AddrError](err) || redact.Unparsable(err) {
@@ -65,8 +104,23 @@ func hopeless(err error) bool {
 		err = errors.Unwrap(err)
 	}
 	text := err.Error()
-	return slices.ContainsFunc(hopelessTexts, func(start string) bool { return strings.HasPrefix(text, start) })
+	return refusedByProxy(text) ||
+		slices.ContainsFunc(permanentTexts, func(start string) bool { return strings.HasPrefix(text, start) })
 }
+
+// refusedByProxy reports whether text is a proxy's final refusal of a CONNECT.
+// net/http drops the status code of that answer, and returns only its reason phrase.
+func refusedByProxy(text string) bool {
+	for code := http.StatusMultipleChoices; code <= http.StatusHTTPVersionNotSupported; code++ {
+		if phrase := http.StatusText(code); phrase != "" && strings.EqualFold(text, phrase) {
+			return !transientStatus(code)
+		}
+	}
+	return ownRefusalPhrase.MatchString(text)
+}
+
+// ownRefusalPhrase matches the wordings that proxies use in place of the standard ones for 403 and 407.
+var ownRefusalPhrase = regexp.MustCompile(`(?i)^(forbidden|access ?(denied|violation)|(proxy ?)?auth\w* ?(required|failed))`)
 
 func wraps[E error](err error) bool {
 	_, ok := errors.AsType[E](err)

@@ -11,8 +11,8 @@ import (
 // new connection is cheaper. The time is real, whatever the policy's clock, since
 // it is spent on the network.
 const (
-	drainLimit    = 64 << 10
-	drainPatience = 500 * time.Millisecond
+	drainLimit   = 64 << 10
+	drainTimeout = 500 * time.Millisecond
 )
 
 // drain copies the body of resp to w, within the limits, and closes it.
@@ -23,7 +23,7 @@ func drain(w io.Writer, resp *http.Response) {
 	closeBody := sync.OnceFunc(func() { discard(resp) })
 	defer closeBody()
 	// Closing a response's body ends a Read that is blocked on it.
-	defer time.AfterFunc(drainPatience, closeBody).Stop()
+	defer time.AfterFunc(drainTimeout, closeBody).Stop()
 	_, _ = io.CopyN(w, resp.Body, drainLimit+1) // the extra byte finds the end of a body of just that size
 }
 

@@ -2,6 +2,7 @@ package httpretry_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -49,6 +51,28 @@ func ExampleTransport() {
 	defer resp.Body.Close()
 	fmt.Println(resp.Status)
 	// Output: 200 OK
+}
+
+func ExampleRule() {
+	server := flakyServer()
+	defer server.Close()
+
+	// A page that was just written may take a moment to appear.
+	rule := httpretry.Rule(func(e *httpretry.StatusError) bool { return e.Code == http.StatusNotFound || e.Retryable() })
+	report := hooks.Hooks{OnRetry: func(_ context.Context, e hooks.Event) error {
+		if status, ok := errors.AsType[*httpretry.StatusError](e.Err); ok {
+			fmt.Println(status.Method, status.Code, status.Header.Get("Content-Type"))
+		}
+		return nil
+	}}
+	client := &http.Client{Transport: &httpretry.Transport{Rule: rule, Policy: stage.Policy{MaxAttempts: 3, Hooks: report}}}
+
+	if resp, err := client.Get(server.URL + "/missing"); err == nil {
+		resp.Body.Close()
+	}
+	// Output:
+	// GET 503 text/plain; charset=utf-8
+	// GET 404 text/plain; charset=utf-8
 }
 
 func ExampleCheck() {

@@ -13,7 +13,8 @@ import (
 type exchange struct {
 	transport *Transport
 	req       *http.Request
-	sent      bool     // Base has had req.Body, and so closes it
+	bodyUsed  bool     // Base was given req.Body, and so closes it
+	sends     int      // how often the request may have reached the server
 	last      *failure // of the latest attempt that failed
 }
 
@@ -27,8 +28,8 @@ type failure struct {
 func (f *failure) Error() string { return f.marked.Error() }
 func (f *failure) Unwrap() error { return f.marked }
 
-// take hands over the response, with the duty to close it. There may be none.
-func (f *failure) take() (resp *http.Response) {
+// takeResponse returns the response, if there is one. The caller must close it.
+func (f *failure) takeResponse() (resp *http.Response) {
 	if f != nil {
 		resp, f.resp = f.resp, nil
 	}
@@ -43,10 +44,17 @@ func (x *exchange) attempt(ctx context.Context, number int) (*http.Response, err
 	if err != nil {
 		return nil, x.fail(nil, err, strategy.Permanent(err))
 	}
+	// Tracing costs allocations, and only a POST or the like needs it.
+	var trace *connTrace
+	if !idempotentMethod(req) {
+		var traced context.Context
+		traced, trace = withConnTrace(req.Context())
+		req = req.WithContext(traced)
+	}
 	resp, err := x.transport.send(ctx, req)
+	x.sends += trace.sends(err)
 	if err != nil {
-		err = withoutSecrets(err)
-		return nil, x.fail(nil, err, markFailure(err))
+		return nil, x.fail(nil, withoutSecrets(err), markFailure(newRequestError(x.req, err)))
 	}
 	if resp.Request == req {
 		resp.Request = x.req
@@ -54,14 +62,16 @@ func (x *exchange) attempt(ctx context.Context, number int) (*http.Response, err
 	if resp.StatusCode < http.StatusBadRequest {
 		return resp, nil
 	}
-	status := &StatusError{Code: resp.StatusCode}
-	return nil, x.fail(resp, status, markStatus(status, resp.Header, x.transport.Policy.Clock))
+	status := newStatusError(x.req, resp)
+	status.resent = (x.sends > 1 || isRetry(x.req)) && sendsKey(x.req)
+	x.last = &failure{resp: resp} // So that it is closed if the rule panics.
+	return nil, x.fail(resp, status, x.transport.Rule.mark(status, x.transport.Policy.Clock))
 }
 
-// nextRequest returns the caller's request, or a copy if its body is spent.
+// nextRequest returns the caller's request, or a copy if its body has been used.
 func (x *exchange) nextRequest() (*http.Request, error) {
-	if !x.sent || !hasBody(x.req) {
-		x.sent = true
+	if !x.bodyUsed || !hasBody(x.req) {
+		x.bodyUsed = true
 		return x.req, nil
 	}
 	body, err := x.req.GetBody()
@@ -74,24 +84,33 @@ func (x *exchange) nextRequest() (*http.Request, error) {
 }
 
 func (x *exchange) fail(resp *http.Response, cause, marked error) error {
-	if !repeatable(x.req) {
+	if !x.repeatable() {
 		marked = strategy.Permanent(marked)
 	}
 	x.last = &failure{marked, cause, resp}
 	return x.last
 }
 
+// repeatable reports whether the request can be sent again, and safely.
+func (x *exchange) repeatable() bool {
+	if hasBody(x.req) && x.req.GetBody == nil {
+		return false
+	}
+	hasKey, _ := idempotencyKey(x.req)
+	return hasKey || idempotentMethod(x.req) || x.sends == 0
+}
+
 // giveUp turns the error of Do into the results of RoundTrip. It leaves out the
 // markers, which were for this policy and would mislead one around the client.
 func (x *exchange) giveUp(err error) (*http.Response, error) {
-	if ctx := x.req.Context(); errors.Is(err, ctx.Err()) {
+	if ctx := x.req.Context(); ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		causes := []error{ctx.Err(), context.Cause(ctx)}
 		if x.last != nil {
 			causes = append(causes, x.last.cause)
 		}
-		return nil, &retold{err.Error(), errors.Join(causes...), errors.Is(ctx.Err(), context.DeadlineExceeded)}
+		return nil, &textError{err.Error(), errors.Join(causes...), errors.Is(ctx.Err(), context.DeadlineExceeded)}
 	}
-	if resp := x.last.take(); resp != nil {
+	if resp := x.last.takeResponse(); resp != nil {
 		return resp, nil
 	}
 	if f, ok := err.(*failure); ok { //nolint:errorlint // a hook's error that wraps it must stay whole
@@ -102,23 +121,8 @@ func (x *exchange) giveUp(err error) (*http.Response, error) {
 
 // close closes what was not handed on, also when a hook panics.
 func (x *exchange) close() {
-	if !x.sent && x.req.Body != nil {
+	if !x.bodyUsed && x.req.Body != nil {
 		_ = x.req.Body.Close()
 	}
-	discard(x.last.take()) //nolint:bodyclose // discard closes it
+	discard(x.last.takeResponse()) //nolint:bodyclose // discard closes it
 }
-
-// repeatable reports whether req can be sent again, and safely: RFC 9110, section 9.2.2.
-func repeatable(req *http.Request) bool {
-	if hasBody(req) && req.GetBody == nil {
-		return false
-	}
-	switch req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
-		return true
-	}
-	key, has := req.Header["Idempotency-Key"]
-	return has && (len(key) == 0 || key[0] != "")
-}
-
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }

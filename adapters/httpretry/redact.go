@@ -4,60 +4,99 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/retrypipe/retrypipe/internal/redact"
 )
 
-// retold is cause with another text. It has Timeout because url.Error and
-// os.IsTimeout ask only the error that they hold, and unwrap nothing.
-type retold struct {
-	text    string
-	cause   error
-	timeout bool
-}
-
-func (e *retold) Error() string { return e.text }
-func (e *retold) Unwrap() error { return e.cause }
-func (e *retold) Timeout() bool { return e.timeout }
-
 // withoutSecrets returns err without the user, query and fragment of any URL in its text.
 func withoutSecrets(err error) error {
 	if text := redact.Text(err); text != err.Error() {
-		return &retold{text, err, os.IsTimeout(err)}
+		return &textError{text, err, os.IsTimeout(err)}
 	}
 	return err
 }
 
-// shortestToken keeps scrub from garbling a text for the sake of "page=1".
+// shortestToken keeps a short value, such as the 1 of "page=1", from being hidden all over a text.
 const shortestToken = 6
 
-// scrub hides, in a server's text, the password and the query of req and of the
-// requests that were redirected to it.
-func scrub(text string, req *http.Request) string {
+// hide replaces each of secrets in a server's text.
+func hide(text string, secrets []string) string {
+	for _, secret := range secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "***")
+		}
+	}
+	return text
+}
+
+// secretsOf returns the password, query and credentials of req, and of the requests that were redirected to it.
+func secretsOf(req *http.Request) (secrets []string) {
 	for req != nil && req.URL != nil {
-		for _, secret := range secrets(req.URL) {
-			if secret != "" {
-				text = strings.ReplaceAll(text, secret, "***")
+		password, _ := req.URL.User.Password()
+		secrets = append(secrets, req.URL.RawQuery, password)
+		for pair := range strings.SplitSeq(req.URL.RawQuery, "&") {
+			if value := pair[strings.IndexByte(pair, '=')+1:]; len(value) >= shortestToken {
+				decoded, _ := url.QueryUnescape(value)
+				secrets = append(secrets, value, decoded)
 			}
 		}
+		secrets = append(secrets, credentials(req.Header)...)
 		if req.Response == nil {
 			break
 		}
 		req = req.Response.Request
 	}
-	return text
+	return secrets
 }
 
-func secrets(u *url.URL) []string {
-	password, _ := u.User.Password()
-	all := []string{u.RawQuery, password}
-	for pair := range strings.SplitSeq(u.RawQuery, "&") {
-		value := pair[strings.IndexByte(pair, '=')+1:]
-		if len(value) >= shortestToken {
-			decoded, _ := url.QueryUnescape(value)
-			all = append(all, value, decoded)
+// credentials returns the tokens in a request's headers, without a scheme such as "Bearer" or a cookie's name.
+func credentials(header http.Header) (tokens []string) {
+	for name, values := range header {
+		if !isCredential(name) {
+			continue
+		}
+		for part := range strings.SplitSeq(strings.Join(values, ";"), ";") {
+			part = strings.TrimRight(part, "= ")
+			if token := part[strings.LastIndexAny(part, "= ")+1:]; len(token) >= shortestToken {
+				tokens = append(tokens, token)
+			}
 		}
 	}
-	return all
+	return tokens
+}
+
+// credentialSuffixes end the names of headers whose values are secret.
+var credentialSuffixes = []string{
+	"authorization", "authentication-info", "auth", "cookie", "cookie2", "token", "secret", "password", "session",
+	"session-id", "signature", "api-key", "apikey", "access-key", "auth-key", "secret-key", "subscription-key",
+}
+
+func isCredential(name string) bool {
+	return slices.ContainsFunc(credentialSuffixes, func(suffix string) bool {
+		return len(name) >= len(suffix) && strings.EqualFold(name[len(name)-len(suffix):], suffix)
+	})
+}
+
+// publicHeader returns a copy of a response's headers that is safe to log.
+func publicHeader(header http.Header, secrets []string) http.Header {
+	secrets = slices.DeleteFunc(secrets, func(secret string) bool { return len(secret) < shortestToken })
+	public := header.Clone()
+	for name, values := range public {
+		if isCredential(name) {
+			delete(public, name)
+			continue
+		}
+		if strings.Contains(name, "Retry-After") {
+			continue // It decides the wait, and its number may also be in the query.
+		}
+		for i, value := range values {
+			if strings.HasSuffix(name, "Location") || name == "Link" || name == "Refresh" {
+				value = redact.URL(value)
+			}
+			values[i] = hide(redact.String(value), secrets)
+		}
+	}
+	return public
 }

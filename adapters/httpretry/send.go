@@ -10,8 +10,8 @@ import (
 )
 
 // send makes one attempt. Do ends the attempt's context as soon as the attempt
-// returns, so the request gets one of its own, which follows that one only until
-// the headers are in.
+// returns, which would end the response's body. So the request gets a context of
+// its own, which is linked to the attempt's only until the headers have arrived.
 func (t *Transport) send(attempt context.Context, req *http.Request) (*http.Response, error) {
 	if t.Policy.AttemptTimeout == 0 {
 		return t.callBase(req)
@@ -21,9 +21,10 @@ func (t *Transport) send(attempt context.Context, req *http.Request) (*http.Resp
 	timed := req.WithContext(ctx)
 	resp, err := t.callBase(timed)
 
-	if !unlink() { // A response that came in this very moment has lost its body.
+	inTime := unlink()
+	if !inTime { // A response that arrived at the same moment has lost its body.
 		discard(resp)
-		err = t.cutShort(req.Context())
+		err = t.whyInterrupted(req.Context())
 	}
 	if err != nil {
 		cancel(err)
@@ -49,13 +50,13 @@ func (t *Transport) callBase(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// cutShort says why an attempt's context ended before the headers came.
-func (t *Transport) cutShort(caller context.Context) error {
+// whyInterrupted says why an attempt's context ended before the headers came.
+func (t *Transport) whyInterrupted(caller context.Context) error {
 	if caller.Err() != nil {
 		return context.Cause(caller)
 	}
 	text := fmt.Sprintf("httpretry: no response within the AttemptTimeout of %v", t.Policy.AttemptTimeout)
-	return &retold{text, context.DeadlineExceeded, true}
+	return &textError{text, context.DeadlineExceeded, true}
 }
 
 // cancelingBody frees the context of its request when it is closed.

@@ -143,8 +143,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-// ledger counts how often each body that it tracks is closed.
-type ledger struct {
+// closeCounter counts how often each body that it tracks is closed.
+type closeCounter struct {
 	mu     sync.Mutex
 	closes []int
 }
@@ -159,7 +159,7 @@ func (b trackedBody) Close() error {
 	return nil
 }
 
-func (l *ledger) track(text string) io.ReadCloser {
+func (l *closeCounter) track(text string) io.ReadCloser {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := len(l.closes)
@@ -171,7 +171,7 @@ func (l *ledger) track(text string) io.ReadCloser {
 	}}
 }
 
-func (l *ledger) requireEachClosedOnce(t require.TestingT) {
+func (l *closeCounter) requireEachClosedOnce(t require.TestingT) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, n := range l.closes {

@@ -3,10 +3,14 @@ package httpretry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"reflect"
+	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -14,24 +18,20 @@ import (
 // Transport is an [http.RoundTripper] that retries with [stage.Do]. The zero
 // value works, and it is safe for concurrent use.
 //
-// It repeats a request only if both of these hold:
-//
-//   - The method is GET, HEAD, OPTIONS, TRACE, PUT or DELETE, or the request has
-//     an Idempotency-Key header. As in net/http, a header whose value is a nil
-//     slice counts, and is not sent.
-//   - There is no body, or GetBody gives it again. A body is never buffered.
-//
-// When it gives up on a status, for any reason but the end of the request's
-// context, it returns that response unread, with a nil error. Earlier responses
-// are closed before the wait, after a short drain that saves the connection.
+// It repeats a request only if that is safe, and never buffers a body. When it
+// gives up on a status, for any reason but the end of the request's context, it
+// returns that response unread, with a nil error. It starts no wait that would
+// end after the request's deadline.
 type Transport struct {
 	// Base makes each attempt. Nil means [http.DefaultTransport].
 	Base http.RoundTripper
 	// Policy says whether and when to retry. Its AttemptTimeout covers the time
 	// until the response's headers; the body stays readable until it is closed.
-	// Its hooks get the request's context, and a status of 400 or more as an
-	// error that wraps a [*StatusError].
+	// Its hooks get the request's context, and an error that wraps a
+	// [*StatusError] or a [*RequestError].
 	Policy stage.Policy
+	// Rule says which statuses are retried. Nil means the usual ones.
+	Rule Rule
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -39,8 +39,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := exchange{transport: t, req: req}
 	defer x.close()
 
-	// The hook below makes Do read the clock, which is most of what a success
-	// costs (BenchmarkTransport). So where it can, Do joins in after a failure.
+	// The hook below makes Do read the clock, which would be most of the cost of a
+	// success (BenchmarkTransport). So where possible, Do starts only after a failure.
 	ctx := req.Context()
 	if ignoresFirstAttempt(&t.Policy) && ctx.Err() == nil {
 		if resp, err := x.attempt(ctx, 1); err == nil {
@@ -50,6 +50,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	policy := t.Policy
 	policy.Hooks = hooks.Chain(policy.Hooks, hooks.Hooks{OnRetry: release})
+	limitToDeadline(ctx, &policy)
 	resp, err := stage.Do(ctx, policy, x.attempt)
 	if err != nil {
 		return x.giveUp(err)
@@ -81,11 +82,35 @@ func ignoresFirstAttempt(p *stage.Policy) bool {
 		h.ShouldRetry == nil && h.OnRetry == nil && h.OnSuccess == nil && h.OnGiveUp == nil && p.Validate() == nil
 }
 
+// limitToDeadline makes p give up, as Expired, rather than wait until the deadline
+// of ctx. A deadline is in real time, so it says nothing about waits on another clock.
+func limitToDeadline(ctx context.Context, p *stage.Policy) {
+	deadline, ok := ctx.Deadline()
+	if !ok || (p.Clock != nil && reflect.TypeOf(p.Clock) != reflect.TypeOf(alarm.OrReal(nil))) {
+		return
+	}
+	left := max(time.Until(deadline)-time.Nanosecond, time.Nanosecond) // MaxElapsed allows a wait that ends exactly then.
+	if p.MaxElapsed == 0 || left < p.MaxElapsed {
+		p.MaxElapsed = left
+		p.Hooks = hooks.Chain(hooks.Hooks{OnGiveUp: reportDeadline}, p.Hooks)
+	}
+}
+
+// reportDeadline makes the error of an attempt with no response match
+// context.DeadlineExceeded, if the deadline left no time for a retry.
+func reportDeadline(_ context.Context, e hooks.Event) {
+	if f, ok := errors.AsType[*failure](e.Err); ok && e.Outcome == hooks.Expired && f.resp == nil {
+		text := fmt.Sprintf("httpretry: no time for a retry before the deadline (last attempt: %v)", f.cause)
+		f.cause = &textError{text, errors.Join(context.DeadlineExceeded, f.cause), true}
+		f.marked = &textError{text, errors.Join(context.DeadlineExceeded, f.marked), true}
+	}
+}
+
 // release frees the failed attempt's connection. It is the last OnRetry, since
 // until then the retry can be refused and the response wanted.
 func release(_ context.Context, e hooks.Event) error {
 	if f, ok := errors.AsType[*failure](e.Err); ok {
-		drain(io.Discard, f.take()) //nolint:bodyclose // drain closes it
+		drain(io.Discard, f.takeResponse()) //nolint:bodyclose // drain closes it
 	}
 	return nil
 }

@@ -98,6 +98,8 @@ func TestOnlyARequestThatIsSafeToRepeatIsRepeated(t *testing.T) {
 			{"POST", key("k"), strings.NewReader("x"), 4},
 			{"POST", key(), strings.NewReader("x"), 4},
 			{"POST", key(""), strings.NewReader("x"), 1},
+			{"POST", key(`""`), strings.NewReader("x"), 1},
+			{"PATCH", http.Header{"X-Idempotency-Key": {"k"}}, strings.NewReader("x"), 4},
 			{"POST", key("k"), io.LimitReader(zeros{}, 1), 1},
 		} {
 			s.requests.Store(0)
@@ -232,10 +234,10 @@ func TestAttemptTimeoutCoversOnlyTheHeaders(t *testing.T) {
 func TestTimeoutsReportAsTimeouts(t *testing.T) {
 	overBoth(t, func(t *testing.T, serve func(...http.HandlerFunc) *server) {
 		const short = 20 * time.Millisecond
-		silent, busy := serve(hang), serve(reply(503, ""))
-		limited := busy.client(stage.Policy{Backoff: strategy.Fixed(time.Hour)})
+		silent, broken := serve(hang), serve(drop)
+		limited := broken.client(stage.Policy{Backoff: strategy.Fixed(time.Hour)})
 		limited.Timeout = short
-		for s, client := range map[*server]*http.Client{silent: silent.client(stage.Policy{AttemptTimeout: short}), busy: limited} {
+		for s, client := range map[*server]*http.Client{silent: silent.client(stage.Policy{AttemptTimeout: short}), broken: limited} {
 			_, err := fetch(client, request(t, "GET", s.URL, nil))
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			e, _ := errors.AsType[*url.Error](err)
@@ -363,8 +365,8 @@ func TestFaultsOfTheCallerAreNamed(t *testing.T) {
 	_, err = fetch(s.client(stage.Policy{MaxAttempts: -1}), request(t, "GET", s.URL, nil))
 	require.ErrorContains(t, err, "MaxAttempts is -1")
 
-	mute := roundTripper(func(*http.Request) (*http.Response, error) { return nil, nil })
-	_, err = fetch(retrying(mute, stage.Policy{}), request(t, "GET", s.URL, nil))
+	returnsNothing := roundTripper(func(*http.Request) (*http.Response, error) { return nil, nil })
+	_, err = fetch(retrying(returnsNothing, stage.Policy{}), request(t, "GET", s.URL, nil))
 	require.ErrorContains(t, err, "neither a response nor an error")
 }
 
@@ -376,7 +378,7 @@ func TestTheRoundTripperContractHolds(t *testing.T) {
 			pick := func(label string, options ...string) string { return rapid.SampledFrom(options).Draw(t, label) }
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
-			var bodies ledger
+			var bodies closeCounter
 			var contexts atomic.Int32
 
 			transport := httpretry.Transport{Policy: stage.Policy{
@@ -399,7 +401,7 @@ func TestTheRoundTripperContractHolds(t *testing.T) {
 			}
 			transport.Base = roundTripper(func(req *http.Request) (*http.Response, error) {
 				defer req.Body.Close()
-				if req.Context() != ctx {
+				if req.Context().Done() != ctx.Done() {
 					contexts.Add(1)
 					context.AfterFunc(req.Context(), func() { contexts.Add(-1) })
 				}

@@ -23,7 +23,7 @@ var (
 
 // Text returns the text of err without the user, query and fragment of any URL in it.
 func Text(err error) string {
-	// A parser's complaint quotes the piece that it choked on, which may be of the password.
+	// The error of url.Parse quotes the part that it could not read, which may be part of the password.
 	text, _, cut := strings.Cut(err.Error(), BadLocation)
 	if cut {
 		text += BadLocation
@@ -31,10 +31,15 @@ func Text(err error) string {
 	if Unparsable(err) {
 		text = quoted.ReplaceAllString(text, `"..."`)
 	}
+	return String(text)
+}
+
+// String returns text without the user, query and fragment of any URL in it.
+func String(text string) string {
 	if !strings.ContainsAny(text, "?#@") {
 		return text
 	}
-	return possibleURL.ReplaceAllStringFunc(text, withoutSecrets)
+	return possibleURL.ReplaceAllStringFunc(text, URL)
 }
 
 // Unparsable reports whether err, or any error that it wraps, is from url.Parse.
@@ -51,7 +56,8 @@ func Unparsable(err error) bool {
 	return false
 }
 
-func withoutSecrets(address string) string {
+// URL returns an address, which may be relative or in quotes, without its user, query and fragment.
+func URL(address string) string {
 	if end := strings.IndexAny(address, "?#"); end >= 0 {
 		if address = address[:end]; strings.HasPrefix(address, `"`) {
 			address += `"`
