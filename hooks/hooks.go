@@ -46,24 +46,24 @@ func Chain(all ...Hooks) Hooks {
 	var chain Hooks
 	for _, h := range all {
 		chain = Hooks{
-			ShouldRetry: askBoth(chain.ShouldRetry, h.ShouldRetry),
-			OnRetry:     runBoth(chain.OnRetry, h.OnRetry),
-			OnSuccess:   tellBoth(chain.OnSuccess, h.OnSuccess),
-			OnGiveUp:    tellBoth(chain.OnGiveUp, h.OnGiveUp),
+			ShouldRetry: chainShouldRetry(chain.ShouldRetry, h.ShouldRetry),
+			OnRetry:     chainOnRetry(chain.OnRetry, h.OnRetry),
+			OnSuccess:   chainNotify(chain.OnSuccess, h.OnSuccess),
+			OnGiveUp:    chainNotify(chain.OnGiveUp, h.OnGiveUp),
 		}
 	}
 	return chain
 }
 
 type (
-	ask  = func(context.Context, Event) (bool, error)
-	run  = func(context.Context, Event) error
-	tell = func(context.Context, Event)
+	shouldRetryFunc = func(context.Context, Event) (bool, error)
+	onRetryFunc     = func(context.Context, Event) error
+	notifyFunc      = func(context.Context, Event)
 )
 
-func askBoth(first, second ask) ask {
+func chainShouldRetry(first, second shouldRetryFunc) shouldRetryFunc {
 	if first == nil || second == nil {
-		return either(first, second)
+		return nonNil(first, second)
 	}
 	return func(ctx context.Context, e Event) (bool, error) {
 		if retry, err := first(ctx, e); !retry || err != nil {
@@ -73,9 +73,9 @@ func askBoth(first, second ask) ask {
 	}
 }
 
-func runBoth(first, second run) run {
+func chainOnRetry(first, second onRetryFunc) onRetryFunc {
 	if first == nil || second == nil {
-		return either(first, second)
+		return nonNil(first, second)
 	}
 	return func(ctx context.Context, e Event) error {
 		if err := first(ctx, e); err != nil {
@@ -85,9 +85,9 @@ func runBoth(first, second run) run {
 	}
 }
 
-func tellBoth(first, second tell) tell {
+func chainNotify(first, second notifyFunc) notifyFunc {
 	if first == nil || second == nil {
-		return either(first, second)
+		return nonNil(first, second)
 	}
 	return func(ctx context.Context, e Event) {
 		first(ctx, e)
@@ -95,8 +95,8 @@ func tellBoth(first, second tell) tell {
 	}
 }
 
-// either returns the one of first and second that is not nil, if there is one.
-func either[F ask | run | tell](first, second F) F {
+// nonNil returns the one of first and second that is not nil, if there is one.
+func nonNil[F shouldRetryFunc | onRetryFunc | notifyFunc](first, second F) F {
 	if first != nil {
 		return first
 	}

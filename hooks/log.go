@@ -12,7 +12,7 @@ import (
 // needed a retry as information. A nil logger means slog.Default.
 //
 // Log never writes the item, nor its key, which is often the item itself. It cuts the user, password, query and
-// fragment from each URL in an error's text. Other secrets that an error quotes are its author's to leave out.
+// fragment from each URL in an error's text. It does not remove other secrets from that text.
 func Log(logger *slog.Logger) Hooks {
 	write := func(ctx context.Context, level slog.Level, message string, e Event) {
 		if l := cmp.Or(logger, slog.Default()); l.Enabled(ctx, level) {
