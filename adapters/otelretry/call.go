@@ -3,10 +3,7 @@ package otelretry
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
 
-	"github.com/retrypipe/retrypipe/adapters/httpretry"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -63,27 +60,5 @@ func timed[In, Out any](o *Observer, fn func(context.Context, In) (Out, error)) 
 		}()
 		err = errPanicked
 		return fn(ctx, in)
-	}
-}
-
-// errorType sorts errors into few kinds, without reading their text.
-func errorType(err error) string {
-	if status, ok := errors.AsType[*httpretry.StatusError](err); ok {
-		return strconv.Itoa(status.Code)
-	}
-	if _, ok := errors.AsType[*stage.PanicError](err); ok {
-		return "panic"
-	}
-	if errors.Is(err, context.Canceled) {
-		return "canceled"
-	}
-	// A wrapper's type says little, so the innermost error gives the name.
-	for ; ; err = errors.Unwrap(err) {
-		if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() {
-			return "timeout"
-		}
-		if errors.Unwrap(err) == nil {
-			return fmt.Sprintf("%T", err)
-		}
 	}
 }

@@ -5,11 +5,11 @@
 //   - [Observer.Hooks] counts attempts, retries and outcomes, records delays, and
 //     adds a span event for each retry.
 //   - [Time] and [TimeBatch] wrap a stage's function, and record how long calls take.
-//   - [Observer.Watch] reads a stage's Stats, for the gauges and for the two
+//   - [Observer.Watch] reads a stage's Stats, for the current counts and for the two
 //     outcomes that no hook is told of, Canceled and Superseded.
 //
-// [Do] is stage.Do with all of that which applies.
+// [Do] is stage.Do with the hooks and the timing added.
 //
 // No attribute holds an item, a key or an error's text. An error shows only as
-// error.type: "timeout", "canceled", "panic", an HTTP status, or its Go type.
+// error.type, which names its kind. The metrics are listed in docs/observability.md.
 package otelretry

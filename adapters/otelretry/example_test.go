@@ -48,7 +48,7 @@ func Example() {
 	var collected metricdata.ResourceMetrics
 	_ = reader.Collect(ctx, &collected)
 	for _, m := range collected.ScopeMetrics[0].Metrics {
-		if sum, ok := m.Data.(metricdata.Sum[int64]); ok && len(sum.DataPoints) == 1 {
+		if sum, ok := m.Data.(metricdata.Sum[int64]); ok && sum.IsMonotonic && len(sum.DataPoints) == 1 {
 			fmt.Println(m.Name, sum.DataPoints[0].Value)
 		}
 	}

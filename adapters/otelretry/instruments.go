@@ -16,9 +16,10 @@ const (
 	errorTypeKey = attribute.Key("error.type")
 )
 
+// The current counts are UpDownCounters and not gauges, so that they add up when a view drops an attribute.
 type instruments struct {
 	attempts, retries, outcomes metric.Int64ObservableCounter
-	items, full                 metric.Int64ObservableGauge
+	items, full                 metric.Int64ObservableUpDownCounter
 	duration, delay             metric.Float64Histogram
 	batchSize                   metric.Int64Histogram
 }
@@ -32,9 +33,9 @@ func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
 		about("Retries granted."))
 	i.outcomes, errs[2] = m.Int64ObservableCounter("retrypipe.outcomes", unit("{item}"),
 		about("Items that have ended, by outcome."))
-	i.items, errs[3] = m.Int64ObservableGauge("retrypipe.item.count", unit("{item}"),
+	i.items, errs[3] = m.Int64ObservableUpDownCounter("retrypipe.item.count", unit("{item}"),
 		about("Items held, by state."))
-	i.full, errs[4] = m.Int64ObservableGauge("retrypipe.stage.full", unit("{stage}"),
+	i.full, errs[4] = m.Int64ObservableUpDownCounter("retrypipe.stage.full", unit("{stage}"),
 		about("Stages that hold MaxPending items, and so take no more."))
 	i.duration, errs[5] = m.Float64Histogram("retrypipe.call.duration", unit("s"),
 		about("Duration of one call, for an item or a batch."),

@@ -17,6 +17,8 @@ import (
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
@@ -30,7 +32,7 @@ var errSecret = errors.New("secret text")
 
 func failAlways[In any](context.Context, In) (int, error) { return 0, errSecret }
 
-func (p *probe) policy(attempts int, delay time.Duration) stage.Policy {
+func (p *recorder) policy(attempts int, delay time.Duration) stage.Policy {
 	return stage.Policy{MaxAttempts: attempts, Backoff: strategy.Fixed(delay), Hooks: p.Hooks()}
 }
 
@@ -41,7 +43,7 @@ func TestANameIsRequired(t *testing.T) {
 
 func TestAStageIsCountedAndTimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newProbe(t, otelretry.Config{})
+		p := newRecorder(t, otelretry.Config{})
 		s := stage.Retry(otelretry.Time(p.Observer, func(ctx context.Context, item string) (int, error) {
 			time.Sleep(time.Second)
 			switch {
@@ -74,7 +76,7 @@ func TestAStageIsCountedAndTimed(t *testing.T) {
 
 func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
 	mock := clock.NewMock()
-	p := newProbe(t, otelretry.Config{Clock: mock})
+	p := newRecorder(t, otelretry.Config{Clock: mock})
 	s := stage.RetryBatch(otelretry.TimeBatch(p.Observer, func(_ context.Context, items []int) ([]struct{}, error) {
 		mock.Add(time.Second)
 		if len(items) == 3 {
@@ -104,9 +106,9 @@ func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
 	}, units)
 }
 
-func TestGaugesShowWhatStagesHold(t *testing.T) {
+func TestCurrentCountsShowWhatStagesHold(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newProbe(t, otelretry.Config{})
+		p := newRecorder(t, otelretry.Config{})
 		fn := func(ctx context.Context, item string) (int, error) {
 			if item == "runs" {
 				<-ctx.Done()
@@ -130,7 +132,7 @@ func TestGaugesShowWhatStagesHold(t *testing.T) {
 
 func TestCanceledAndSupersededAreCountedOnceAndKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newProbe(t, otelretry.Config{})
+		p := newRecorder(t, otelretry.Config{})
 		for run := 1.0; run <= 2; run++ {
 			var gate stage.Gate
 			gate.Pause()
@@ -151,7 +153,7 @@ func TestCanceledAndSupersededAreCountedOnceAndKept(t *testing.T) {
 
 func TestDoIsCountedAndItsEventsGoOnTheCallersSpan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newProbe(t, otelretry.Config{})
+		p := newRecorder(t, otelretry.Config{})
 		ctx, span := p.tracer.Start(t.Context(), "caller")
 		policy := stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(time.Minute)}
 		_, err := otelretry.Do(ctx, p.Observer, policy, failAlways)
@@ -189,7 +191,7 @@ func TestAStagesEventsGoOnOrUnderTheItemsSpan(t *testing.T) {
 	type item struct{ span trace.Span }
 	for _, kind := range []string{"live", "ended", "remote", "nil", "invalid"} {
 		t.Run(kind, func(t *testing.T) {
-			p := newProbe(t, otelretry.Config{SpanOf: func(i any) trace.Span { return i.(item).span }})
+			p := newRecorder(t, otelretry.Config{SpanOf: func(i any) trace.Span { return i.(item).span }})
 			ctx, job := p.tracer.Start(t.Context(), "job")
 			_, own := p.tracer.Start(t.Context(), "own")
 			in, parent := item{own}, own
@@ -236,7 +238,7 @@ func TestATransportReportsNoPartOfTheURL(t *testing.T) {
 		http.Error(w, "secret", http.StatusServiceUnavailable)
 	}))
 	defer server.Close()
-	p := newProbe(t, otelretry.Config{})
+	p := newRecorder(t, otelretry.Config{})
 	ctx, span := p.tracer.Start(t.Context(), "caller")
 	address := strings.Replace(server.URL, "://", "://me:secret@", 1) + "/secret?token=secret"
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -252,6 +254,52 @@ func TestATransportReportsNoPartOfTheURL(t *testing.T) {
 	require.NotContains(t, p.dump(t), "secret")
 }
 
+func TestCountsAddUpWhenAViewDropsAttributes(t *testing.T) {
+	reader := sdkmetric.NewManualReader()
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithView(
+		sdkmetric.NewView(sdkmetric.Instrument{Name: "*"}, sdkmetric.Stream{AttributeFilter: attribute.NewAllowKeysFilter()})))
+	for _, name := range []string{"first", "second"} {
+		observer, err := otelretry.New(otelretry.Config{Name: name, MeterProvider: provider})
+		require.NoError(t, err)
+		defer observer.Watch(&fixedStats{Pending: 15, Ready: 1, Running: 2, Waiting: 4, Full: true})()
+	}
+	sums := map[string]int64{}
+	for _, m := range (&recorder{reader: reader}).collect(t) {
+		if sum, ok := m.Data.(metricdata.Sum[int64]); ok && !sum.IsMonotonic {
+			sums[m.Name] = sum.DataPoints[0].Value
+		}
+	}
+	require.Equal(t, map[string]int64{"retrypipe.item.count": 30, "retrypipe.stage.full": 2}, sums)
+}
+
+// fixedStats is something with Stats that is not a stage, as an outbox is.
+type fixedStats stage.Stats
+
+func (s *fixedStats) Stats() stage.Stats { return stage.Stats(*s) }
+
+func TestCountersNeverFallWhenASourceStartsAgain(t *testing.T) {
+	p := newRecorder(t, otelretry.Config{})
+	source := &fixedStats{Outcomes: map[hooks.Outcome]int64{}}
+	stop := p.Watch(source)
+	for _, c := range []struct{ total, want int64 }{{5, 5}, {6, 6}, {0, 6}, {2, 8}, {1, 9}} {
+		source.Outcomes[hooks.Canceled] = c.total
+		require.EqualValues(t, c.want, p.series(t)["outcomes canceled"])
+	}
+	stop()
+	source.Outcomes[hooks.Canceled] = 100
+	stop()
+	require.EqualValues(t, 9, p.series(t)["outcomes canceled"])
+}
+
+type typedError struct {
+	kind  string
+	cause error
+}
+
+func (e typedError) Error() string     { return "secret" }
+func (e typedError) ErrorType() string { return e.kind }
+func (e typedError) Unwrap() error     { return e.cause }
+
 func TestErrorTypeIsAKindAndNeverAText(t *testing.T) {
 	for _, c := range []struct {
 		err  error
@@ -262,8 +310,15 @@ func TestErrorTypeIsAKindAndNeverAText(t *testing.T) {
 		{&url.Error{URL: "secret", Err: context.Canceled}, "canceled"},
 		{strategy.RetryAfter(&httpretry.StatusError{Code: 429}, time.Second), "429"},
 		{strategy.Permanent(&fs.PathError{Path: "secret", Err: url.EscapeError("secret")}), "url.EscapeError"},
+		{errors.Join(errSecret, context.DeadlineExceeded), "timeout"},
+		{fmt.Errorf("%w: %w", errSecret, errors.Join(&url.Error{Err: fmt.Errorf("%w", os.ErrDeadlineExceeded)})), "timeout"},
+		{errors.Join(url.EscapeError("secret"), errSecret), "url.EscapeError"},
+		{typedError{"quota", context.DeadlineExceeded}, "quota"},
+		{errors.Join(errSecret, strategy.Permanent(typedError{"quota", nil})), "quota"},
+		{typedError{"", typedError{"inner", nil}}, "inner"},
+		{typedError{"", nil}, "otelretry_test.typedError"},
 	} {
-		p := newProbe(t, otelretry.Config{Clock: clock.NewMock()})
+		p := newRecorder(t, otelretry.Config{Clock: clock.NewMock()})
 		_, err := otelretry.Time(p.Observer, func(context.Context, int) (int, error) { return 0, c.err })(t.Context(), 0)
 		require.Equal(t, c.err, err)
 		require.Equal(t, map[string]float64{"call.duration " + c.want + " count": 1}, p.series(t))
@@ -274,7 +329,7 @@ func TestErrorTypeIsAKindAndNeverAText(t *testing.T) {
 func BenchmarkStage(b *testing.B) {
 	for _, parts := range []string{"none", "Hooks", "Hooks+Time"} {
 		b.Run(parts, func(b *testing.B) {
-			p := newProbe(b, otelretry.Config{})
+			p := newRecorder(b, otelretry.Config{})
 			fn, c := func(_ context.Context, i int) (int, error) { return i, nil }, stage.Config[int]{Workers: 64}
 			if parts != "none" {
 				c.Policy.Hooks = p.Hooks()

@@ -1,6 +1,8 @@
 package otelretry
 
 import (
+	"sync"
+
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -10,32 +12,36 @@ import (
 // watch is a stage whose Stats are read on each collection. Observer.mu guards it.
 type watch struct {
 	stats   func() stage.Stats
-	counted map[hooks.Outcome]int64 // the totals at the last reading
+	counted map[hooks.Outcome]int64 // the totals at the last reading, of the outcomes that no hook is told of
 }
 
-// Watch reports the Stats of s, a [stage.Stage], until stop is called. Call stop
-// once s has ended: it takes a last reading, so the counters keep all that s did,
-// and lets go of s. The gauges are sums over the stages being watched.
+// Watch reports the Stats of s, such as a [stage.Stage] or an outbox, until stop
+// is called. Call stop once s has ended: it takes a last reading, so the counters
+// keep all that s did, and releases s. The current counts are sums over all that is watched.
 func (o *Observer) Watch(s interface{ Stats() stage.Stats }) (stop func()) {
-	w := &watch{stats: s.Stats}
+	w := &watch{stats: s.Stats, counted: map[hooks.Outcome]int64{}}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.watched[w] = struct{}{}
-	return func() {
+	return sync.OnceFunc(func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		o.read(w)
 		delete(o.watched, w)
-	}
+	})
 }
 
 // read returns the Stats of w, and counts the new outcomes that no hook is told of.
 func (o *Observer) read(w *watch) stage.Stats {
 	stats := w.stats()
 	for _, outcome := range []hooks.Outcome{hooks.Canceled, hooks.Superseded} {
-		o.outcomeCounts[outcome].Add(stats.Outcomes[outcome] - w.counted[outcome])
+		total := stats.Outcomes[outcome]
+		if total < w.counted[outcome] { // The source has started a new stage, which counts from 0.
+			w.counted[outcome] = 0
+		}
+		o.outcomeCounts[outcome].Add(total - w.counted[outcome])
+		w.counted[outcome] = total
 	}
-	w.counted = stats.Outcomes
 	return stats
 }
 

@@ -17,16 +17,16 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// probe is an Observer named "step" on the SDK's in-memory readers.
-type probe struct {
+// recorder is an Observer named "step" on the SDK's in-memory readers.
+type recorder struct {
 	*otelretry.Observer
 	reader *sdkmetric.ManualReader
 	spans  *tracetest.SpanRecorder
 	tracer trace.Tracer
 }
 
-func newProbe(t testing.TB, c otelretry.Config) *probe {
-	p := &probe{reader: sdkmetric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
+func newRecorder(t testing.TB, c otelretry.Config) *recorder {
+	p := &recorder{reader: sdkmetric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
 	c.Name = "step"
 	c.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(p.reader))
 	c.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(p.spans))
@@ -37,7 +37,7 @@ func newProbe(t testing.TB, c otelretry.Config) *probe {
 	return p
 }
 
-func (p *probe) collect(t *testing.T) []metricdata.Metrics {
+func (p *recorder) collect(t *testing.T) []metricdata.Metrics {
 	var all metricdata.ResourceMetrics
 	require.NoError(t, p.reader.Collect(t.Context(), &all))
 	return all.ScopeMetrics[0].Metrics
@@ -45,7 +45,7 @@ func (p *probe) collect(t *testing.T) []metricdata.Metrics {
 
 // series returns each value that is not zero, under its short name and the values
 // of its attributes. A histogram gives a count and a sum.
-func (p *probe) series(t *testing.T) map[string]float64 {
+func (p *recorder) series(t *testing.T) map[string]float64 {
 	all := map[string]float64{}
 	for _, m := range p.collect(t) {
 		add := func(attrs attribute.Set, part string, value float64) {
@@ -63,8 +63,6 @@ func (p *probe) series(t *testing.T) map[string]float64 {
 		}
 		switch data := m.Data.(type) {
 		case metricdata.Sum[int64]:
-			addPoints(add, data.DataPoints)
-		case metricdata.Gauge[int64]:
 			addPoints(add, data.DataPoints)
 		case metricdata.Histogram[int64]:
 			addHistogram(add, data)
@@ -89,7 +87,7 @@ func addHistogram[N int64 | float64](add func(attribute.Set, string, float64), h
 }
 
 // dump returns all that was reported, as text.
-func (p *probe) dump(t *testing.T) string {
+func (p *recorder) dump(t *testing.T) string {
 	text := fmt.Sprint(p.series(t))
 	for _, span := range p.spans.Ended() {
 		text += fmt.Sprint(span.Name(), span.Attributes(), span.Events(), span.Status())
