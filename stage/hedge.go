@@ -1,0 +1,257 @@
+package stage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/quantile"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// Hedging says when [Hedge] makes an extra call.
+type Hedging struct {
+	// After is how long a call may run before the extra one starts. Zero means
+	// the 95th percentile of recent successes, and no extra call before the first.
+	After time.Duration
+	// Ratio is the most extra calls, as a share of all calls. Zero means 0.05.
+	// Up to 10 unused extra calls are saved for later.
+	Ratio float64
+	// Clock times the calls. Nil means real time.
+	Clock clock.Clock
+}
+
+const (
+	defaultHedgeRatio = 0.05
+	maxSavedHedges    = 10
+
+	// Ordinary calls pass the 95th percentile often enough to use up the default
+	// ratio. So the last few saved hedges are kept for calls that run well past it.
+	reservedHedges = 3
+	// minHedgeDelay keeps a function that returns at once from being hedged for scheduling noise.
+	minHedgeDelay = 100 * time.Microsecond
+)
+
+// Hedge returns a function that calls fn, and calls it a second time if the first
+// call is slow. That cuts the tail of the latency, for a few more calls.
+//
+// It returns the first success, after it has cancelled the other call and waited
+// for it. If both fail, it returns the later error. A call that fails before the
+// extra one starts is not repeated; that is the job of a [Policy]. The context of
+// both calls ends when the function returns, so fn must read any response itself.
+//
+// A panic in either call is raised again in the caller, with the same value. A
+// [runtime.Error] in the extra call comes as a [*PanicError], to keep its stack.
+//
+// The extra call is outside a stage's Workers, Key and limits, so fn must be
+// idempotent, and safe to run twice at once on one item. Make the function once and
+// share it, since it holds the latencies and the count of extra calls. If h is
+// invalid, it returns a permanent error that names the setting.
+func Hedge[In, Out any](fn func(context.Context, In) (Out, error), h Hedging) func(context.Context, In) (Out, error) {
+	if err := h.validate(); err != nil {
+		return func(context.Context, In) (none Out, _ error) { return none, strategy.Permanent(err) }
+	}
+	ratio := min(cmp.Or(h.Ratio, defaultHedgeRatio), 1)
+	policy := &hedgePolicy{timeline: alarm.NewTimeline(h.Clock), after: h.After, ratio: ratio, saved: 1 - ratio}
+	return func(ctx context.Context, item In) (Out, error) {
+		call := &hedgedCall[In, Out]{policy: policy, fn: fn, item: item}
+		return call.run(ctx)
+	}
+}
+
+func (h Hedging) validate() error {
+	switch {
+	case h.After < 0:
+		return fmt.Errorf("stage: Hedging.After is %v; it must be 0 or more", h.After)
+	case !(h.Ratio >= 0): // also NaN
+		return fmt.Errorf("stage: Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
+	}
+	return nil
+}
+
+// hedgePolicy is what the calls of one hedged function share.
+type hedgePolicy struct {
+	timeline alarm.Timeline
+	after    time.Duration
+	ratio    float64
+
+	mu         sync.Mutex
+	saved      float64 // extra calls that may be made; it starts so that the first call may have one
+	latencies  quantile.Recent
+	hasLatency bool
+}
+
+// begin counts a call, and returns how long it may run before it is hedged; 0 means for ever.
+func (p *hedgePolicy) begin() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.saved = min(p.saved+p.ratio, maxSavedHedges)
+	if p.after > 0 || !p.hasLatency {
+		return p.after
+	}
+	return max(p.latencies.P95()+time.Nanosecond, minHedgeDelay) // A call of exactly that length is not slow.
+}
+
+// spend reports whether an extra call may start, and if so counts it. refused says that this call has asked before.
+func (p *hedgePolicy) spend(refused bool) bool {
+	const rounding = 1e-9
+	needed := 1.0
+	if p.after == 0 && !refused {
+		needed += reservedHedges
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.saved+rounding < needed {
+		return false
+	}
+	p.saved--
+	return true
+}
+
+// succeeded records the latency of a success that began at the given instant.
+func (p *hedgePolicy) succeeded(began time.Duration) {
+	if p.after > 0 {
+		return
+	}
+	latency := p.timeline.Now() - began
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.latencies.Add(latency)
+	p.hasLatency = true
+}
+
+// hedgedCall is one call of a hedged function. The first call of fn runs on the
+// caller's goroutine, and the extra one on the alarm's.
+type hedgedCall[In, Out any] struct {
+	policy *hedgePolicy
+	fn     func(context.Context, In) (Out, error)
+	item   In
+	ctx    context.Context // of both calls
+	cancel context.CancelFunc
+	began  time.Duration
+	extra  sync.WaitGroup
+
+	mu        sync.Mutex
+	alarm     alarm.Alarm
+	due       time.Duration // when to ask for the extra call; 0 if it has started, or never will
+	refused   bool          // it was asked for, and none was saved
+	succeeded bool
+	value     Out
+	err       error
+
+	// These are about the extra call, and are read after it has ended.
+	panicked any
+	exited   bool // by runtime.Goexit
+}
+
+func (c *hedgedCall[In, Out]) run(ctx context.Context) (Out, error) {
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	defer func() { // This matters if the first call panics.
+		c.stopAlarm()
+		c.cancel()
+		c.extra.Wait()
+	}()
+	c.began = c.policy.timeline.Now()
+	if delay := c.policy.begin(); delay > 0 {
+		c.mu.Lock()
+		c.alarm = alarm.New(c.policy.timeline, c.onAlarm)
+		c.setAlarm(alarm.After(c.began, delay))
+		c.mu.Unlock()
+	}
+
+	value, err := c.fn(c.ctx, c.item)
+	c.stopAlarm()
+	c.record(value, err)
+	c.extra.Wait()
+	switch {
+	case c.panicked != nil:
+		panic(c.panicked)
+	case c.exited:
+		runtime.Goexit()
+	}
+	return c.value, c.err
+}
+
+// setAlarm needs c.mu.
+func (c *hedgedCall[In, Out]) setAlarm(due time.Duration) {
+	c.due = due
+	armed := c.alarm.Set(due)
+	if !armed {
+		go c.onAlarm()
+	}
+}
+
+func (c *hedgedCall[In, Out]) stopAlarm() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.due = 0
+	c.alarm.Stop()
+}
+
+func (c *hedgedCall[In, Out]) onAlarm() {
+	start := c.claimExtra()
+	if !start {
+		return
+	}
+	defer c.extra.Done()
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		c.panicked = recover()
+		c.exited = c.panicked == nil
+		if _, ok := c.panicked.(runtime.Error); ok {
+			c.panicked = &PanicError{Value: c.panicked, Stack: debug.Stack()}
+		}
+		c.cancel()
+	}()
+	c.record(c.fn(c.ctx, c.item))
+	returned = true
+}
+
+// claimExtra reports whether to make the extra call now. If the policy refuses, it
+// sets the alarm to ask again when the call has run half as long again.
+func (c *hedgedCall[In, Out]) claimExtra() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.due == 0 || c.ctx.Err() != nil {
+		return false
+	}
+	c.alarm.Stop()
+	now := c.alarm.Now()
+	if now < c.due { // An alarm may ring early.
+		c.setAlarm(c.due)
+		return false
+	}
+	granted := c.policy.spend(c.refused)
+	if !granted {
+		c.refused = true
+		c.setAlarm(alarm.After(now, (now-c.began)/2+1))
+		return false
+	}
+	c.due = 0
+	c.extra.Add(1)
+	return true
+}
+
+// record keeps the first success, or else the later failure. A success cancels the other call.
+func (c *hedgedCall[In, Out]) record(value Out, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.succeeded {
+		return
+	}
+	c.value, c.err, c.succeeded = value, err, err == nil
+	if c.succeeded {
+		c.policy.succeeded(c.began)
+		c.cancel()
+	}
+}
