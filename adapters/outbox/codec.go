@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"runtime/debug"
 
+	"github.com/retrypipe/retrypipe/internal/roundtrip"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -17,7 +17,7 @@ const (
 	maxItemSize        = 256 << 20
 )
 
-// codec turns items into bytes and back. Its Marshal is nil for checked JSON.
+// codec turns items into bytes and back. Its Marshal is nil for JSON.
 type codec[T any] Options
 
 func newCodec[T any](o Options) (codec[T], error) {
@@ -33,38 +33,16 @@ func newCodec[T any](o Options) (codec[T], error) {
 	return codec[T](o), nil
 }
 
-func (c *codec[T]) encode(item *T) (data []byte, err error) {
-	if c.Marshal != nil {
-		data, err = c.Marshal(*item)
-	} else {
-		data, err = marshalJSON(item)
-	}
+// encode refuses an item that is too large, or that would not come back unaltered.
+func (c *codec[T]) encode(item *T) ([]byte, error) {
+	data, err := roundtrip.Codec{Marshal: c.Marshal, Unmarshal: c.Unmarshal}.Encode(item)
 	switch {
 	case err != nil:
 		return nil, err
 	case len(data) > c.MaxItemSize:
 		return nil, fmt.Errorf("it has %d bytes, and MaxItemSize is %d", len(data), c.MaxItemSize)
-	case c.Marshal != nil:
-		return data, nil
-	}
-	var back T
-	if err := json.Unmarshal(data, &back); err != nil {
-		return nil, fmt.Errorf("its JSON cannot be read back: %w", err)
-	}
-	if change := altered(reflect.ValueOf(item).Elem(), reflect.ValueOf(&back).Elem()); change != "" {
-		return nil, fmt.Errorf("JSON would alter it: item%s", change)
 	}
 	return data, nil
-}
-
-// marshalJSON is json.Marshal without the escapes for HTML, which would change a
-// json.RawMessage.
-func marshalJSON(item any) ([]byte, error) {
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(item)
-	return bytes.TrimSuffix(data.Bytes(), []byte("\n")), err
 }
 
 // decode reads an item from its record, which it does not keep.

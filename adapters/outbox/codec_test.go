@@ -31,7 +31,11 @@ type (
 		inner
 		ID int
 	}
-	node struct{ Next *node }
+	node    struct{ Next *node }
+	stamped struct {
+		time.Time // It lends its MarshalJSON to the struct.
+		Sensor    string
+	}
 )
 
 func TestPutRefusesWhatJSONCannotKeep(t *testing.T) {
@@ -46,6 +50,7 @@ func TestPutRefusesWhatJSONCannotKeep(t *testing.T) {
 		"item[1].secret is unexported":                       putOne([]hidden{{Name: "a"}, {secret: 1}}),
 		"item.inner.ID would change":                         putOne(shadowed{inner{1}, 2}),
 		`item["n"] is of type int64, and would come back as`: putOne(map[string]any{"n": int64(1 << 60)}),
+		"item.Sensor would change":                           putOne(stamped{time.Now(), "attic"}),
 		"cannot be read back":                                putOne(struct{ Err error }{errDown}),
 	} {
 		t.Run(says, func(t *testing.T) {

@@ -240,18 +240,20 @@ func TestDedupe(t *testing.T) {
 			r.called("a1#1@0s", "a1#1@0s", "a2#1@0s")
 		},
 		"drops a replay that could not be decoded when a newer value landed": func(r *rig) {
-			var mended atomic.Bool
+			var broken atomic.Bool
 			r.options = outbox.Options{Marshal: json.Marshal, Unmarshal: func(data []byte, item any) error {
-				if !mended.Load() && strings.Contains(string(data), "1") {
+				if broken.Load() && strings.Contains(string(data), "1") {
 					panic("a bug")
 				}
 				return json.Unmarshal(data, item)
 			}}
-			r.restart(deduped())
+			r.reopen()
 			r.put("a1", "b1", "a2")
+			broken.Store(true)
+			r.restart(deduped())
 			r.restart(deduped())
 			r.stop()
-			mended.Store(true)
+			broken.Store(false)
 			r.replayAll(2)
 			r.run(deduped())
 			r.called("a2#1@0s", "b1#1@0s")

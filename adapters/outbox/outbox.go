@@ -24,13 +24,15 @@ var (
 )
 
 // Options says how items are stored. The zero value stores JSON.
+//
+// With any encoding, Put refuses an item that would not come back as it was put.
+// For JSON, examples are invalid UTF-8, an unexported field that is set, and an
+// interface whose value would change its type. Fields tagged `json:"-"` may be lost.
 type Options struct {
-	// Marshal encodes a T. Nil means JSON, with a check that the item comes
-	// back as it was put: Put refuses invalid UTF-8, an unexported field that is
-	// set, and an interface whose value would change its type. Fields tagged
-	// `json:"-"` and types that marshal themselves are not checked.
+	// Marshal encodes a T. Nil means JSON.
 	Marshal func(item any) ([]byte, error)
-	// Unmarshal decodes into a *T. It is set exactly when Marshal is.
+	// Unmarshal decodes into a *T. It is set exactly when Marshal is. Both are
+	// called from many goroutines.
 	Unmarshal func(data []byte, item any) error
 	// MaxItemSize is the most bytes that one encoded item may have, up to
 	// 256 MiB. Zero means 16 MiB.
