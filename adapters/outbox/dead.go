@@ -55,7 +55,7 @@ func (o *Outbox[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], er
 }
 
 func (o *Outbox[T]) letter(id uint64, record []byte) DeadLetter[T] {
-	d, record := readDeath(record)
+	d, record := readDeadLetter(record)
 	l := DeadLetter[T]{ID: id, Outcome: d.outcome, Err: d.reason, Attempts: d.attempts, Time: d.time}
 	l.Data, _ = unseal(record)
 	var item T
@@ -88,7 +88,7 @@ func (o *Outbox[T]) PurgeAll(ctx context.Context) (int, error) { return o.exhume
 type visitor func(t *txn, id uint64, record []byte)
 
 func (o *Outbox[T]) replay(t *txn, id uint64, record []byte) {
-	t.restore(id, append([]byte{}, record...))
+	t.restore(id, record)
 	if run := o.writer.follower; run != nil {
 		run.replayed(t, id, record)
 	}
@@ -105,7 +105,7 @@ func (o *Outbox[T]) exhume(ctx context.Context, ids []uint64, then visitor) (int
 	found := 0
 	err := o.change(ctx, func(t *txn) {
 		for _, id := range ids {
-			if record, ok := t.exhume(id); ok {
+			if record, ok := t.removeDead(id); ok {
 				then(t, id, record)
 				found++
 			}
@@ -120,7 +120,7 @@ func (o *Outbox[T]) exhume(ctx context.Context, ids []uint64, then visitor) (int
 func (o *Outbox[T]) exhumeAll(ctx context.Context, then visitor) (committed int, err error) {
 	found := 0
 	for err := range o.pages(ctx, func(t *txn, id uint64, _ []byte) {
-		record, _ := t.exhume(id)
+		record, _ := t.removeDead(id)
 		then(t, id, record)
 		found++
 	}) {
@@ -143,7 +143,7 @@ func (o *Outbox[T]) pages(ctx context.Context, visit visitor) iter.Seq[error] {
 					var record []byte
 					id, record = t.next(dead, id)
 					if more = id != 0 && id <= last; more {
-						t.charge(record)
+						t.countRead(record)
 						visit(t, id, record)
 					}
 				}

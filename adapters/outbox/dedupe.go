@@ -31,7 +31,7 @@ func (r *run[T]) catchUp(t *txn) {
 	}
 	if r.surveying && r.scanned >= r.backlog {
 		if r.surveying = false; !r.blind {
-			t.empty(newest)
+			t.clear(newest)
 		}
 	}
 }
@@ -43,8 +43,8 @@ func (r *run[T]) surveyDead(t *txn) bool {
 		return false
 	}
 	r.surveyed = id
-	t.charge(record)
-	_, record = readDeath(record)
+	t.countRead(record)
+	_, record = readDeadLetter(record)
 	if it, _, err := r.read(id, record); err != nil {
 		r.blind = true
 	} else if it.lane != "" {
@@ -60,19 +60,19 @@ func (r *run[T]) supersede(t *txn, it *item[T]) bool {
 	old := ticket{r.head(t, it.lane), it.lane}
 	if seen := t.get(newest, lane); old.id > it.id || (len(seen) == 8 && idOf(seen) > it.id) {
 		t.remove(it.id)
-		t.exhume(it.id)
+		t.removeDead(it.id)
 		return false
 	}
 	if r.blind {
 		t.put(newest, lane, idKey(it.id))
 	}
-	t.put(lanes, it.laneKey(), []byte{})
+	t.put(keyQueues, it.laneKey(), []byte{})
 	if old.id == 0 || old.id == it.id {
 		return true
 	}
 
-	t.delete(lanes, old.laneKey())
-	if _, wasDead := t.exhume(old.id); wasDead {
+	t.delete(keyQueues, old.laneKey())
+	if _, wasDead := t.removeDead(old.id); wasDead {
 		return true
 	}
 	left := r.progressOf(t, old.id)
@@ -104,6 +104,6 @@ func (r *run[T]) purged(t *txn, id uint64, record []byte) {
 		return
 	}
 	if it, _, err := r.read(id, record); err == nil && it.lane != "" {
-		t.delete(lanes, it.laneKey())
+		t.delete(keyQueues, it.laneKey())
 	}
 }

@@ -54,7 +54,7 @@ func TestAFileThatIsRefusedIsLeftUnchanged(t *testing.T) {
 	whole, page := filled(t), os.Getpagesize()
 	foreign, newer := tempPath(t), written(t, whole)
 	tamper(t, foreign, "users", []byte("k"), []byte("v"))
-	tamper(t, newer, "retrypipe.outbox", []byte("version"), []byte("2"))
+	tamper(t, newer, "retrypipe.outbox", []byte("version"), []byte("3"))
 
 	for name, tc := range map[string]struct {
 		data []byte
@@ -65,7 +65,7 @@ func TestAFileThatIsRefusedIsLeftUnchanged(t *testing.T) {
 		"a long text":      {bytes.Repeat([]byte("hello\n"), 20_000), outbox.ErrDamaged, "not an outbox"},
 		"zeros":            {make([]byte, 1<<16), outbox.ErrDamaged, "not an outbox"},
 		"another database": {read(t, foreign), outbox.ErrDamaged, "another program's"},
-		"a newer version":  {read(t, newer), outbox.ErrVersion, "its version is 2"},
+		"a newer version":  {read(t, newer), outbox.ErrVersion, "its version is 3"},
 		"one page of it":   {whole[:page], outbox.ErrDamaged, "too small"},
 		"two pages of it":  {whole[:2*page], outbox.ErrDamaged, "truncated"},
 		"most of it":       {whole[:100_001], outbox.ErrDamaged, "truncated"},
@@ -174,4 +174,15 @@ func TestTheFixtureOfVersion1Opens(t *testing.T) {
 		r.pass(3 * time.Hour)
 		r.called("running1#2@0s", "fresh1#1@0s", "new1#1@0s", "z#1@0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@3h0m0s")
 	})
+}
+
+func TestAFileWhoseCreationWasCutShortOpens(t *testing.T) {
+	path := tempPath(t)
+	db, err := bolt.Open(path, 0o600, nil)
+	require.NoError(t, err)
+	require.NoError(t, db.Close())
+	blank := read(t, path)
+	for _, size := range []int{100, len(blank) / 4, len(blank) / 2, len(blank) - 1, len(blank)} {
+		require.NoError(t, open[string](t, written(t, blank[:size]), outbox.Options{}).Put(t.Context(), "a"))
+	}
 }

@@ -1,102 +1,114 @@
 package outbox
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-const (
-	version    = 1
-	metaBucket = "retrypipe.outbox"
-	versionKey = "version"
+const version = 2
+
+// The keys of the bucket meta.
+var (
+	versionKey  = []byte("version")
+	tallyKey    = []byte("tally")
+	comparedKey = []byte("compared") // see deduping.compared
 )
 
-// inspect checks that the file is whole and ours, and that every key can be found.
-func (f *file) inspect() error {
-	return f.db.View(func(tx *bolt.Tx) error {
-		if f.info.Size() < tx.Size() {
-			return truncated(f.info.Size(), tx.Size())
-		}
-		if blank, err := checkVersion(tx); blank || err != nil {
-			return err
-		}
-		for b, name := range bucketNames {
-			if stored := tx.Bucket([]byte(name)); stored == nil || !sound(stored, bucket(b).byID()) {
-				return fmt.Errorf("%w: the bucket %q is missing or out of order", ErrDamaged, name)
-			}
-		}
+// inspect checks that the file is whole and ours, and counts its items.
+func (f *file) inspect(tx *bolt.Tx) error {
+	if f.info.Size() < tx.Size() {
+		return truncated(f.info.Size(), tx.Size())
+	}
+	if isBlank(tx) {
 		return nil
+	}
+	var lastID uint64
+	wrongKey := false
+	err := checkTree(f.handle, f.pageSize, tx.Size(), uint64(tx.Cursor().Bucket().Root()), func(name string, e leafEntry) {
+		switch b := bucket(slices.Index(bucketNames[:], name)); {
+		case !b.byID():
+		case len(e.key) != idSize:
+			wrongKey = true
+		case b != attempts:
+			f.tally.count(b, idOf(e.key), 1)
+			f.largest, lastID = max(f.largest, e.size), max(lastID, idOf(e.key))
+		}
 	})
+	if err != nil {
+		return err
+	}
+	stored, err := versionOf(tx)
+	if err != nil {
+		return err
+	}
+	for _, name := range bucketNames {
+		if tx.Bucket([]byte(name)) == nil {
+			return fmt.Errorf("%w: the bucket %q is missing", ErrDamaged, name)
+		}
+	}
+	t := &txn{tx: tx}
+	if wrongKey || lastID > t.lastID() || (stored > 1 && !slices.Equal(t.get(meta, tallyKey), f.tally.record())) {
+		return fmt.Errorf("%w: its items are not those that were last written", ErrDamaged)
+	}
+	return nil
 }
 
 func truncated(size, want int64) error {
 	return fmt.Errorf("%w: it is truncated to %d of %d bytes", ErrDamaged, size, want)
 }
 
-func sound(b *bolt.Bucket, byID bool) bool {
-	var last []byte
-	walk, probe := b.Cursor(), b.Cursor()
-	for key, _ := walk.First(); key != nil; key, _ = walk.Next() {
-		found, _ := probe.Seek(key)
-		if !bytes.Equal(found, key) || bytes.Compare(last, key) >= 0 || (byID && len(key) != 8) {
-			return false
-		}
-		last = key
-	}
-	return true
-}
+// isBlank reports whether a database has never been written to. bbolt starts a file
+// with transactions 0 and 1.
+func isBlank(readOnly *bolt.Tx) bool { return readOnly.ID() <= 1 }
 
-// checkVersion reports a database that has never been written to as blank.
-func checkVersion(tx *bolt.Tx) (blank bool, err error) {
-	meta := tx.Bucket([]byte(metaBucket))
-	if meta == nil {
-		if tx.ID() <= 1 { // bbolt starts a file with transactions 0 and 1.
-			return true, nil
-		}
-		return false, fmt.Errorf("%w: it is another program's bbolt database", ErrDamaged)
+func versionOf(tx *bolt.Tx) (int, error) {
+	b := tx.Bucket([]byte(bucketNames[meta]))
+	if b == nil {
+		return 0, fmt.Errorf("%w: it is another program's bbolt database", ErrDamaged)
 	}
-	switch v, _ := strconv.Atoi(string(meta.Get([]byte(versionKey)))); {
+	v, _ := strconv.Atoi(string(b.Get(versionKey)))
+	switch {
 	case v < 1:
-		return false, fmt.Errorf("%w: it has no version", ErrDamaged)
+		return 0, fmt.Errorf("%w: it has no version", ErrDamaged)
 	case v > version:
-		return false, fmt.Errorf("%w: its version is %d, and this release reads %d", ErrVersion, v, version)
+		return 0, fmt.Errorf("%w: its version is %d, and this release reads up to %d", ErrVersion, v, version)
 	}
-	return false, nil
+	return v, nil
 }
 
-// setUp makes a blank database an outbox, and counts the items.
+// setUp makes a blank database an outbox, and brings an older one to this version.
 func (f *file) setUp() error {
-	var blank bool
+	stored := 0
 	err := f.db.View(func(tx *bolt.Tx) (err error) {
-		blank, err = checkVersion(tx)
+		if !isBlank(tx) {
+			stored, err = versionOf(tx)
+		}
 		return err
 	})
-	if blank {
-		err = f.db.Update(f.format)
-	}
-	if err != nil {
+	if err != nil || stored == version {
 		return err
 	}
-	return f.update((*txn).recount)
-}
-
-func (f *file) format(tx *bolt.Tx) error {
-	// An empty file may have been made by someone else. Some file systems have no modes.
-	_ = f.handle.Chmod(private)
-	for _, name := range append(bucketNames[:], metaBucket) {
-		if _, err := tx.CreateBucket([]byte(name)); err != nil {
+	if stored == 0 {
+		// An empty file may have been made by someone else. Some file systems have no modes.
+		_ = f.handle.Chmod(private)
+		if err := syncDir(filepath.Dir(f.path)); err != nil {
 			return err
 		}
 	}
-	err := tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte(strconv.Itoa(version)))
-	return errors.Join(err, syncDir(filepath.Dir(f.path)))
+	return f.update(func(t *txn) {
+		for _, name := range bucketNames {
+			_, err := t.tx.CreateBucketIfNotExists([]byte(name))
+			must(err)
+		}
+		t.put(meta, versionKey, []byte(strconv.Itoa(version)))
+	})
 }
 
 // syncDir makes a new file's name last through a loss of power.

@@ -2,6 +2,8 @@ package outbox_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // delegated runs the test in a process of its own, and reports false in that one. A
@@ -47,9 +50,6 @@ func TestOnAFullDiskPutFailsAndDeliveryGoesOn(t *testing.T) {
 	}
 	path := tempPath(t)
 	box := open[string](t, path, outbox.Options{})
-	// A file that has been in use has free pages, which is where a delivery is recorded.
-	require.NoError(t, box.Put(t.Context(), strings.Repeat("x", 1<<18)))
-	drain(t, box, func(context.Context, string) error { return nil }, config{})
 	require.NoError(t, box.Put(t.Context(), numbered("%d", 200)...))
 	lift := limitFiles(t, 1<<20)
 	tooMuch := strings.Repeat("x", 1<<20)
@@ -59,7 +59,7 @@ func TestOnAFullDiskPutFailsAndDeliveryGoesOn(t *testing.T) {
 	for range 2 {
 		producers.Go(func() {
 			for ok := true; ok; ok = delivered.Load() < 200 {
-				require.ErrorContains(t, box.Put(t.Context(), "small", tooMuch), "cannot write: file resize error")
+				require.ErrorContains(t, box.Put(t.Context(), "small", tooMuch), syscall.EFBIG.Error())
 			}
 		})
 	}
@@ -91,6 +91,102 @@ func TestAFailedCommitStopsTheRunAndLosesNothing(t *testing.T) {
 		r.run(config{Key: keyOf})
 		r.pass(time.Minute)
 		r.called("a1#2@1m0s", "a2#1@1m1s")
+		r.holds(0)
+	})
+}
+
+func TestADiskThatWasFullAtTheFirstOpenIsUsedOnceItHasRoom(t *testing.T) {
+	if delegated(t) {
+		return
+	}
+	for _, limit := range []uint64{0, 1, 100, 4096, 8192, 10_000, 16_384, 20_000} {
+		path, lift := tempPath(t), limitFiles(t, limit)
+		_, err := outbox.Open[string](path, outbox.Options{})
+		lift()
+		require.ErrorContains(t, err, syscall.EFBIG.Error(), "with %d bytes", limit)
+		require.NoError(t, open[string](t, path, outbox.Options{}).Put(t.Context(), "a"), "after %d bytes", limit)
+	}
+}
+
+// fillDisk puts items of some size until not even one more fits, and returns how many did.
+func fillDisk(r *rig, size int) (n int) {
+	for atOnce := max(20_000/size, 1); atOnce > 0; {
+		items := make([]string, atOnce)
+		for i := range items {
+			items[i] = fmt.Sprintf("%0*d", size, n+i)
+		}
+		if err := r.box.Put(r.Context(), items...); err != nil {
+			require.ErrorContains(r, err, syscall.EFBIG.Error())
+			atOnce /= 2
+		} else {
+			n += atOnce
+		}
+	}
+	return n
+}
+
+func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
+	if delegated(t) {
+		return
+	}
+	for name, tc := range map[string]struct {
+		size   int
+		c      config
+		outage time.Duration
+	}{
+		"small items":             {100, config{}, 0},
+		"large items":             {50_000, config{}, 0},
+		"large items in disorder": {9000, config{Key: lastByte}, 3 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				limitFiles(r.T, 1<<20)
+				n := fillDisk(r, tc.size)
+				require.Greater(r, n*tc.size, 200_000)
+				var delivered atomic.Int64
+				r.answer = func(context.Context, string, int) error {
+					if time.Since(r.began) < tc.outage {
+						return errors.New(strings.Repeat("a long error ", 100))
+					}
+					delivered.Add(1)
+					return nil
+				}
+				tc.c.Workers, tc.c.Policy = 64, every(time.Minute)
+				r.restart(tc.c)
+				r.pass(time.Minute)
+				r.restart(tc.c)
+				r.pass(time.Hour)
+				r.stop()
+				r.holds(0)
+				require.EqualValues(r, n, delivered.Load())
+				require.Greater(r, fillDisk(r, tc.size), n/2, "the room is used again")
+			})
+		})
+	}
+}
+
+func TestDeadLettersThatFillTheDiskCanBePurged(t *testing.T) {
+	if delegated(t) {
+		return
+	}
+	withRig(t, func(r *rig) {
+		limitFiles(r.T, 1<<20)
+		n, purged := fillDisk(r, 200), 0
+		r.answer = func(context.Context, string, int) error {
+			return strategy.Permanent(errors.New(strings.Repeat("x", 500)))
+		}
+		for round := 0; purged < n; round++ {
+			require.Less(r, round, 20)
+			r.run(config{Workers: 64})
+			r.pass(time.Minute)
+			if err := r.stopRun(); err != nil {
+				require.ErrorContains(r, err, syscall.EFBIG.Error())
+			}
+			count, err := r.box.PurgeAll(r.Context())
+			require.NoError(r, err)
+			purged += count
+		}
+		r.stopRun = nil
 		r.holds(0)
 	})
 }

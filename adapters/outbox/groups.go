@@ -41,7 +41,7 @@ func (r *run[T]) offer(t *txn, it *item[T], queued bool) {
 }
 
 func (r *run[T]) enqueue(t *txn, it *item[T]) {
-	t.put(queues, append([]byte(it.group), idKey(r.nextSerial())...), it.record())
+	t.put(groupQueues, append([]byte(it.group), idKey(r.nextSerial())...), it.record())
 }
 
 func (r *run[T]) busy(group string) bool {
@@ -50,7 +50,7 @@ func (r *run[T]) busy(group string) bool {
 }
 
 func hasQueue(t *txn, group string) bool {
-	key, _ := t.first(queues, group)
+	key, _ := t.first(groupQueues, group)
 	return key != nil
 }
 
@@ -84,9 +84,9 @@ func (r *run[T]) wakeGroup(t *txn, group string) {
 		delete(r.held, group)
 		t.delete(holds, []byte(group))
 	}
-	if key, record := t.first(queues, group); key != nil && !r.busy(group) {
+	if key, record := t.first(groupQueues, group); key != nil && !r.busy(group) {
 		k := readTicket(record)
-		t.delete(queues, bytes.Clone(key))
+		t.delete(groupQueues, bytes.Clone(key))
 		r.redeem(t, k, true)
 		r.nudge(t, group)
 	}

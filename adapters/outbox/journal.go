@@ -19,7 +19,7 @@ func (r *run[T]) Resume(v *visit[T]) stage.Progress {
 		r.writer.submit(func(*txn) { r.withdraw(v) })
 	}
 	if len(r.in) == 0 {
-		r.writer.poke()
+		r.writer.wake()
 	}
 	return v.progress
 }
@@ -87,7 +87,7 @@ func (r *run[T]) end(t *txn, v *visit[T], s stage.Status[*visit[T]], reason stri
 
 func (r *run[T]) bury(t *txn, id uint64, attempts int, outcome hooks.Outcome, reason string) {
 	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "")
-	t.bury(id, death{r.clock.Now(), attempts, outcome, reason})
+	t.moveToDead(id, failure{r.clock.Now(), attempts, outcome, reason})
 }
 
 // stored converts the stage's progress to the file's.

@@ -7,7 +7,7 @@ func (k ticket) laneKey() []byte { return append([]byte(k.lane), idKey(k.id)...)
 
 // head returns the ID of the first item in a lane, or 0.
 func (r *run[T]) head(t *txn, lane string) uint64 {
-	if key, _ := t.first(lanes, lane); key != nil {
+	if key, _ := t.first(keyQueues, lane); key != nil {
 		return idOf(key)
 	}
 	return 0
@@ -22,7 +22,7 @@ func (r *run[T]) joinLane(t *txn, it *item[T]) bool {
 		return r.supersede(t, it)
 	}
 	first := r.head(t, it.lane) == 0
-	t.put(lanes, it.laneKey(), []byte{})
+	t.put(keyQueues, it.laneKey(), []byte{})
 	return first
 }
 
@@ -31,7 +31,7 @@ func (r *run[T]) leaveLane(t *txn, k ticket) {
 	if k.lane == "" {
 		return
 	}
-	t.delete(lanes, k.laneKey())
+	t.delete(keyQueues, k.laneKey())
 	if k.id = r.head(t, k.lane); k.id != 0 {
 		r.schedule(t, k, r.progressOf(t, k.id).wait)
 	}

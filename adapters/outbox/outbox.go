@@ -93,10 +93,11 @@ func (o *Outbox[T]) Put(ctx context.Context, items ...T) error {
 		}
 		records[i] = seal(data)
 	}
-	b := o.writer.submit(nil, records...)
+	p := &put{records: records}
+	b := o.writer.enqueue(func(b *batch) { b.puts = append(b.puts, p) })
 	select {
 	case <-b.done:
-		return o.named(b.putErr)
+		return o.named(p.err)
 	case <-ctx.Done():
 		return o.named(ctx.Err())
 	}

@@ -10,10 +10,13 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 )
 
-// The records of format version 1, which docs/outbox.md describes. A change to
-// any of them needs a new version.
+// The records of the file, which docs/outbox.md describes. A change to any of them
+// needs a new version.
 
-const checksumSize = 4
+const (
+	checksumSize = 4
+	idSize       = 8
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -41,21 +44,27 @@ func appendInts(b []byte, values ...int64) []byte {
 
 // readInts fills values from a sealed record, and returns the rest of its body.
 func readInts(record []byte, values []int64) (rest []byte, ok bool) {
-	rest, ok = unseal(record)
+	body, intact := unseal(record)
+	rest, ok = cutInts(body, values)
+	return rest, ok && intact
+}
+
+// cutInts fills values from the start of data, and returns the rest of it.
+func cutInts(data []byte, values []int64) (rest []byte, ok bool) {
 	for i := range values {
-		v, n := binary.Varint(rest)
+		v, n := binary.Varint(data)
 		if n <= 0 {
 			return nil, false
 		}
-		values[i], rest = v, rest[n:]
+		values[i], data = v, data[n:]
 	}
-	return rest, ok
+	return data, true
 }
 
 func idKey(id uint64) []byte { return binary.BigEndian.AppendUint64(nil, id) }
 
 // idOf reads the number at the end of a key.
-func idOf(key []byte) uint64 { return binary.BigEndian.Uint64(key[len(key)-8:]) }
+func idOf(key []byte) uint64 { return binary.BigEndian.Uint64(key[len(key)-idSize:]) }
 
 // token stands for a key or a group's name in the file. It is short, never
 // empty, and never the start of another. A short name stays readable, so that
@@ -69,6 +78,27 @@ func token(name string) string {
 	return hashed + string(sum[:])
 }
 
+// tally sums up the IDs of the items and the dead letters. Each commit stores it,
+// so that Open can tell if one has vanished, or has come back from an old page.
+type tally struct {
+	Stats
+	sum uint64
+}
+
+// count adds an ID of items or dead if change is 1, and takes it away if it is -1.
+func (t *tally) count(b bucket, id uint64, change int) {
+	if b == items {
+		t.Pending += change
+	} else {
+		t.Dead += change
+	}
+	t.sum += id * id * uint64(change) // With plain IDs, 1 and 4 could pass for 2 and 3.
+}
+
+func (t tally) record() []byte {
+	return seal(appendInts(nil, int64(t.Pending), int64(t.Dead), int64(t.sum)))
+}
+
 // progress is how far an item had come at one moment. Its times count from that
 // moment, so that a clock which is set back cannot stretch them.
 type progress struct {
@@ -78,6 +108,23 @@ type progress struct {
 	elapsed  time.Duration // since the first attempt began
 	previous time.Duration
 	wait     time.Duration
+
+	// Version 1 has none of these.
+	probes  int           // the attempts that do not count towards MaxAttempts
+	hint    time.Duration // the part of wait that a server asked for
+	slot    slot          // where the wait is in the index of the run that stored it
+	lastErr string
+}
+
+// slot is a key of the bucket due.
+type slot struct {
+	instant time.Duration
+	serial  uint64
+}
+
+func (s slot) key() []byte {
+	key := binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(s.instant))
+	return binary.BigEndian.AppendUint64(key, s.serial)
 }
 
 func (p progress) record() []byte {
@@ -85,29 +132,39 @@ func (p progress) record() []byte {
 	if p.running {
 		running = 1
 	}
-	return seal(appendInts(make([]byte, 0, 64),
-		p.saved.UnixNano(), int64(p.attempts), running, int64(p.elapsed), int64(p.previous), int64(p.wait)))
+	b := appendInts(make([]byte, 0, 64+len(p.lastErr)),
+		p.saved.UnixNano(), int64(p.attempts), running, int64(p.elapsed), int64(p.previous), int64(p.wait),
+		int64(p.probes), int64(p.hint), int64(p.slot.instant), int64(p.slot.serial))
+	return seal(append(b, p.lastErr...))
 }
 
 // readProgress gives that of a new item for a record that is missing or damaged.
 func readProgress(record []byte) progress {
-	var v [6]int64
-	if _, ok := readInts(record, v[:]); !ok {
+	var v [10]int64
+	rest, ok := readInts(record, v[:6])
+	if ok && len(rest) > 0 {
+		rest, ok = cutInts(rest, v[6:])
+	}
+	if !ok {
 		return progress{}
 	}
 	duration := func(n int64) time.Duration { return time.Duration(max(n, 0)) }
-	return progress{time.Unix(0, v[0]), count(v[1]), v[2] != 0, duration(v[3]), duration(v[4]), duration(v[5])}
+	return progress{
+		time.Unix(0, v[0]), count(v[1]), v[2] != 0, duration(v[3]), duration(v[4]), duration(v[5]),
+		count(v[6]), duration(v[7]), slot{duration(v[8]), uint64(v[9])}, string(rest),
+	}
 }
 
 // at returns the progress as it stands at a later moment.
 func (p progress) at(now time.Time) progress {
 	passed := max(now.Sub(p.saved), 0)
-	p.saved, p.elapsed, p.wait = now, sum(p.elapsed, passed), max(p.wait-passed, 0)
+	p.saved, p.elapsed = now, sum(p.elapsed, passed)
+	p.wait, p.hint = max(p.wait-passed, 0), max(p.hint-passed, 0)
 	return p
 }
 
-// death is why an item gave up.
-type death struct {
+// failure is why an item gave up.
+type failure struct {
 	time     time.Time
 	attempts int
 	outcome  hooks.Outcome
@@ -115,27 +172,27 @@ type death struct {
 }
 
 // record returns a dead letter, which holds the item's own record as it is.
-func (d death) record(item []byte) []byte {
-	outcome := d.outcome.String()
-	b := appendInts(nil, d.time.UnixNano(), int64(d.attempts), int64(len(outcome)), int64(len(d.reason)))
-	return seal(append(append(append(b, outcome...), d.reason...), item...))
+func (f failure) record(item []byte) []byte {
+	outcome := f.outcome.String()
+	b := appendInts(nil, f.time.UnixNano(), int64(f.attempts), int64(len(outcome)), int64(len(f.reason)))
+	return seal(append(append(append(b, outcome...), f.reason...), item...))
 }
 
-// readDeath is the inverse of record. The item's own checksum says whether that
+// readDeadLetter is the inverse of record. The item's own checksum says whether that
 // is intact; if it cannot be found, all of the record stands for it.
-func readDeath(record []byte) (d death, item []byte) {
+func readDeadLetter(record []byte) (f failure, item []byte) {
 	var v [4]int64
 	rest, intact := readInts(record, v[:])
 	size := int64(len(rest))
 	item = record
 	if rest != nil && v[2] >= 0 && v[3] >= 0 && v[2] <= size && v[3] <= size-v[2] {
 		item = rest[v[2]+v[3]:]
-		d = death{time: time.Unix(0, v[0]), attempts: count(v[1]), reason: string(rest[v[2]:][:v[3]])}
-		if intact && d.outcome.UnmarshalText(rest[:v[2]]) == nil {
-			return d, item
+		f = failure{time: time.Unix(0, v[0]), attempts: count(v[1]), reason: string(rest[v[2]:][:v[3]])}
+		if intact && f.outcome.UnmarshalText(rest[:v[2]]) == nil {
+			return f, item
 		}
 	}
-	return death{outcome: hooks.Declined, reason: "outbox: the dead letter is damaged"}, item
+	return failure{outcome: hooks.Declined, reason: "outbox: the dead letter is damaged"}, item
 }
 
 func count(n int64) int { return int(min(max(n, 0), math.MaxInt32)) }

@@ -18,9 +18,9 @@ func FuzzRecords(f *testing.F) {
 	for _, record := range [][]byte{
 		seal(nil),
 		seal([]byte(`{"a":[1,"x"]}`)),
-		progress{when, 3, true, time.Hour, time.Second, time.Minute}.record(),
-		progress{when, math.MaxInt32, false, math.MaxInt64, -1, math.MaxInt64}.record(),
-		death{when, 4, hooks.Exhausted, "down"}.record(seal([]byte(`"item"`))),
+		progress{when, 3, true, time.Hour, time.Second, time.Minute, 1, time.Second, slot{5, 6}, "down"}.record(),
+		progress{saved: when, attempts: math.MaxInt32, elapsed: math.MaxInt64, previous: -1, wait: math.MaxInt64}.record(),
+		failure{when, 4, hooks.Exhausted, "down"}.record(seal([]byte(`"item"`))),
 		seal(appendInts(nil, 0, 0, math.MaxInt64, math.MaxInt64)),
 	} {
 		f.Add(record, when.UnixNano())
@@ -37,9 +37,9 @@ func FuzzRecords(f *testing.F) {
 			require.True(t, 0 <= later.wait && later.wait <= p.wait)
 			require.Equal(t, later, readProgress(later.record()))
 
-			d, item := readDeath(record)
+			d, item := readDeadLetter(record)
 			require.True(t, strings.HasSuffix(string(record), string(item)) || strings.HasSuffix(string(record[:len(record)-checksumSize]), string(item)))
-			again, kept := readDeath(d.record(item))
+			again, kept := readDeadLetter(d.record(item))
 			require.Equal(t, string(item), string(kept))
 			require.Equal(t, []any{d.attempts, d.outcome, d.reason}, []any{again.attempts, again.outcome, again.reason})
 

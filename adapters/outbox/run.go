@@ -166,14 +166,14 @@ func (r *run[T]) deliver() error {
 
 func (r *run[T]) attach(t *txn) {
 	r.writer.follower = r
-	t.empty(due, lanes, queues)
+	t.clear(due, keyQueues, groupQueues)
 	r.startDeduping(t)
 	r.startGrouping(t)
 }
 
 func (r *run[T]) detach(t *txn) {
 	r.writer.follower = nil
-	t.empty(due, lanes, queues)
+	t.clear(due, keyQueues, groupQueues)
 }
 
 // fail ends the run, whose memory no longer agrees with the file.
@@ -186,7 +186,7 @@ func (r *run[T]) fail(err error) {
 func (r *run[T]) ring() {
 	for r.ctx.Err() == nil {
 		_, _ = r.alarm.Next(r.ctx, nil) // Its error is the context's.
-		r.writer.poke()
+		r.writer.wake()
 	}
 }
 

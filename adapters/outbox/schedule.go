@@ -44,7 +44,7 @@ func (r *run[T]) step(t *txn) {
 		moved = (r.hasRoom() && r.takeDue(t)) || moved
 	}
 	if t.full() {
-		r.writer.poke()
+		r.writer.wake()
 	}
 	r.setAlarm(t)
 }
@@ -95,7 +95,7 @@ func (r *run[T]) wouldOvertake(t *txn) bool {
 
 // load reads an item. If it cannot, that becomes a dead letter, and it returns nil.
 func (r *run[T]) load(t *txn, id uint64, record []byte) *item[T] {
-	t.charge(record)
+	t.countRead(record)
 	it, outcome, err := r.read(id, record)
 	if it.progress = r.progressOf(t, id); err != nil {
 		r.bury(t, id, it.progress.attempts, outcome, err.Error())
@@ -153,7 +153,7 @@ func (r *run[T]) takeDue(t *txn) bool {
 		return false
 	}
 	k := readTicket(record)
-	t.charge(record)
+	t.countRead(record)
 	t.delete(due, bytes.Clone(key))
 	if k.id == 0 {
 		r.wakeGroup(t, k.lane)

@@ -6,48 +6,58 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
+// bucket is one of the file's tables.
 type bucket uint8
 
 const (
-	items    bucket = iota // ID: an item
-	dead                   // ID: a dead letter
-	attempts               // ID: the progress of an item that has any
-	holds                  // group: the wait that a server asked for
-	newest                 // key: see run.blind
+	items    bucket = iota // by ID: an item
+	dead                   // by ID: a dead letter
+	attempts               // by ID: the progress of an item that has any
+	holds                  // by group: the wait that a server asked for
+	newest                 // by key: see deduping
+	meta
 
 	// The index. It depends on the settings, so each run builds its own.
-	due    // instant, serial: a ticket
-	lanes  // key, ID: nothing
-	queues // group, serial: a ticket
+	due         // by instant and serial number: a dueEntry
+	keyQueues   // by key and ID: nothing
+	groupQueues // by group and serial number: a dueEntry
 )
 
-var bucketNames = [...]string{"items", "dead", "progress", "holds", "newest", "due", "lanes", "queues"}
+var bucketNames = [...]string{"items", "dead", "progress", "holds", "newest", "retrypipe.outbox", "due", "lanes", "queues"}
 
 func (b bucket) byID() bool { return b <= attempts }
 
 // A transaction that works through a backlog stops at these, to bound its memory
-// and the time for which it holds up others.
+// and the time for which it delays others.
 const (
 	maxTxnReads = 4096
 	maxTxnBytes = 8 << 20
 )
 
-// txn is a write transaction. The bytes that it returns are valid until it ends.
-// bbolt refuses these writes only in a damaged file, so an error is a panic, like
-// bbolt's other reports of damage; see guard.
+// txn is a transaction. The bytes that it returns are valid until it ends. bbolt
+// refuses these writes only in a damaged file, so an error is a panic, like bbolt's
+// other reports of damage; see guard.
 type txn struct {
-	tx      *bolt.Tx
-	buckets [len(bucketNames)]*bolt.Bucket
-	stats   Stats
-	writes  []write // all so far, so that they can be made again
-
+	tx               *bolt.Tx
+	buckets          [len(bucketNames)]*bolt.Bucket
 	reads, bytesRead int
+
+	// The rest is unset in a transaction that only reads.
+	file       *file
+	tally      tally
+	writes     []write // all so far, so that they can be made again
+	freeBytes  int64   // in the pages that were free when it began
+	addedBytes int64   // the footprint of the writes
+	refused    int64   // the least that the file could not grow by, or 0
+	refusal    error   // why it could not
 }
 
 // write is a put, a delete if value is nil, or the emptying of a bucket if key is too.
+// In items and dead, a put is of a new ID, and a delete of one that is there.
 type write struct {
-	bucket     bucket
-	key, value []byte
+	bucket       bucket
+	key, value   []byte
+	withPrevious bool // it must be in the same commit as the write before it
 }
 
 func (t *txn) bucket(b bucket) *bolt.Bucket {
@@ -63,9 +73,12 @@ func (t *txn) bucket(b bucket) *bolt.Bucket {
 func (t *txn) apply(writes ...write) {
 	t.writes = append(t.writes, writes...)
 	for _, w := range writes {
+		change := -1
 		switch {
 		case w.value != nil:
 			must(t.bucket(w.bucket).Put(w.key, w.value))
+			t.addedBytes += t.file.footprint(len(w.key) + len(w.value))
+			change = 1
 		case w.key != nil:
 			must(t.bucket(w.bucket).Delete(w.key))
 		default:
@@ -74,6 +87,9 @@ func (t *txn) apply(writes ...write) {
 			_, err := t.tx.CreateBucket(name)
 			must(err)
 			t.buckets[w.bucket] = nil
+		}
+		if w.bucket == items || w.bucket == dead {
+			t.tally.count(w.bucket, idOf(w.key), change)
 		}
 	}
 }
@@ -84,12 +100,12 @@ func must(err error) {
 	}
 }
 
-func (t *txn) put(b bucket, key, value []byte) { t.apply(write{b, key, value}) }
-func (t *txn) delete(b bucket, key []byte)     { t.apply(write{b, key, nil}) }
+func (t *txn) put(b bucket, key, value []byte) { t.apply(write{bucket: b, key: key, value: value}) }
+func (t *txn) delete(b bucket, key []byte)     { t.apply(write{bucket: b, key: key}) }
 
-func (t *txn) empty(buckets ...bucket) {
+func (t *txn) clear(buckets ...bucket) {
 	for _, b := range buckets {
-		if key, _ := t.seek(b, nil); key != nil {
+		if !t.isEmpty(b) {
 			t.apply(write{bucket: b})
 		}
 	}
@@ -100,10 +116,16 @@ func (t *txn) get(b bucket, key []byte) []byte { return t.bucket(b).Get(key) }
 // seek returns the first entry at or after key, or nil.
 func (t *txn) seek(b bucket, key []byte) (found, value []byte) { return t.bucket(b).Cursor().Seek(key) }
 
+func (t *txn) isEmpty(b bucket) bool {
+	key, _ := t.seek(b, nil)
+	return key == nil
+}
+
 // first returns the first entry under a token, or nil.
 func (t *txn) first(b bucket, token string) (key, value []byte) {
 	prefix := []byte(token)
-	if key, value = t.seek(b, prefix); !bytes.HasPrefix(key, prefix) {
+	key, value = t.seek(b, prefix)
+	if !bytes.HasPrefix(key, prefix) {
 		return nil, nil
 	}
 	return key, value
@@ -118,18 +140,13 @@ func (t *txn) next(b bucket, after uint64) (id uint64, record []byte) {
 	return idOf(key), record
 }
 
-// charge counts a record towards the limits of a transaction.
-func (t *txn) charge(record []byte) {
+// countRead counts a record towards the limits of a transaction.
+func (t *txn) countRead(record []byte) {
 	t.reads++
 	t.bytesRead += len(record)
 }
 
 func (t *txn) full() bool { return t.reads >= maxTxnReads || t.bytesRead >= maxTxnBytes }
-
-// recount must come before any write.
-func (t *txn) recount() {
-	t.stats = Stats{Pending: t.bucket(items).Stats().KeyN, Dead: t.bucket(dead).Stats().KeyN}
-}
 
 // lastID returns the ID of the last item that was put. IDs start at 1.
 func (t *txn) lastID() uint64 { return t.bucket(items).Sequence() }
@@ -137,12 +154,7 @@ func (t *txn) lastID() uint64 { return t.bucket(items).Sequence() }
 func (t *txn) add(record []byte) {
 	id, err := t.bucket(items).NextSequence()
 	must(err)
-	t.restore(id, record)
-}
-
-func (t *txn) restore(id uint64, record []byte) {
 	t.put(items, idKey(id), record)
-	t.stats.Pending++
 }
 
 // remove deletes an item, and returns its record, or nil if there is none.
@@ -150,30 +162,33 @@ func (t *txn) remove(id uint64) []byte {
 	key := idKey(id)
 	record := t.get(items, key)
 	if record != nil {
-		t.delete(items, key)
 		t.delete(attempts, key)
-		t.stats.Pending--
+		t.delete(items, key)
 	}
 	return record
 }
 
-// bury makes an item a dead letter.
-func (t *txn) bury(id uint64, d death) {
-	if record := t.remove(id); record != nil {
-		t.put(dead, idKey(id), d.record(record))
-		t.stats.Dead++
+// moveToDead makes an item a dead letter.
+func (t *txn) moveToDead(id uint64, f failure) {
+	record := t.remove(id)
+	if record != nil {
+		t.apply(write{dead, idKey(id), f.record(record), true})
 	}
 }
 
-// exhume deletes a dead letter, and returns its item's record, if there is one.
-func (t *txn) exhume(id uint64) (item []byte, found bool) {
+// removeDead deletes a dead letter, and returns its item's record, if there is one.
+func (t *txn) removeDead(id uint64) (item []byte, found bool) {
 	key := idKey(id)
 	record := t.get(dead, key)
 	if record == nil {
 		return nil, false
 	}
-	_, item = readDeath(record)
+	_, item = readDeadLetter(record)
 	t.delete(dead, key)
-	t.stats.Dead--
 	return item, true
+}
+
+// restore makes pending the item of the dead letter that was just removed.
+func (t *txn) restore(id uint64, record []byte) {
+	t.apply(write{items, idKey(id), append([]byte{}, record...), true})
 }

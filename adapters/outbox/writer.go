@@ -1,15 +1,16 @@
 package outbox
 
 import (
+	"errors"
 	"sync"
 )
 
-// writer is the one goroutine that touches the file. It commits whatever has
+// writer is the one goroutine that changes the file. It commits whatever has
 // queued up during its last commit, in the order of arrival.
 type writer struct {
 	file     *file
-	follower follower // nil unless a Run is under way; only the goroutine uses it
-	wake     chan struct{}
+	follower follower // nil unless a run is under way; only the goroutine uses it
+	wakeups  chan struct{}
 	stopped  chan struct{}
 	closeErr error
 
@@ -33,40 +34,55 @@ type follower interface {
 // batch is the work of one transaction.
 type batch struct {
 	changes []func(*txn)
-	records [][]byte // new items
+	puts    []*put
 
-	done        chan struct{}
-	err, putErr error // of the changes, and of the records
+	done chan struct{}
+	err  error // of the changes
+}
+
+// put is one call of Put. Its error is set when its batch is done.
+type put struct {
+	records [][]byte
+	err     error
 }
 
 func newBatch() *batch { return &batch{done: make(chan struct{})} }
 
+func (b *batch) failPuts(err error) {
+	for _, p := range b.puts {
+		p.err = err
+	}
+}
+
 func startWriter(f *file) *writer {
 	w := &writer{
-		file: f, stats: f.stats, queued: newBatch(),
-		wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		file: f, stats: f.tally.Stats, queued: newBatch(),
+		wakeups: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	go w.work()
 	return w
 }
 
-// submit queues a change, or new items, and returns the batch that has them.
-func (w *writer) submit(change func(*txn), records ...[]byte) *batch {
+// enqueue adds work to the next batch, and returns that.
+func (w *writer) enqueue(add func(*batch)) *batch {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
 		b := newBatch()
-		b.err, b.putErr = ErrClosed, ErrClosed
+		add(b)
+		b.err = ErrClosed
+		b.failPuts(ErrClosed)
 		close(b.done)
 		return b
 	}
-	b := w.queued
-	if change != nil {
-		b.changes = append(b.changes, change)
-	}
-	b.records = append(b.records, records...)
-	w.poke()
-	return b
+	add(w.queued)
+	w.wake()
+	return w.queued
+}
+
+// submit queues a change.
+func (w *writer) submit(change func(*txn)) *batch {
+	return w.enqueue(func(b *batch) { b.changes = append(b.changes, change) })
 }
 
 // do makes a change, and waits until it is on disk.
@@ -76,10 +92,10 @@ func (w *writer) do(change func(*txn)) error {
 	return b.err
 }
 
-// poke makes sure that another transaction follows.
-func (w *writer) poke() {
+// wake makes sure that another transaction follows.
+func (w *writer) wake() {
 	select {
-	case w.wake <- struct{}{}:
+	case w.wakeups <- struct{}{}:
 	default:
 	}
 }
@@ -87,7 +103,7 @@ func (w *writer) poke() {
 func (w *writer) work() {
 	defer close(w.stopped)
 	for last := false; !last; {
-		<-w.wake
+		<-w.wakeups
 		w.mu.Lock()
 		b := w.queued
 		w.queued, last = newBatch(), w.closed
@@ -95,7 +111,7 @@ func (w *writer) work() {
 
 		w.commit(b)
 		w.mu.Lock()
-		w.stats = w.file.stats
+		w.stats = w.file.tally.Stats
 		w.mu.Unlock()
 		close(b.done)
 	}
@@ -104,34 +120,42 @@ func (w *writer) work() {
 
 // commit writes new items last, so that a run sees only those that are on disk.
 func (w *writer) commit(b *batch) {
-	var rest []write // the transaction without them
-	var whole bool   // rest is complete
-	b.putErr = w.file.update(func(t *txn) {
+	var changes []write // the transaction without the new items
+	var complete bool   // changes has all of those
+	b.err = w.file.update(func(t *txn) {
 		for _, change := range b.changes {
 			change(t)
 		}
 		if w.follower != nil {
 			w.follower.step(t)
 		}
-		rest, whole = t.writes, true
-		for _, record := range b.records {
-			t.add(record)
+		changes, complete = t.writes, true
+		for _, p := range b.puts {
+			p.addTo(t)
 		}
 	})
-	if b.err = b.putErr; b.err != nil && whole {
-		if len(b.records) > 0 {
-			// On a full disk new items must not stop the deliveries, which make room.
-			b.err = w.file.update(func(t *txn) { t.apply(rest...) })
+	if b.err != nil {
+		b.failPuts(b.err)
+		if complete && !errors.Is(b.err, errUnsynced) {
+			// On a full disk the deliveries must go on, since they make room.
+			b.err = w.file.commitInParts(changes)
 		}
-		// A commit whose last sync failed may have happened all the same.
-		_ = w.file.update((*txn).recount)
 	}
 	switch {
 	case w.follower == nil:
 	case b.err != nil:
 		w.follower.fail(b.err)
-	case len(b.records) > 0:
-		w.poke()
+	case len(b.puts) > 0:
+		w.wake()
+	}
+}
+
+func (p *put) addTo(t *txn) {
+	p.err = t.claimFor(p.records)
+	if p.err == nil {
+		for _, record := range p.records {
+			t.add(record)
+		}
 	}
 }
 
@@ -149,7 +173,7 @@ func (w *writer) close() error {
 	w.mu.Lock()
 	w.closed = true
 	w.mu.Unlock()
-	w.poke()
+	w.wake()
 	<-w.stopped
 	return w.closeErr
 }
