@@ -15,8 +15,8 @@ type watch struct {
 	counted map[hooks.Outcome]int64 // the totals at the last reading, of the outcomes that no hook is told of
 }
 
-// Watch reports the Stats of s, such as a [stage.Stage] or an outbox, until stop
-// is called. Call stop once s has ended: it takes a last reading, so the counters
+// Watch reports the Stats of s, such as a [stage.Stage] or an outbox's Stage, until
+// stop is called. Call stop once s has ended: it takes a last reading, so the counters
 // keep all that s did, and releases s. The current counts are sums over all that is watched.
 func (o *Observer) Watch(s interface{ Stats() stage.Stats }) (stop func()) {
 	w := &watch{stats: s.Stats, counted: map[hooks.Outcome]int64{}}
