@@ -1,12 +1,14 @@
 package pipeline
 
 import (
-	"context"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"unicode/utf8"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/roundtrip"
 )
 
 // Failure is an item that did not get through the pipeline. It marshals to a JSON
@@ -18,96 +20,74 @@ type Failure struct {
 	Err      error
 	Attempts int
 	Outcome  hooks.Outcome
+	// Origins has the values at the first [Stream.Ack] or [Stream.Commit] that the
+	// item was made from, each once. They are not written as JSON.
+	Origins []any
+
+	fromInterface bool // the step's input is of an interface type, so a replay cannot know the type of Item
 }
 
-// MarshalJSON writes the error and the outcome as text. A string item that is not
-// UTF-8, which JSON would alter, is also written whole under "item_base64".
-func (f Failure) MarshalJSON() ([]byte, error) {
-	var text string
-	if f.Err != nil {
-		text = f.Err.Error()
-	}
-	var exact []byte
-	if item, ok := f.Item.(string); ok && !utf8.ValidString(item) {
-		exact = []byte(item)
-	}
-	return json.Marshal(struct {
-		Stage    string        `json:"stage"`
-		Item     any           `json:"item"`
-		Exact    []byte        `json:"item_base64,omitempty"`
-		Error    string        `json:"error"`
-		Attempts int           `json:"attempts"`
-		Outcome  hooks.Outcome `json:"outcome"`
-	}{f.Stage, f.Item, exact, text, f.Attempts, f.Outcome})
+// failureLine is the JSON of a Failure.
+type failureLine struct {
+	Stage    string          `json:"stage"`
+	Item     json.RawMessage `json:"item"`
+	Exact    []byte          `json:"item_base64,omitempty"`
+	Type     string          `json:"item_type,omitempty"`
+	Text     string          `json:"item_text,omitempty"`
+	Unfit    string          `json:"item_error,omitempty"`
+	Error    string          `json:"error"`
+	Attempts int             `json:"attempts"`
+	Outcome  string          `json:"outcome"`
 }
 
-// Error is what a sink returns after a stop.
-type Error struct {
-	// Err is the cause.
-	Err error
-	// Unfinished is every item that was still inside. A failure that was not
-	// dead-lettered keeps its outcome, and the item that ForEach failed on is
-	// CallbackFailed. The rest are Canceled; values between steps stand under the
-	// name of the next stage, or "sink", with 0 attempts. Those under "sink" have
-	// been through every stage, so a replay should not send them again.
-	Unfinished []Failure
-
-	step string // where the cause arose, if in a step
-}
-
-func (e *Error) Error() string {
-	where, items := "", "items"
-	if e.step != "" {
-		where = fmt.Sprintf(" at %q", e.step)
-	}
-	if len(e.Unfinished) == 1 {
-		items = "item"
-	}
-	return fmt.Sprintf("pipeline: stopped%s with %d %s unfinished: %v", where, len(e.Unfinished), items, e.Err)
-}
-
-// Unwrap returns the cause.
-func (e *Error) Unwrap() error { return e.Err }
-
-// DeadLetters gives fn the failures of the steps before it, back to the previous
-// DeadLetters, so that they do not stop the pipeline. It gets real failures only,
-// never items cut off by a stop. No two such calls of a pipeline overlap.
+// MarshalJSON writes the error and the outcome as text. It never fails, and adds
+// keys where "item" alone would not bring the item back as it was:
 //
-// An error or a panic from fn stops the pipeline. fn is not called again, and the
-// failure is in [Error.Unfinished].
-func (s Stream[T]) DeadLetters(fn func(context.Context, Failure) error) Stream[T] {
-	return Stream[T]{func(r *run, sc scope) flow[T] {
-		sc.deadLetters = &deadLetters{fn: fn}
-		return s.plan(r, sc)
-	}}
-}
-
-type deadLetters struct {
-	fn  func(context.Context, Failure) error
-	err error // the first that fn returned; guarded by run.letterTurn
-}
-
-// fail sees to an item that a step gave up on.
-func (r *run) fail(sc scope, f Failure) {
-	step, err := f.Stage, f.Err
-	if sc.deadLetters != nil {
-		if step, err = "dead letters", sc.deadLetters.post(r, f); err == nil {
-			return
-		}
+//   - "item_base64" has the bytes of a string that is not UTF-8, or of a json.RawMessage.
+//   - "item_type" has the item's type, if the step's input is of an interface type.
+//   - "item_error" says why JSON cannot hold the item, as with a NaN, an unexported
+//     field or an int inside an any. "item_text" then shows its content, and
+//     [Replay] reports the line.
+//
+// Fields that are tagged `json:"-"` are left out, and are not missed.
+func (f Failure) MarshalJSON() ([]byte, error) {
+	line := failureLine{Stage: f.Stage, Error: errorText(f.Err), Attempts: f.Attempts, Outcome: f.Outcome.String()}
+	if f.Item != nil {
+		line.setItem(f.Item)
 	}
-	r.keep(f)
-	r.halt(step, err)
+	if f.fromInterface {
+		line.Type = fmt.Sprintf("%T", f.Item)
+	}
+	return roundtrip.MarshalJSON(line)
 }
 
-func (d *deadLetters) post(r *run, f Failure) (err error) {
-	r.letterTurn <- struct{}{}
-	defer func() {
-		d.err = err
-		<-r.letterTurn
-	}()
-	if d.err != nil {
-		return d.err
+func (l *failureLine) setItem(item any) {
+	pointer := reflect.New(reflect.TypeOf(item))
+	pointer.Elem().Set(reflect.ValueOf(item))
+	data, err := roundtrip.Codec{}.Encode(pointer.Interface())
+	l.Item = data
+
+	raw, isRaw := item.(json.RawMessage)
+	switch text := pointer.Elem(); {
+	case text.Kind() == reflect.String && !utf8.ValidString(text.String()):
+		l.Exact = []byte(text.String())
+	case isRaw && len(raw) > 0 && (err != nil || !isWrittenAsItIs(raw)):
+		l.Exact = raw
+	case err != nil:
+		l.Text, l.Unfit = roundtrip.Describe(item), errorText(err)
 	}
-	defer catch(&err)
-	return d.fn(r.ctx, f)
+}
+
+// isWrittenAsItIs reports whether a JSON encoder would neither compact raw nor escape any of it.
+func isWrittenAsItIs(raw json.RawMessage) bool {
+	written, _ := json.Marshal(raw)
+	return bytes.Equal(written, raw)
+}
+
+// errorText is err.Error(), also for nil and for an Error method that panics.
+func errorText(err error) (text string) {
+	if err != nil {
+		protect(func() { text = err.Error() }, func(error) { text = fmt.Sprintf("an error of type %T", err) })
+	}
+	return text
 }

@@ -1,101 +1,148 @@
 package pipeline
 
 import (
-	"bufio"
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 	"slices"
+	"strconv"
+	"unicode/utf8"
 
-	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/roundtrip"
 )
 
-// maxReplayLine bounds the memory that a file with no line breaks can take.
+// maxReplayLine is above maxLine, since JSON makes a text longer.
 const maxReplayLine = 256 << 20
 
 // Replay returns the items of one step, from [Failure]s that were written to r as
-// JSON Lines. The items must survive a JSON round trip, so keep a raw line as a string.
-// A byte order mark, CRLF and blank lines are fine.
+// JSON Lines. It reads a file as [Lines] does.
 //
-// A line that is not JSON, such as one that a crash cut short, is itself a failure,
-// of the step "replay-1"; with DeadLetters the lines after it still go through. The
-// pipeline stops if r has failures but none from that step, if an item does not
-// decode, and at a line over 256 MiB. A stop cannot interrupt a read that blocks.
+// Each item equals the one that failed. A line whose item would come back altered is
+// itself a failure, of the step "replay-1", with the line as its item; see
+// [Failure.MarshalJSON]. So is a line that is not JSON, such as one that a crash cut
+// short, and a line over 256 MiB. With DeadLetters, the other lines still go through.
+//
+// The pipeline stops if r has failures but none from that step, and if an item does
+// not decode as a T.
 func Replay[T any](r io.Reader, stage string) Stream[T] {
-	return Stream[T]{func(run *run, sc scope) flow[T] {
-		name := run.register("replay", "")
-		return Generate(func(_ context.Context, yield func(T) bool) error {
-			return replay(r, stage, func() bool { return wanted(run, sc) }, yield, func(line string, err error) {
-				run.fail(sc, Failure{name, line, err, 1, hooks.Declined})
-			})
-		}).plan(run, sc)
-	}}
-}
-
-func replay[T any](r io.Reader, stage string, goOn func() bool, yield func(T) bool, reject func(line string, err error)) error {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, maxReplayLine)
-	steps := map[string]bool{}
-	number := 1
-	at := func(err error) error { return fmt.Errorf("replay: line %d: %w", number, err) }
-	for ; lines.Scan(); number++ {
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF")))
-		if len(line) == 0 {
-			continue
-		}
-		step, item, err := parseFailure[T](line, stage)
-		switch {
-		case errors.Is(err, errNotJSON):
-			reject(string(line), at(errors.Join(err, lines.Err())))
-		case err != nil:
-			return at(err)
-		default:
-			if steps[step] = true; step == stage {
+	stage = string([]rune(stage)) // as JSON wrote it, should it not be UTF-8
+	return lineSource(r, "replay", maxReplayLine, func(file *lineFile, yield func(T) bool) error {
+		steps := map[string]bool{}
+		err := file.each(func(text []byte) error {
+			step, item, err := parseFailure[T](text, stage)
+			if step != "" {
+				steps[step] = true
+			}
+			switch {
+			case errors.Is(err, errNotJSON), errors.Is(err, errAltered):
+				file.reject(string(bytes.TrimSpace(text)), err)
+			case err != nil:
+				return err
+			case step == stage:
 				yield(item)
 			}
-		}
-		if !goOn() {
 			return nil
+		}, func(tooLong error) { file.reject("", tooLong) })
+		if err == nil && file.wanted() && len(steps) > 0 && !steps[stage] {
+			return fmt.Errorf("replay: no failure is from the step %q; they are from %q", stage, slices.Sorted(maps.Keys(steps)))
 		}
+		return err
+	})
+}
+
+var (
+	errNotJSON = errors.New("not JSON")
+	errAltered = errors.New("its item would come back altered")
+)
+
+// parseFailure returns the step of a line, and its item if that is the wanted step.
+func parseFailure[T any](text []byte, wanted string) (step string, item T, err error) {
+	var line failureLine
+	err = json.Unmarshal(text, &line) // A key of another type, such as "attempts", does not matter.
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return "", item, fmt.Errorf("%w: %w", errNotJSON, syntax)
 	}
-	switch err := lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return at(fmt.Errorf("it is over the limit of %d MiB", maxReplayLine>>20))
-	case err != nil:
-		return at(err)
-	case len(steps) > 0 && !steps[stage]:
-		return fmt.Errorf("replay: no failure is from the step %q; they are from %q", stage, slices.Sorted(maps.Keys(steps)))
+	if line.Stage == "" || line.Item == nil {
+		return "", item, errors.New(`not a failure: it needs a "stage" and an "item"`)
+	}
+	if line.Stage == wanted {
+		err = line.decodeItem(&item)
+		return line.Stage, item, err
+	}
+	return line.Stage, item, nil
+}
+
+// decodeItem sets what item points to.
+func (l *failureLine) decodeItem(item any) error {
+	target := reflect.ValueOf(item).Elem()
+	switch raw, isRaw := item.(*json.RawMessage); {
+	case l.Unfit != "":
+		return fmt.Errorf("%w: %s", errAltered, l.Unfit)
+	case l.Exact == nil:
+		if err := l.unmarshalItem(l.Item, item); err != nil {
+			return err
+		}
+	case isRaw:
+		*raw = l.Exact
+	case utf8.Valid(l.Exact): // It was a json.RawMessage.
+		if err := l.unmarshalItem(l.Exact, item); err != nil {
+			return err
+		}
+	case target.Kind() == reflect.String:
+		target.SetString(string(l.Exact))
+	default:
+		return fmt.Errorf("%w: it is text that a %v cannot hold exactly", errAltered, target.Type())
+	}
+	if l.Type == "" || target.Kind() != reflect.Interface {
+		return nil
+	}
+	if got := fmt.Sprintf("%T", target.Interface()); got != l.Type {
+		return fmt.Errorf("%w: it is of type %s, not %s", errAltered, l.Type, got)
 	}
 	return nil
 }
 
-var errNotJSON = errors.New("not JSON")
-
-// parseFailure returns the step of a line, and its item if that is the wanted step.
-func parseFailure[T any](line []byte, wanted string) (step string, item T, err error) {
-	var f struct {
-		Stage string
-		Item  json.RawMessage
-		Exact []byte `json:"item_base64"`
+func (l *failureLine) unmarshalItem(data []byte, item any) error {
+	err := json.Unmarshal(data, item)
+	switch {
+	case err != nil && l.Type != "":
+		return fmt.Errorf("%w: it is of type %s: %w", errAltered, l.Type, err)
+	case err != nil:
+		return fmt.Errorf("its item does not decode: %w", err)
 	}
-	err = json.Unmarshal(line, &f)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return "", item, fmt.Errorf("%w: %w", errNotJSON, syntax)
-	}
-	switch text, isString := any(&item).(*string); {
-	case err != nil || f.Stage == "" || f.Item == nil:
-		return "", item, errors.New(`not a failure: it needs a "stage" and an "item"`)
-	case f.Stage != wanted:
-	case isString && f.Exact != nil:
-		*text = string(f.Exact)
-	default:
-		if err := json.Unmarshal(f.Item, &item); err != nil {
-			return "", item, fmt.Errorf("its item does not decode: %w", err)
+	// The writer of the line may not have checked it, or not for this type.
+	if large := largeIntegers(data); len(large) > 0 {
+		again, _ := roundtrip.MarshalJSON(item)
+		kept := largeIntegers(again)
+		for number, asFloat := range large {
+			if kept[number] == "" && bytes.Contains(again, []byte(asFloat)) {
+				return fmt.Errorf("%w: %s would become %s", errAltered, number, asFloat)
+			}
 		}
 	}
-	return f.Stage, item, nil
+	return nil
+}
+
+// largeIntegers finds the integers in JSON that a float64 does not hold, and maps
+// each to how JSON writes its float64.
+func largeIntegers(data []byte) map[string]string {
+	const safeDigits = 15
+	var found map[string]string
+	for digits := range bytes.FieldsFuncSeq(data, func(r rune) bool { return (r < '0' || r > '9') && r != '.' }) {
+		if len(digits) <= safeDigits || bytes.Contains(digits, []byte(".")) {
+			continue
+		}
+		float, _ := strconv.ParseFloat(string(digits), 64)
+		if written, _ := json.Marshal(float); !bytes.Equal(written, digits) {
+			if found == nil {
+				found = map[string]string{}
+			}
+			found[string(digits)] = string(written)
+		}
+	}
+	return found
 }

@@ -64,7 +64,10 @@ func TestReplayRefusesALineWithNoEnd(t *testing.T) {
 
 type endless struct{}
 
-func (endless) Read(p []byte) (int, error) { return len(p), nil }
+func (endless) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
 
 func TestReplayStopsReadingWhenThePipelineStops(t *testing.T) {
 	values, wait := pipeline.Replay[int](strings.NewReader(failures), "a").All(t.Context())

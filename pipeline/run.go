@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/stage"
 )
 
 // Stream describes a source and the steps after it. The zero Stream has no source,
@@ -199,5 +197,3 @@ func catch(err *error) {
 		*err = panicError(value)
 	}
 }
-
-func panicError(value any) error { return &stage.PanicError{Value: value, Stack: debug.Stack()} }

@@ -20,7 +20,7 @@ func (s Stream[T]) ForEach(ctx context.Context, fn func(context.Context, T) erro
 	return s.sink(ctx, func(r *run, value T) error {
 		err := fn(r.ctx, value)
 		if err != nil {
-			r.keep(Failure{sinkName, value, err, 1, hooks.CallbackFailed})
+			r.keep(Failure{Stage: sinkName, Item: value, Err: err, Attempts: 1, Outcome: hooks.CallbackFailed})
 		}
 		return err
 	})

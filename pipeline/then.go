@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"errors"
+	"reflect"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
@@ -57,7 +58,7 @@ func (s *stageStep[In, Out]) forward(emit func(Out)) {
 		if result.Outcome == hooks.Succeeded {
 			emit(result.Value)
 		} else {
-			s.divert(Failure{s.name, result.Input, result.Err, result.Attempts, result.Outcome})
+			s.divert(Failure{Stage: s.name, Item: result.Input, Err: result.Err, Attempts: result.Attempts, Outcome: result.Outcome, fromInterface: reflect.TypeFor[In]().Kind() == reflect.Interface})
 		}
 	}
 	s.stopIfStopped()

@@ -42,7 +42,7 @@ func transform[In, Answer, Out any](s Stream[In], kind string, fn func(In) Answe
 		return func(emit func(Out)) {
 			upstream(func(item In) {
 				if answer, err := guarded(item); err != nil {
-					r.fail(sc, Failure{name, item, err, 1, hooks.Panicked})
+					r.fail(sc, Failure{Stage: name, Item: item, Err: err, Attempts: 1, Outcome: hooks.Panicked})
 				} else {
 					pass(item, answer, emit)
 				}

@@ -1,0 +1,75 @@
+package lines_test
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/internal/lines"
+)
+
+const limit = 1 << 20
+
+// readAll returns each line or error after its number.
+func readAll(r io.Reader) (all []string) {
+	in := lines.NewReader(r, limit, func() bool { return true })
+	for {
+		line, err := in.Next()
+		switch {
+		case err == nil:
+			all = append(all, fmt.Sprintf("%d %s", in.Number, line))
+		case errors.Is(err, lines.ErrTooLong):
+			all = append(all, fmt.Sprint(in.Number, " too long"))
+		case errors.Is(err, io.EOF):
+			return all
+		default:
+			return append(all, fmt.Sprint(in.Number, " ", err))
+		}
+	}
+}
+
+func inUTF16(order binary.ByteOrder, text string) string {
+	data, _ := binary.Append(nil, order, utf16.Encode([]rune("\uFEFF"+text)))
+	return string(data)
+}
+
+func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
+	const clean = "é😀\n\n \t\n b \n"
+	for name, text := range map[string]string{
+		"clean":           clean,
+		"no last newline": strings.TrimSuffix(clean, "\n"),
+		"joined files":    "\uFEFF" + strings.Replace(clean, " b", "\uFEFF b", 1),
+		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR CR LF":        strings.ReplaceAll(clean, "\n", "\r\r\n"),
+		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
+		"UTF-16LE":        inUTF16(binary.LittleEndian, strings.ReplaceAll(clean, "\n", "\r\n")),
+		"UTF-16BE":        inUTF16(binary.BigEndian, clean),
+	} {
+		require.Equal(t, []string{"1 é😀", "4  b "}, readAll(strings.NewReader(text)), name)
+		require.Equal(t, []string{"1 é😀", "4  b "}, readAll(iotest.OneByteReader(strings.NewReader(text))), name)
+	}
+	require.Equal(t, []string{"1 \xffa\rb"}, readAll(strings.NewReader("\xffa\rb\n")))
+	require.Empty(t, readAll(strings.NewReader("")))
+}
+
+func TestALineOverTheLimitHidesNoLaterOne(t *testing.T) {
+	fits := strings.Repeat("x", limit)
+	got := readAll(strings.NewReader("\uFEFF" + fits + "\r\n" + fits + "x\na\n" + fits + fits + "\nb\n" + fits + fits))
+	require.Equal(t, []string{"1 " + fits, "2 too long", "3 a", "4 too long", "5 b", "6 too long"}, got)
+}
+
+func TestALineThatAnErrorCutShortIsNotReturned(t *testing.T) {
+	require.Equal(t, []string{"1 timeout"}, readAll(iotest.TimeoutReader(strings.NewReader("a"))))
+	require.Equal(t, []string{"1 a", "2 timeout"}, readAll(iotest.TimeoutReader(strings.NewReader("a\nb"))))
+	for _, end := range []string{"b", "\x00\xd8", "\x00\xd8b\x00"} {
+		got := readAll(strings.NewReader(inUTF16(binary.LittleEndian, "a\n") + end))
+		require.Equal(t, []string{"1 a", "2 the file starts as UTF-16, but this is not"}, got)
+	}
+}
