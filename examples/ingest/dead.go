@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -113,17 +112,4 @@ func letter(f pipeline.Failure) []byte {
 	}
 	line, _ := f.MarshalJSON() // A record has nothing that JSON cannot hold.
 	return append(line, '\n')
-}
-
-// reopenLetter returns the record in a line of a dead-letter file. A line that
-// was cut short becomes a dead letter itself, at place, and the replay goes on.
-func reopenLetter(place record, line []byte) record {
-	var f struct{ Item record }
-	if json.Unmarshal(line, &f) != nil || (f.Item.Key == "" && f.Item.Fault == "") {
-		place.Body, place.Fault = string(line), "is not a dead letter"
-		return place
-	}
-	r := f.Item
-	r.Body, r.Raw = cmp.Or(r.Body, string(r.Raw)), nil
-	return r
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -79,6 +80,7 @@ func (j *job) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	j.calls = append(j.calls, call{r.Method, r.Header.Get("Idempotency-Key"), string(body), answer == nil})
 	j.mu.Unlock()
 	if answer != nil {
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		answer(w, r)
 	}
 }
@@ -99,6 +101,39 @@ func (j *job) seen() []call {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.calls)
+}
+
+// followDraft makes the endpoint act as the Idempotency-Key draft says. It stores what first lets
+// through, refuses a key that is not in quotes or that came with another body, and returns what it has stored.
+func (j *job) followDraft(first func(body string) (status int)) (stored func() []string) {
+	var mu sync.Mutex
+	var accepted []string
+	bodies, statuses := map[string]string{}, map[string]int{}
+	j.answerWith(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		key := r.Header.Get("Idempotency-Key")
+		mu.Lock()
+		defer mu.Unlock()
+		switch earlier, seen := bodies[key]; {
+		case !regexp.MustCompile(`^"[^"\\]+"$`).MatchString(key):
+			w.WriteHeader(http.StatusBadRequest)
+		case seen && earlier != string(body):
+			w.WriteHeader(http.StatusUnprocessableEntity)
+		case seen:
+			w.WriteHeader(statuses[key])
+		default:
+			bodies[key], statuses[key] = string(body), first(string(body))
+			if statuses[key] == http.StatusOK {
+				accepted = append(accepted, string(body))
+			}
+			w.WriteHeader(statuses[key])
+		}
+	})
+	return func() []string {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clone(accepted)
+	}
 }
 
 // requireDelivered checks that each record was accepted once, and that it had

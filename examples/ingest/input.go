@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -23,16 +21,6 @@ const (
 
 // maxHeld is the bytes of records in the pipeline above which reading waits.
 var maxHeld int64 = 64 << 20
-
-// A record is one line of the input. It is also the "item" of a dead letter.
-type record struct {
-	File  string `json:"file"`
-	Line  int    `json:"line"`
-	Key   string `json:"key"`
-	Body  string `json:"body,omitempty"`
-	Raw   []byte `json:"base64,omitempty"` // in a dead letter, a Body that is not UTF-8
-	Fault string `json:"fault,omitempty"`  // why it can never be sent
-}
 
 // An input reads the records of -in, or of the dead letters in -replay.
 type input struct {
@@ -109,20 +97,19 @@ func (in *input) read(ctx context.Context, yield func(record) bool) error {
 		case len(line) > limit:
 			r.Fault = fmt.Sprintf("is over the limit of %d MiB", limit>>20)
 		case in.replay:
-			r = reopenLetter(r, line)
+			if stored, ok := fromLetter(string(line)); ok {
+				r = stored
+			} else {
+				r.Body, r.Fault = string(line), "is not a dead letter"
+			}
 		default:
-			r.Key, r.Body = in.key(line), string(line)
+			r.Body = string(line)
+			r = r.withKey(fmt.Sprint(in.id, " ", in.lines))
 		}
 		in.held.Add(int64(len(r.Body)))
 		yield(r)
 	}
 	return nil
-}
-
-// key returns the Idempotency-Key of the line just read.
-func (in *input) key(line []byte) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %x", in.id, in.lines, sha256.Sum256(line)))
-	return hex.EncodeToString(sum[:16])
 }
 
 // waitForRoom reports whether to read on. MaxPending counts records, whatever their size; this counts bytes.

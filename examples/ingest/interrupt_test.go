@@ -4,10 +4,12 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +54,37 @@ func TestWaitingRecordsAreSavedAtOnce(t *testing.T) {
 	j.requireDelivered(records...)
 }
 
+func TestEachSignalToEndSavesWhatIsUnfinished(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
+		t.Run(signal.String(), func(t *testing.T) {
+			j := newJob(t)
+			records := j.records("in", 3)
+			j.answerWith(status(http.StatusServiceUnavailable))
+			p := j.ingest("-in in -backoff 'fixed(1h)'").start()
+			j.awaitCalls(3)
+			require.NoError(t, p.Process.Signal(signal))
+			p.exits(1).finish()
+			j.requireDelivered(records...)
+		})
+	}
+}
+
+func TestUnderNohupAHangupIsIgnored(t *testing.T) {
+	j := newJob(t)
+	p := j.shell(`trap '' HUP; exec "$INGEST" -url "$INGEST_URL" -in -`)
+	stdin, err := p.StdinPipe()
+	require.NoError(t, err)
+	p.start()
+	for n := 1; n <= 3; n++ {
+		_, err = fmt.Fprintln(stdin, n)
+		require.NoError(t, err)
+		j.awaitCalls(n)
+		require.NoError(t, p.Process.Signal(syscall.SIGHUP))
+	}
+	require.NoError(t, stdin.Close())
+	p.exits(0)
+}
+
 func TestASecondCtrlCCutsCallsOffAndLosesNothing(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 3)
@@ -63,14 +96,14 @@ func TestASecondCtrlCCutsCallsOffAndLosesNothing(t *testing.T) {
 	j.requireDelivered(records...)
 }
 
-func TestHurryEndsACallThatStillHasItsContext(t *testing.T) {
+func TestAbortEndsACallThatStillHasItsContext(t *testing.T) {
 	j := newJob(t)
-	hurry, cutOff := context.WithCancel(t.Context())
+	abort, cutOff := context.WithCancel(t.Context())
 	j.answerWith(func(w http.ResponseWriter, r *http.Request) {
 		cutOff()
 		hang(w, r)
 	})
-	_, err := newSender(hurry, j.url, 1).send(t.Context(), record{Body: "1"})
+	_, err := newSender(abort, j.url, 1).send(t.Context(), record{Body: "1"})
 	require.ErrorIs(t, err, context.Canceled)
 }
 

@@ -39,7 +39,7 @@ func ingest(o options) error {
 		return err
 	}
 	defer in.file.Close()
-	stop, hurry := interrupts()
+	stop, abort := interrupts()
 	dead, err := openDeadLetters(o, in.info)
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func ingest(o options) error {
 		fmt.Println("No -url: sending to a flaky demo server, which keeps nothing.")
 	}
 
-	send := stage.Retry(newSender(hurry, url, o.workers).send, stage.Config[record]{
+	send := stage.Retry(newSender(abort, url, o.workers).send, stage.Config[record]{
 		Name:    "send",
 		Workers: o.workers,
 		Grace:   grace,
@@ -99,6 +99,9 @@ func interrupts() (first, second context.Context) {
 	signal.Ignore(syscall.SIGPIPE) // In "ingest | tee log", Ctrl-C kills the reader of our output.
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // Under nohup it is.
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	first, endFirst := context.WithCancel(context.Background())
 	second, endSecond := context.WithCancel(context.Background())
 	go func() {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,15 +17,15 @@ import (
 const maxReply = 1 << 20
 
 type sender struct {
-	hurry  context.Context // ends every call
+	abort  context.Context // ends every call
 	url    string
 	client *http.Client
 }
 
-func newSender(hurry context.Context, url string, workers int) *sender {
+func newSender(abort context.Context, url string, workers int) *sender {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = workers, workers
-	return &sender{hurry, url, &http.Client{
+	return &sender{abort, url, &http.Client{
 		Transport: transport,
 		// Following a 301, 302 or 303 would send a GET, and take its 200 for a delivery.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -37,38 +36,49 @@ func newSender(hurry context.Context, url string, workers int) *sender {
 func (s *sender) send(ctx context.Context, r record) (record, error) {
 	if stage.AttemptNumber(ctx) == 1 {
 		if err := r.check(); err != nil {
-			return r, strategy.Permanent(fmt.Errorf("line %d %w", r.Line, err))
+			return r, strategy.Permanent(err)
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.hurry, cancel)()
+	defer context.AfterFunc(s.abort, cancel)()
 
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, strings.NewReader(r.Body))
-	if err != nil {
-		return r, httpretry.Check(nil, err)
+	err := s.post(ctx, r)
+	// Without a Sum, only the endpoint can tell that the key is of no use: its form is wrong, or its body was edited.
+	if status, ok := errors.AsType[*httpretry.StatusError](err); ok && r.Sum == "" &&
+		(status.Code == http.StatusBadRequest || status.Code == http.StatusUnprocessableEntity) {
+		err = s.post(ctx, r.withKey(r.Key))
 	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Idempotency-Key", r.Key)
-	resp, err := s.client.Do(req)
-	if err := httpretry.Check(resp, err); err != nil {
-		return r, err
-	}
-	defer resp.Body.Close()
-	_, _ = io.CopyN(io.Discard, resp.Body, maxReply) // The status has settled the matter.
-	if resp.StatusCode/100 != 2 {
-		return r, strategy.Permanent(fmt.Errorf("status %d: redirects are not followed; give the final address as -url", resp.StatusCode))
-	}
-	return r, nil
+	return r, err
 }
 
-// check returns why r must not be sent, in words that follow "line 7".
-func (r record) check() error {
-	switch {
-	case r.Fault != "":
-		return errors.New(r.Fault)
-	case !json.Valid([]byte(r.Body)):
-		return fmt.Errorf("is not JSON: %w", json.Unmarshal([]byte(r.Body), new(any)))
+func (s *sender) post(ctx context.Context, r record) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, strings.NewReader(r.Body))
+	if err != nil {
+		return httpretry.Check(nil, err)
 	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Idempotency-Key", `"`+r.Key+`"`)
+	if r.Sum == "" { // The first release sent no quotes, and an endpoint may compare keys byte for byte.
+		req.Header.Set("Idempotency-Key", r.Key)
+	}
+	req.GetBody = func() (io.ReadCloser, error) { // net/http calls this to send again when a reused connection breaks.
+		r.MaybeRunning = true
+		return io.NopCloser(strings.NewReader(r.Body)), nil
+	}
+
+	resp, err := s.client.Do(req)
+	if err == nil && resp.StatusCode/100 == 3 {
+		resp.Body.Close()
+		return strategy.Permanent(fmt.Errorf("status %d: redirects are not followed; give the final address as -url", resp.StatusCode))
+	}
+	rule := httpretry.Rule(func(e *httpretry.StatusError) bool {
+		return e.Retryable() || (e.Code == http.StatusConflict && r.MaybeRunning)
+	})
+	if err := rule.Check(resp, err); err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	_, _ = io.CopyN(io.Discard, resp.Body, maxReply) // The record is delivered, whatever becomes of the reply.
 	return nil
 }
