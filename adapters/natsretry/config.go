@@ -32,15 +32,15 @@ type Config struct {
 	// AckWait is how long the messages of a process that has died stay held.
 	// Zero means 30 seconds, or what an existing consumer has.
 	AckWait time.Duration
-	// DeadSubject receives the messages that give up. Some stream must store it,
-	// and it must not feed this consumer.
+	// DeadSubject receives the messages that give up. Some stream must store it
+	// and keep what it stores, and it must not feed this consumer.
 	DeadSubject string
-	// MaxDeliveries stops a message that keeps killing workers. Its neighbours
-	// are delivered as often as it is, and a graceful stop counts too, so the
-	// count alone convicts nobody. Past a fifth of the limit, messages get their
-	// first call one at a time, in random order. Past the limit, the first whose
-	// turn comes in a Run becomes a dead letter, uncalled, with [ErrMaxDeliveries].
-	// Zero means 50.
+	// MaxDeliveries stops a poison message, one that keeps crashing the process.
+	// Graceful stops do not add up to it. Messages that are held with a poison
+	// message are redelivered as often as it is, so the count alone proves nothing.
+	// Past a fifth of the limit, messages get their first call one at a time, in
+	// random order. Past the limit, the first of them in each Run becomes a dead
+	// letter, uncalled, with [ErrMaxDeliveries]. Zero means 50.
 	MaxDeliveries int
 	// Stage holds the settings of the stage. Journal and Ordered must be unset.
 	// MaxPending is at most 1,048,576. Unset, it is 10,000 or the consumer's
@@ -53,18 +53,10 @@ var ErrMaxDeliveries = errors.New("natsretry: delivered too many times")
 
 func (c *Config) validate() error {
 	switch {
-	case c.Stream == "":
-		return errors.New("Stream is empty; it must name a stream")
-	case c.Consumer == "":
-		return errors.New("Consumer is empty; it must name a durable consumer")
 	case !literal(c.DeadSubject):
 		return fmt.Errorf("DeadSubject is %q; it must be a subject without wildcards", c.DeadSubject)
-	case c.AckWait != 0 && c.AckWait < minAckWait:
-		return fmt.Errorf("AckWait is %v; it must be 0, or %v or more", c.AckWait, minAckWait)
 	case c.MaxDeliveries < 0:
 		return fmt.Errorf("MaxDeliveries is %d; it must be 0 or more", c.MaxDeliveries)
-	case c.Stage.MaxPending > maxHeld:
-		return fmt.Errorf("Stage.MaxPending is %d; it must be %d or less", c.Stage.MaxPending, maxHeld)
 	case c.Stage.Journal != nil:
 		return fmt.Errorf("Stage.Journal is a %T; it must be nil, since the stream is the journal", c.Stage.Journal)
 	case c.Stage.Ordered:
@@ -73,13 +65,44 @@ func (c *Config) validate() error {
 	return c.Stage.Validate()
 }
 
-// keyed reports whether order matters, so that one process at a time may serve the consumer.
-func (c *Config) keyed() bool { return c.Stage.Key != nil }
+// SourceConfig sets up [Consume].
+type SourceConfig struct {
+	// These are as in [Config].
+	Stream   string
+	Consumer string
+	Filter   []string
+	AckWait  time.Duration
 
-// named puts the consumer's name before err, if there is one.
-func (c *Config) named(err error) error {
-	if err == nil {
-		return nil
+	// Exclusive lets one process at a time serve the consumer, while any others
+	// stand by, so that messages enter the pipeline in the stream's order. Set it
+	// if a stage of the pipeline has a Key or is Ordered.
+	Exclusive bool
+	// MaxPending is the most messages held, at most 1,048,576. Zero means 10,000 or
+	// the consumer's MaxAckPending, whichever is less; with Exclusive the two are
+	// always equal.
+	MaxPending int
+	// MaxBytes stops fetching once the held messages are this large together, so
+	// they pass it by one message at most. Zero means 64 MiB.
+	MaxBytes int
+}
+
+// settingNames is what the user calls the settings that Run and Consume name differently.
+type settingNames struct{ config, exclusive, maxPending string }
+
+func (s *source) validate() error {
+	switch {
+	case s.js == nil:
+		return errors.New("js is nil")
+	case s.Stream == "":
+		return errors.New("Stream is empty; it must name a stream")
+	case s.Consumer == "":
+		return errors.New("Consumer is empty; it must name a durable consumer")
+	case s.AckWait != 0 && s.AckWait < minAckWait:
+		return fmt.Errorf("AckWait is %v; it must be 0, or %v or more", s.AckWait, minAckWait)
+	case s.MaxPending < 0 || s.MaxPending > maxHeld:
+		return fmt.Errorf("%s is %d; it must be from 0 to %d", s.names.maxPending, s.MaxPending, maxHeld)
+	case s.MaxBytes < 0:
+		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", s.MaxBytes)
 	}
-	return fmt.Errorf("natsretry: consumer %q of stream %q: %w", c.Consumer, c.Stream, err)
+	return nil
 }

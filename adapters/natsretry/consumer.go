@@ -13,105 +13,122 @@ import (
 )
 
 const (
-	// sharers is how many full processes a new consumer has room for.
-	sharers = 10
+	// processesPerConsumer is how many full processes a new consumer has room for.
+	processesPerConsumer = 10
 
 	priorityGroup = "retrypipe"
 
 	codeMaxAckPendingOverLimit jetstream.ErrorCode = 10121
 )
 
-// openConsumer returns the consumer, which it creates if it is missing.
-func (r *run) openConsumer(ctx context.Context) (jetstream.Consumer, error) {
-	c, stream := &r.config, r.stream
-	consumer, err := stream.Consumer(ctx, c.Consumer)
-	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return consumer, err
-	}
-	wanted := c.newConsumer()
-	if err := r.checkLoop(&wanted); err != nil {
-		return nil, err
-	}
-	consumer, err = stream.CreateConsumer(ctx, wanted)
-	if hasCode(err, codeMaxAckPendingOverLimit) {
-		wanted.MaxAckPending = 0 // The server picks one within its limits.
-		consumer, err = stream.CreateConsumer(ctx, wanted)
+// openConsumer finds or creates the consumer, and checks its settings. It leaves
+// none behind that it has created and cannot use.
+func (s *source) openConsumer(ctx context.Context) (err error) {
+	created := false
+	s.consumer, err = s.stream.Consumer(ctx, s.Consumer)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		s.consumer, err = s.createConsumer(ctx)
+		created = err == nil
 	}
 	if errors.Is(err, jetstream.ErrConsumerExists) { // Another process was first.
-		consumer, err = stream.Consumer(ctx, c.Consumer)
+		s.consumer, err = s.stream.Consumer(ctx, s.Consumer)
 	}
-	return consumer, err
+	if err != nil {
+		return err
+	}
+
+	has := s.settings()
+	s.MaxPending = cmp.Or(s.MaxPending, s.defaultMaxPending(has))
+	if len(has.PriorityGroups) > 0 {
+		s.group = has.PriorityGroups[0]
+	}
+	err = s.check(has)
+	if err != nil && created {
+		_ = s.stream.DeleteConsumer(ctx, s.Consumer) // The refusal is the error to report.
+	}
+	return err
 }
 
-func (c *Config) newConsumer() jetstream.ConsumerConfig {
-	maxPending := cmp.Or(c.Stage.MaxPending, stage.DefaultMaxPending)
+func (s *source) createConsumer(ctx context.Context) (jetstream.Consumer, error) {
+	maxPending := cmp.Or(s.MaxPending, stage.DefaultMaxPending)
 	wanted := jetstream.ConsumerConfig{
-		Durable:        c.Consumer,
-		FilterSubjects: c.Filter,
-		AckPolicy:      jetstream.AckExplicitPolicy,
-		AckWait:        cmp.Or(c.AckWait, defaultAckWait),
-		MaxAckPending:  sharers * maxPending,
+		Durable:       s.Consumer,
+		AckPolicy:     jetstream.AckExplicitPolicy,
+		AckWait:       cmp.Or(s.AckWait, defaultAckWait),
+		MaxAckPending: processesPerConsumer * maxPending,
 	}
-	if c.keyed() {
+	if len(s.Filter) == 1 {
+		wanted.FilterSubject = s.Filter[0] // A server before 2.10 knows only this field.
+	} else {
+		wanted.FilterSubjects = s.Filter
+	}
+	if s.Exclusive {
 		wanted.MaxAckPending = maxPending
 		wanted.PriorityPolicy, wanted.PriorityGroups = jetstream.PriorityPolicyPinned, []string{priorityGroup}
 		wanted.PinnedTTL = max(wanted.AckWait, minPinnedTTL)
 	}
-	return wanted
+	if err := s.checkLoop(s.deadLetters, &wanted); err != nil {
+		return nil, err
+	}
+	consumer, err := s.stream.CreateConsumer(ctx, wanted)
+	if hasCode(err, codeMaxAckPendingOverLimit) {
+		wanted.MaxAckPending = 0 // The server picks one within its limits.
+		return s.stream.CreateConsumer(ctx, wanted)
+	}
+	return consumer, err
 }
 
-// adopt fills in an unset MaxPending from the consumer's settings.
-func (c *Config) adopt(has *jetstream.ConsumerConfig) {
-	limit := stage.DefaultMaxPending
-	if c.keyed() && has.MaxAckPending > 0 {
-		limit = maxHeld
+// defaultMaxPending returns the MaxPending that suits a consumer.
+func (s *source) defaultMaxPending(has *jetstream.ConsumerConfig) int {
+	switch {
+	case has.MaxAckPending <= 0:
+		return stage.DefaultMaxPending
+	case s.Exclusive:
+		return min(has.MaxAckPending, maxHeld)
 	}
-	if has.MaxAckPending > 0 {
-		limit = min(limit, has.MaxAckPending)
-	}
-	c.Stage.MaxPending = cmp.Or(c.Stage.MaxPending, limit)
+	return min(has.MaxAckPending, stage.DefaultMaxPending)
 }
 
 // check names the first of the consumer's settings that cannot work with ours.
-func (r *run) check(has *jetstream.ConsumerConfig) error {
-	c := &r.config
+func (s *source) check(has *jetstream.ConsumerConfig) error {
 	pinned := has.PriorityPolicy == jetstream.PriorityPolicyPinned && len(has.PriorityGroups) > 0
 	switch {
 	case has.AckPolicy != jetstream.AckExplicitPolicy:
 		return fmt.Errorf("its AckPolicy is %v; it must be AckExplicit, or a message that waits would count as done", has.AckPolicy)
 	case len(has.BackOff) > 0:
-		return fmt.Errorf("its BackOff is %v; it must be unset, since it overrides AckWait; use Stage.Policy.Backoff", has.BackOff)
+		return fmt.Errorf("its BackOff is %v; it must be unset, since it overrides AckWait; use the stage's Policy.Backoff", has.BackOff)
 	case has.MaxDeliver > 0:
-		return fmt.Errorf("its MaxDeliver is %d; it must be unset, since the server then drops a message with no dead letter; "+
-			"use MaxDeliveries", has.MaxDeliver)
+		return fmt.Errorf("its MaxDeliver is %d; it must be unset, since the server then drops a message with no dead letter",
+			has.MaxDeliver)
 	case has.HeadersOnly:
 		return errors.New("its HeadersOnly is set; a dead letter would lose its body")
 	case has.AckWait < minAckWait:
 		return fmt.Errorf("its AckWait is %v; it must be %v or more", has.AckWait, minAckWait)
-	case c.AckWait != 0 && c.AckWait != has.AckWait:
-		return fmt.Errorf("its AckWait is %v, and Config.AckWait is %v; change one", has.AckWait, c.AckWait)
-	case len(c.Filter) > 0 && !slices.Equal(sorted(c.Filter), sorted(filterOf(has))):
-		return fmt.Errorf("its FilterSubjects are %q, and Config.Filter is %q; change one", filterOf(has), c.Filter)
-	case c.keyed() && !pinned:
-		return errors.New("Stage.Key is set, but its PriorityPolicy is not pinned_client, so a second process would break " +
-			"the order; let Run create a consumer for each partition")
-	case c.keyed() && has.PinnedTTL < minPinnedTTL:
+	case s.AckWait != 0 && s.AckWait != has.AckWait:
+		return fmt.Errorf("its AckWait is %v, and %s.AckWait is %v; change one", has.AckWait, s.names.config, s.AckWait)
+	case len(s.Filter) > 0 && !slices.Equal(sorted(s.Filter), sorted(filterOf(has))):
+		return fmt.Errorf("its FilterSubjects are %q, and %s.Filter is %q; change one", filterOf(has), s.names.config, s.Filter)
+	case s.Exclusive && !pinned:
+		return fmt.Errorf("%s is set, but its PriorityPolicy is not pinned_client, so a second process would break "+
+			"the order; let natsretry create a consumer for each partition", s.names.exclusive)
+	case s.Exclusive && has.PinnedTTL < minPinnedTTL:
 		return fmt.Errorf("its PinnedTTL is %v; it must be %v or more", has.PinnedTTL, minPinnedTTL)
-	case !c.keyed() && len(has.PriorityGroups) > 0:
-		return errors.New("it has a PriorityPolicy, which is for processes that keep order, and Stage.Key is not set")
-	case c.keyed() && has.MaxAckPending != c.Stage.MaxPending:
-		return fmt.Errorf("its MaxAckPending is %d, and Stage.MaxPending is %d; with Key they must be equal",
-			has.MaxAckPending, c.Stage.MaxPending)
-	case has.MaxAckPending > 0 && has.MaxAckPending < c.Stage.MaxPending:
-		return fmt.Errorf("its MaxAckPending is %d; it must be at least Stage.MaxPending, which is %d",
-			has.MaxAckPending, c.Stage.MaxPending)
+	case !s.Exclusive && len(has.PriorityGroups) > 0:
+		return fmt.Errorf("it has a PriorityPolicy, which is for processes that keep order, and %s is not set", s.names.exclusive)
+	case s.Exclusive && has.MaxAckPending != s.MaxPending:
+		return fmt.Errorf("its MaxAckPending is %d, and %s is %d; with %s they must be equal",
+			has.MaxAckPending, s.names.maxPending, s.MaxPending, s.names.exclusive)
+	case has.MaxAckPending > 0 && has.MaxAckPending < s.MaxPending:
+		return fmt.Errorf("its MaxAckPending is %d; it must be at least %s, which is %d",
+			has.MaxAckPending, s.names.maxPending, s.MaxPending)
 	}
-	return r.checkLoop(has)
+	return s.checkLoop(s.deadLetters, has)
 }
 
-func (r *run) checkLoop(has *jetstream.ConsumerConfig) error {
-	if feeds(r.config.DeadSubject, r.dead, &r.stream.CachedInfo().Config, filterOf(has)) {
-		return fmt.Errorf("DeadSubject is %q, which feeds this same consumer; use another stream, or a Filter", r.config.DeadSubject)
+// checkLoop refuses dead letters that would come back to a consumer. w may be nil.
+func (s *source) checkLoop(w *letterWriter, has *jetstream.ConsumerConfig) error {
+	if w != nil && feeds(w.subject, w.stream.Load().config, &s.stream.CachedInfo().Config, filterOf(has)) {
+		return fmt.Errorf("%s is %q, which feeds this same consumer; use another stream, or a Filter", w.setting, w.subject)
 	}
 	return nil
 }
@@ -125,9 +142,3 @@ func filterOf(has *jetstream.ConsumerConfig) []string {
 }
 
 func sorted(subjects []string) []string { return slices.Sorted(slices.Values(subjects)) }
-
-// hasCode reports whether the server answered with one of codes.
-func hasCode(err error, codes ...jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && slices.Contains(codes, refusal.ErrorCode)
-}

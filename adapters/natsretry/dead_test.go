@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry"
-	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -99,6 +97,7 @@ func pattern(size int) []byte {
 }
 
 func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
+	t.Parallel()
 	const traceSize = len("NATS/1.0\r\nTrace: \r\n\r\n")
 	for name, tc := range map[string]struct {
 		payload, stream, trace, body int // sizes
@@ -137,12 +136,7 @@ func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
 
 func TestAHeaderThatOnlyAnotherClientCanSendIsKept(t *testing.T) {
 	r := newRig(t)
-	conn, err := net.Dial("tcp", r.server.Addr().String())
-	require.NoError(t, err)
-	defer conn.Close()
-	const header = "NATS/1.0\r\ncafé(1): yes\r\n\r\n"
-	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nHPUB work.a %d %d\r\n%sbody\r\n", len(header), len(header)+4, header)
-	require.NoError(t, err)
+	r.publishRaw("NATS/1.0\r\ncafé(1): yes\r\n\r\n", "body")
 	r.run(refuse, config(settings{}))
 	r.drained()
 	inlined, body := rejoin(t, r.dead())
@@ -151,6 +145,7 @@ func TestAHeaderThatOnlyAnotherClientCanSendIsKept(t *testing.T) {
 }
 
 func TestAMessageWhoseDeadLetterFailsIsNotAcknowledged(t *testing.T) {
+	t.Parallel()
 	for want, sabotage := range map[string]func(*rig){
 		"no stream stores it": func(r *rig) { require.NoError(r, r.js.DeleteStream(r.Context(), "DEAD")) },
 		"maximum bytes exceeded": func(r *rig) {
@@ -221,20 +216,51 @@ func TestADeadLetterPublishedAgainIsStoredOnceAndNoOtherIsMistakenForIt(t *testi
 	require.Len(t, r.dead(), 12)
 }
 
-func TestTheHooksHearOfAMessageThatIsDeliveredTooOften(t *testing.T) {
+func TestADeadStreamThatWouldDropLettersIsRefusedByTheSettingsName(t *testing.T) {
+	type stream = jetstream.StreamConfig
 	r := newRig(t)
-	r.publish("a1")
-	gaveUp := make(chan error, 1)
-	c := config(settings{Policy: every(time.Hour)})
-	c.MaxDeliveries, c.Stage.Policy.Hooks.OnGiveUp = 2, func(_ context.Context, e hooks.Event) { gaveUp <- e.Err }
-	for range c.MaxDeliveries {
-		w := r.run(fail, c)
-		w.awaitCalls(1)
+	for _, tc := range []struct {
+		dead stream
+		want string // empty if the stream keeps its letters
+	}{
+		{stream{MaxMsgsPerSubject: 1}, "MaxMsgsPerSubject"},
+		{stream{MaxMsgsPerSubject: 64, Discard: jetstream.DiscardNew}, "MaxMsgsPerSubject"},
+		{stream{MaxMsgs: 3}, "MaxMsgs"},
+		{stream{MaxBytes: 1 << 20}, "MaxBytes"},
+		{stream{MaxAge: time.Second}, "MaxAge"},
+		{stream{Sealed: true}, "Sealed"},
+		{stream{AllowMsgCounter: true}, "AllowMsgCounter"},
+		{stream{MaxMsgsPerSubject: 64, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true}, ""},
+		{stream{MaxMsgs: 3, MaxBytes: 1 << 20, Discard: jetstream.DiscardNew}, ""},
+		{stream{MaxAge: 7 * 24 * time.Hour, Retention: jetstream.WorkQueuePolicy}, ""},
+	} {
+		require.NoError(t, r.js.DeleteStream(t.Context(), "DEAD"))
+		tc.dead.Name, tc.dead.Subjects = "DEAD", []string{"dead"}
+		if tc.dead.Sealed { // Only an update can seal.
+			r.stream(stream{Name: "DEAD", Subjects: []string{"dead"}})
+		}
+		r.stream(tc.dead)
+		w := r.run(refuse, config(settings{}))
+		if tc.want != "" {
+			require.ErrorContains(t, w.ended(), `its stream "DEAD" has `+tc.want+" ")
+			continue
+		}
+		r.publish("a1")
+		r.drained()
 		w.stop()
+		require.Len(t, r.dead(), 1)
 	}
-	w := r.run(fail, c)
+}
+
+func TestADeadStreamThatIsChangedToDropLettersEndsTheRun(t *testing.T) {
+	r := newRig(t)
+	w := r.run(refuse, config(settings{}))
+	r.publish("a1")
 	r.drained()
-	require.ErrorIs(t, <-gaveUp, natsretry.ErrMaxDeliveries)
-	require.Empty(t, w.called())
-	require.Equal(t, "0", r.dead()[0].Header.Get(natsretry.HeaderAttempts))
+	r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxMsgsPerSubject: 1})
+	time.Sleep(time.Second) // The settings are trusted for that long.
+	r.publish("a2")
+	require.ErrorContains(t, w.ended(), "MaxMsgsPerSubject")
+	require.Equal(t, "a1", string(r.dead()[0].Data))
+	r.unacknowledged(1)
 }

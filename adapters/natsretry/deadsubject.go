@@ -5,18 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 var errNotStored = errors.New("no stream stores it")
 
-// openDeadStream returns the settings of the stream that stores subject, unless
-// that would not keep a dead letter.
+// minMaxAge is the least time for which a stream must keep a dead letter.
+const minMaxAge = time.Minute
+
+// openDeadStream returns the settings of the stream that stores subject. The error
+// is permanent if there is none, or if it would not keep every dead letter.
 func openDeadStream(ctx context.Context, js jetstream.JetStream, subject string) (*jetstream.StreamConfig, error) {
 	name, err := js.StreamNameBySubject(ctx, subject)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, errNotStored
+		return nil, strategy.Permanent(errNotStored)
 	} else if err != nil {
 		return nil, err
 	}
@@ -25,20 +31,50 @@ func openDeadStream(ctx context.Context, js jetstream.JetStream, subject string)
 		return nil, err
 	}
 	dead := &stream.CachedInfo().Config
-	if dead.NoAck {
-		return nil, fmt.Errorf("its stream %q has NoAck set, and would confirm nothing", name)
+	fault := lossySetting(dead)
+	if fault == "" && dead.Retention == jetstream.InterestPolicy {
+		wanted, err := hasConsumerFor(ctx, stream, storedAs(subject, dead))
+		if err != nil {
+			return nil, err
+		}
+		if !wanted {
+			fault = "the Retention InterestPolicy and no consumer for it, and would drop it"
+		}
 	}
-	if dead.Retention != jetstream.InterestPolicy {
-		return dead, nil
+	if fault != "" {
+		return nil, strategy.Permanent(fmt.Errorf("its stream %q has %s", name, fault))
 	}
-	consumers, wanted := stream.ListConsumers(ctx), false
+	return dead, nil
+}
+
+// lossySetting describes the setting by which a stream would lose dead letters, if it has one.
+func lossySetting(dead *jetstream.StreamConfig) string {
+	const dropsOld = "%s %d, and would drop old letters for new ones; unset it, or set %s"
+	switch {
+	case dead.NoAck:
+		return "NoAck set, and would confirm nothing"
+	case dead.Sealed:
+		return "Sealed set, and stores nothing more"
+	case dead.AllowMsgCounter:
+		return "AllowMsgCounter set, and stores only counters"
+	case dead.MaxMsgsPerSubject > 0 && !dead.DiscardNewPerSubject:
+		return fmt.Sprintf(dropsOld, "MaxMsgsPerSubject", dead.MaxMsgsPerSubject, "DiscardNewPerSubject")
+	case dead.MaxMsgs > 0 && dead.Discard == jetstream.DiscardOld:
+		return fmt.Sprintf(dropsOld, "MaxMsgs", dead.MaxMsgs, "Discard to DiscardNew")
+	case dead.MaxBytes > 0 && dead.Discard == jetstream.DiscardOld:
+		return fmt.Sprintf(dropsOld, "MaxBytes", dead.MaxBytes, "Discard to DiscardNew")
+	case dead.MaxAge > 0 && dead.MaxAge < minMaxAge:
+		return fmt.Sprintf("MaxAge %v, and would drop a letter before anyone saw it; it must be 0, or %v or more", dead.MaxAge, minMaxAge)
+	}
+	return ""
+}
+
+func hasConsumerFor(ctx context.Context, stream jetstream.Stream, subject string) (found bool, err error) {
+	consumers := stream.ListConsumers(ctx)
 	for info := range consumers.Info() {
-		wanted = wanted || overlaps(storedAs(subject, dead), filterOf(&info.Config)...)
+		found = found || overlaps(subject, filterOf(&info.Config)...)
 	}
-	if err := consumers.Err(); err != nil || wanted {
-		return dead, err
-	}
-	return nil, fmt.Errorf("its stream %q has the Retention InterestPolicy and no consumer for it, and would drop it", name)
+	return found, consumers.Err()
 }
 
 // storedAs returns what a stream makes of a subject on the way in.

@@ -6,77 +6,119 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/retrypipe/retrypipe/clockutil"
 )
 
 const (
-	// fetchWait is how long a fetch stays open. It is short because a stop waits
-	// for it: the client drops what is on its way to a fetch that is cancelled.
+	// fetchWait is how long a fetch stays open. It is short because a stop waits for
+	// it: the server has no way to cancel one.
 	fetchWait = 200 * time.Millisecond
-	// A fetch must arrive before the client gives up on it, a second after fetchWait.
-	// Its bytes are estimated: under FetchMaxBytes, a replicated consumer ends a
-	// fetch before it sends the messages, and the client drops them.
+	// These keep a fetch well below what makes the server drop a slow connection.
 	maxFetch      = 2048
 	maxFetchBytes = 8 << 20
 )
 
-// fetchAll fetches messages until the shift ends.
-func (s *shift) fetchAll() {
-	for n := s.awaitRoom(); s.ctx.Err() == nil; n = s.awaitRoom() {
-		switch err := s.fetch(n); {
-		case errors.Is(err, jetstream.ErrBadRequest):
-			s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
-		case err != nil:
-			s.inspect(s.ctx, requestTimeout)
-			_ = clockutil.Sleep(s.ctx, nil, fetchWait/4) // The loop looks at the context.
-		case s.turn != nil:
-			s.beginTurn()
+// receiver is what a session fetches for: a stage, or a pipeline.
+type receiver interface {
+	// demand returns how many messages it wants now.
+	demand() int
+	// receive takes a held message. Messages come from one goroutine.
+	receive(*delivery)
+}
+
+// fetchAll gives the consumer's messages to r until the session stops.
+func (s *session) fetchAll(r receiver) {
+	defer close(s.fetchEnded)
+	if s.lease != nil {
+		for _, d := range s.takeOver() {
+			r.receive(d)
 		}
+	}
+	for n := s.awaitDemand(r); n > 0; n = s.awaitDemand(r) {
+		s.fetch(n, s.MaxBytes-s.held.bytes(), r.receive)
 	}
 }
 
-func (s *shift) fetch(n int) error {
-	if !s.conn.IsConnected() {
-		return errors.New("not connected")
+// awaitDemand returns how many messages to fetch, or 0 once the session has stopped.
+func (s *session) awaitDemand(r receiver) int {
+	pinRenewed := time.Now()
+	// Nothing tells us when a group's limit holds a message back, so look again in a while.
+	for again := time.Millisecond; s.ctx.Err() == nil; again = min(2*again, fetchWait) {
+		full := s.held.bytes() >= s.MaxBytes
+		switch {
+		case s.lease == nil && !full:
+			if n := min(r.demand(), s.MaxPending-s.held.len()); n > 0 {
+				return n
+			}
+		case !full:
+			return s.MaxPending // The server holds us to that, and no other process wants a share.
+		case s.lease != nil && time.Since(pinRenewed) >= fetchWait:
+			pinRenewed = time.Now()
+			s.renewPin()
+		}
+		select {
+		case <-s.changed:
+		case <-time.After(again):
+		case <-s.ctx.Done():
+		}
 	}
-	has := s.settings()
-	options := []jetstream.FetchOpt{jetstream.FetchMaxWait(min(fetchWait, cmp.Or(has.MaxRequestExpires, fetchWait)))}
-	if s.turn != nil {
-		options = append(options, jetstream.FetchPriorityGroup(s.group))
-	}
-	n = min(n, maxFetch, 1+maxFetchBytes/(1+s.largest), cmp.Or(has.MaxRequestBatch, n))
-	batch, err := s.consumer.Fetch(n, options...)
-	if err != nil {
-		return err
-	}
-	largest := s.largest / 2
-	for m := range batch.Messages() {
-		largest = max(largest, len(m.Data()))
-		s.largest = largest
-		meta, err := m.Metadata()
+	return 0
+}
+
+// renewPin keeps the pin of a process that has no room. Only a request for messages
+// renews it, so this makes one that no message fits in.
+func (s *session) renewPin() {
+	_ = s.request(1, 1, func(*nats.Msg, int) {}) // A lost pin shows in the next heartbeat.
+}
+
+// fetch asks for up to n messages of maxBytes in all, or for the next alone if that
+// is larger. It holds them, and gives receive those that may be worked on.
+func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
+	arrived := false
+	accept := func(m *nats.Msg, size int) {
+		arrived = true
+		d, err := newDelivery(s, m, size)
 		if err != nil {
 			s.stop(err)
-			continue
+			return
 		}
-		d := &delivery{Msg: m, meta: meta}
-		fresh := s.held.add(d)
-		if s.turn != nil {
-			fresh = s.inTurn(d, fresh)
+		usable := s.held.add(d)
+		if s.lease != nil {
+			usable = s.checkOrder(d, usable)
 		}
-		if fresh {
-			s.send(d)
+		if usable {
+			receive(d)
 		}
 	}
-	return batch.Error()
+	s.countsAreFresh = false
+	err := s.request(n, min(maxBytes, maxFetchBytes), accept)
+	if errors.Is(err, errNextTooLarge) && !arrived {
+		err = s.request(1, 0, accept)
+	}
+
+	switch {
+	case errors.Is(err, jetstream.ErrBadRequest):
+		s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
+	case err != nil && !errors.Is(err, errNextTooLarge):
+		s.inspect(s.ctx, requestTimeout)
+		_ = clockutil.Sleep(s.ctx, nil, fetchWait/4) // The caller looks at the context.
+	case arrived && s.lease != nil && s.pin == "":
+		s.recoverPin()
+	}
 }
 
-// send gives a held message to the stage. After a stop it may stay merely held.
-func (s *shift) send(d *delivery) {
-	s.pace.fresh.Add(1)
-	select {
-	case s.in <- d:
-	case <-s.ctx.Done():
+// request is pull within the consumer's limits.
+func (s *session) request(n, maxBytes int, receive func(*nats.Msg, int)) error {
+	if !s.conn.IsConnected() {
+		return nats.ErrDisconnected
 	}
+	has := s.settings()
+	return s.pull(pullRequest{
+		Batch:    min(n, maxFetch, cmp.Or(has.MaxRequestBatch, n)),
+		MaxBytes: min(maxBytes, cmp.Or(has.MaxRequestMaxBytes, maxBytes)),
+		Expires:  min(fetchWait, cmp.Or(has.MaxRequestExpires, fetchWait)),
+	}, receive)
 }

@@ -5,23 +5,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
-// delivery is a message that this process holds. It is what the stage gets.
-type delivery struct {
-	jetstream.Msg
-	meta    *jetstream.MsgMetadata
-	calls   int  // of the user's function
-	reached bool // see pace.reached
-	// busy means that it is in a call or being settled. The stage looks for a stop
-	// after this is set, so one that is not busy after a stop gets no call.
-	busy atomic.Bool
-}
-
-// identity tells messages apart even if the stream is made anew.
+// identity tells messages apart even if the stream is deleted and created again.
 type identity struct {
 	sequence uint64
 	stored   int64
@@ -35,6 +21,7 @@ func (d *delivery) identity() identity {
 type held struct {
 	mu   sync.Mutex
 	byID map[identity]*delivery
+	size int // of them all, in bytes
 }
 
 // add reports false for a message that is held already, as after an outage longer
@@ -48,13 +35,26 @@ func (h *held) add(d *delivery) bool {
 		return false
 	}
 	h.byID[d.identity()] = d
+	h.size += d.size
 	return true
 }
 
-func (h *held) remove(d *delivery) {
+// remove reports whether d was held.
+func (h *held) remove(d *delivery) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.byID[d.identity()] != d {
+		return false
+	}
 	delete(h.byID, d.identity())
+	h.size -= d.size
+	return true
+}
+
+func (h *held) bytes() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.size
 }
 
 func (h *held) len() int {

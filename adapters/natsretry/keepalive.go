@@ -12,44 +12,49 @@ import (
 )
 
 const (
-	beatsPerAckWait = 4
-	// maxBeat is how soon a full process notices that its consumer is gone.
-	maxBeat = 5 * time.Second
+	heartbeatsPerAckWait = 4
+	// maxHeartbeat is how soon a full process notices that its consumer is gone.
+	maxHeartbeat = 5 * time.Second
 )
+
+// heartbeat returns the time between two reports of progress.
+func (s *source) heartbeat() time.Duration {
+	return min(s.settings().AckWait/heartbeatsPerAckWait, maxHeartbeat)
+}
 
 // keepAlive keeps the server from delivering held messages again, until ctx ends.
 // It follows real time, as the server does, whatever the stage's clock.
-func (s *shift) keepAlive(ctx context.Context) {
+func (s *session) keepAlive(ctx context.Context) {
 	for last := time.Now(); ; {
-		beat := min(s.settings().AckWait/beatsPerAckWait, maxBeat)
-		if clockutil.Sleep(ctx, nil, beat-time.Since(last)) != nil {
+		if clockutil.Sleep(ctx, nil, s.heartbeat()-time.Since(last)) != nil {
 			return
 		}
 		last = time.Now()
 		// Offline, these would fill the buffer that keeps acknowledgements for later.
 		online := s.conn.IsConnected()
 		if online {
-			renew(s.held.all())
+			reportProgress(s.held.all())
 		}
-		info := s.inspect(ctx, beat)
-		if s.turn == nil {
+		info := s.inspect(ctx, s.heartbeat())
+		if s.lease == nil {
 			continue
 		}
-		if s.checkLease(); online && info != nil {
-			s.reviewTurn(last, info)
+		s.checkLease()
+		if online && info != nil {
+			s.renewLease(last, info)
 		}
 	}
 }
 
-func renew(all []*delivery) {
+func reportProgress(all []*delivery) {
 	for _, d := range all {
-		_ = d.InProgress() // The next beat makes up for it.
+		_ = d.reply(replyProgress) // The next heartbeat makes up for it.
 	}
 }
 
 // inspect returns the consumer's state, or nil if the server gives none in time.
-// It stops the shift if the consumer can no longer be served.
-func (s *shift) inspect(ctx context.Context, timeout time.Duration) *jetstream.ConsumerInfo {
+// It stops the session if the consumer can no longer be served.
+func (s *session) inspect(ctx context.Context, timeout time.Duration) *jetstream.ConsumerInfo {
 	if s.conn.IsClosed() || s.conn.IsDraining() {
 		s.stop(jetstream.ErrConnectionClosed)
 	}

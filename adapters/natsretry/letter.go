@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/pipeline"
 )
 
 // The headers of a dead letter.
@@ -25,9 +25,11 @@ const (
 	HeaderSequence = "Retrypipe-Sequence"
 	HeaderTime     = "Retrypipe-Time"
 
+	// HeaderStage names the step of a pipeline where it failed. [Run] sets none.
+	HeaderStage = "Retrypipe-Stage"
 	// HeaderError is the last error's text, on one line and cut at 1 KiB.
 	HeaderError = "Retrypipe-Error"
-	// HeaderOutcome is a [hooks.Outcome] as text.
+	// HeaderOutcome is the outcome, such as "exhausted".
 	HeaderOutcome = "Retrypipe-Outcome"
 	// HeaderAttempts counts the calls since the last delivery.
 	HeaderAttempts = "Retrypipe-Attempts"
@@ -52,23 +54,19 @@ const (
 	maxErrorSize = 1 << 10
 	// maxHeaderSize is the most that a stream stores.
 	maxHeaderSize = math.MaxUint16
-	// slack is room for the headers' values that vary between two deaths of one
-	// message, apart from the error, and for those of a part.
-	slack = 128
+	// spareSize is room for the headers that vary between two failures of one
+	// message, apart from the error and the stage, and for those of a part.
+	spareSize = 256
 )
 
-// death is why a message gave up.
-type death struct {
-	outcome  hooks.Outcome
-	attempts int
-	err      error
-}
-
 // letter returns the messages that make up the dead letter of d, each of at most
-// limit bytes. Their IDs are the same every time, so the server stores them once.
-func letter(subject string, d *delivery, why death, limit int) ([]*nats.Msg, error) {
+// limit bytes. Their IDs are the same with every delivery, so the server stores them once.
+func letter(subject string, d *delivery, why pipeline.Failure, limit int) ([]*nats.Msg, error) {
 	meta := d.meta
 	id := fmt.Sprintf("%s %s %d %d", meta.Stream, meta.Consumer, meta.Sequence.Stream, meta.Timestamp.UnixNano())
+	if earlier := d.letters.Load(); earlier > 0 { // In a pipeline, one message can fail several times.
+		id += fmt.Sprint(" #", earlier+1)
+	}
 	origin := nats.Header{
 		jetstream.MsgIDHeader: {id},
 		HeaderStream:          {meta.Stream},
@@ -79,17 +77,23 @@ func letter(subject string, d *delivery, why death, limit int) ([]*nats.Msg, err
 	}
 	errorSize := min(maxErrorSize, limit/8)
 	ours := join(origin, nats.Header{
-		HeaderError:      {oneLine(fmt.Sprint(why.err), errorSize)},
-		HeaderOutcome:    {why.outcome.String()},
-		HeaderAttempts:   {strconv.Itoa(why.attempts)},
+		HeaderError:      {oneLine(fmt.Sprint(why.Err), errorSize)},
+		HeaderOutcome:    {why.Outcome.String()},
+		HeaderAttempts:   {strconv.Itoa(why.Attempts)},
 		HeaderDeliveries: {strconv.FormatUint(meta.NumDelivered, 10)},
 	})
 	theirs, body := originalHeaders(d), d.Data()
 
-	// Where a letter is cut must not depend on why it died, or the parts of two
-	// deaths would not fit together.
-	reserved := sizeOf(origin) + errorSize + 2*slack
-	if size := sizeOf(theirs); (size == 0 && len(theirs) > 0) || reserved+size > maxHeaderSize || (size > 0 && reserved+size >= limit) {
+	// Where a letter is cut must not depend on why the message failed, or the parts
+	// written before and after a crash would not fit together.
+	reserved := sizeOf(origin) + errorSize + spareSize
+	if why.Stage != "" {
+		ours.Set(HeaderStage, oneLine(why.Stage, errorSize/4))
+		reserved += len(HeaderStage) + errorSize/4
+	}
+	size := sizeOf(theirs)
+	unsendable := size == 0 && len(theirs) > 0
+	if tooLarge := size > 0 && reserved+size > min(maxHeaderSize, limit-1); unsendable || tooLarge {
 		lines := headerLines(theirs)
 		ours.Set(HeaderInlined, strconv.Itoa(len(lines)))
 		theirs, body = nil, append(lines, body...)
@@ -116,13 +120,10 @@ func letter(subject string, d *delivery, why death, limit int) ([]*nats.Msg, err
 func originalHeaders(m jetstream.Msg) nats.Header {
 	kept := nats.Header{}
 	for name, values := range m.Headers() {
-		switch lower := strings.ToLower(name); {
-		case name == pinHeader: // The consumer added it.
-		case strings.HasPrefix(lower, "nats-"), strings.HasPrefix(lower, "retrypipe-"):
-			kept[OriginalPrefix+name] = values
-		default:
-			kept[name] = values
+		if lower := strings.ToLower(name); strings.HasPrefix(lower, "nats-") || strings.HasPrefix(lower, "retrypipe-") {
+			name = OriginalPrefix + name
 		}
+		kept[name] = values
 	}
 	return kept
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -12,6 +13,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,6 +43,8 @@ type role struct {
 func TestMain(m *testing.M) {
 	var child role
 	if json.Unmarshal([]byte(os.Getenv(roleVariable)), &child) != nil {
+		// The tests mostly wait for the server's timers, so more can run at once than there are cores.
+		_ = flag.Set("test.parallel", "8") // The flag exists, and the command line overrules it.
 		os.Exit(m.Run())
 	}
 	go func() {
@@ -133,10 +137,13 @@ func sharedLog(t testing.TB) (*landings, *os.File) {
 	return landed, out
 }
 
+var portsTried atomic.Int32
+
 // routePorts finds free ports below the range that the system hands out, where no
 // connection can take one before its server does.
 func routePorts(n int) (ports []int) {
-	for port := 10_000 + os.Getpid()%2000*10; len(ports) < n; port++ {
+	for len(ports) < n {
+		port := 10_000 + os.Getpid()%1000*20 + int(portsTried.Add(1))
 		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 			listener.Close()
 			ports = append(ports, port)
@@ -147,6 +154,7 @@ func routePorts(n int) (ports []int) {
 
 // newCluster is newRig on three server processes, and how to kill each by its name.
 func newCluster(t *testing.T) (*rig, map[string]func()) {
+	t.Parallel()
 	ports, kills := routePorts(3), map[string]func(){}
 	var routes, urls []string
 	for _, port := range ports {
@@ -174,6 +182,7 @@ func newCluster(t *testing.T) (*rig, map[string]func()) {
 }
 
 func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		keyed bool
 		each  int
@@ -223,6 +232,7 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 }
 
 func TestAMessageThatKillsWorkersDiesAndItsNeighboursDoNot(t *testing.T) {
+	t.Parallel()
 	for name, worker := range map[string]role{
 		"shared": {AckWait: 200 * time.Millisecond, MaxDeliveries: 30},
 		"keyed":  {AckWait: time.Second, MaxDeliveries: 4, Keyed: true},

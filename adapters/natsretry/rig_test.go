@@ -1,9 +1,11 @@
 package natsretry_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -137,6 +139,19 @@ func (r *rig) publishMsg(header nats.Header, body []byte) {
 	require.NoError(r, err)
 }
 
+// publishRaw sends a header block as it is, which the Go client could not.
+func (r *rig) publishRaw(header, body string) {
+	conn, err := net.Dial("tcp", r.server.Addr().String())
+	require.NoError(r, err)
+	defer conn.Close()
+	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nSUB stored 1\r\nHPUB work.a stored %d %d\r\n%s%s\r\n",
+		len(header), len(header)+len(body), header, body)
+	require.NoError(r, err)
+	for lines := bufio.NewScanner(conn); !strings.Contains(lines.Text(), `"seq"`); {
+		require.True(r, lines.Scan(), "the message was not stored")
+	}
+}
+
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
@@ -247,7 +262,8 @@ type wire struct {
 	url string
 
 	mu    sync.Mutex
-	to    string // "" while it is cut
+	to    string            // "" while it is cut
+	edit  *strings.Replacer // for what the server sends; it must keep the length
 	conns []net.Conn
 }
 
@@ -276,12 +292,32 @@ func (w *wire) join(near net.Conn) {
 		return
 	}
 	w.conns = append(w.conns, near, far)
-	for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
-		go func() {
-			_, _ = ends[0].(*net.TCPConn).ReadFrom(ends[1])
-			ends[0].Close()
-		}()
+	forward := func(to io.Writer, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		near.Close()
+		far.Close()
 	}
+	go forward(far, near)
+	go forward(editor{near, w.edit}, far)
+}
+
+type editor struct {
+	to   io.Writer
+	edit *strings.Replacer
+}
+
+func (e editor) Write(p []byte) (int, error) {
+	if e.edit == nil {
+		return e.to.Write(p)
+	}
+	return e.edit.WriteString(e.to, string(p))
+}
+
+// rewrite changes what the server says on new connections.
+func (w *wire) rewrite(oldAndNew ...string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.edit = strings.NewReplacer(oldAndNew...)
 }
 
 // lead breaks the connections, and sends new ones to an address, or nowhere.

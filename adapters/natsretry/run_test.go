@@ -76,6 +76,7 @@ func TestAGracefulStopHandsBackAtOnceAndRepeatsNothingFinished(t *testing.T) {
 }
 
 func TestStopsUnderLoadStrandAndRepeatNothing(t *testing.T) {
+	t.Parallel()
 	t.Run("one server", func(t *testing.T) { stopUnderLoad(t, newRig(t)) })
 	t.Run("a cluster", func(t *testing.T) {
 		r, _ := newCluster(t)
@@ -121,6 +122,7 @@ func TestAStopIsNotAnAttempt(t *testing.T) {
 }
 
 func TestAProcessTakesOnlyWhatItHasRoomFor(t *testing.T) {
+	t.Parallel()
 	paused := new(stage.Gate)
 	paused.Pause()
 	hang := func(ctx context.Context, _ jetstream.Msg) error { <-ctx.Done(); return ctx.Err() }
@@ -159,6 +161,7 @@ func TestAHeldGroupKeepsNoOtherFromBeingFetched(t *testing.T) {
 }
 
 func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
+	t.Parallel()
 	for name, key := range map[string]func(jetstream.Msg) string{"shared": nil, "keyed": keyOf} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -84,6 +85,7 @@ func TestAConsumerThatCannotWorkIsRefusedByTheFieldsName(t *testing.T) {
 }
 
 func TestTheLimitsOfAConsumerOrAStreamAreKept(t *testing.T) {
+	t.Parallel()
 	for name, limit := range map[string]func(*rig){
 		"consumer": func(r *rig) {
 			r.consumer(jetstream.ConsumerConfig{
@@ -108,6 +110,7 @@ func TestTheLimitsOfAConsumerOrAStreamAreKept(t *testing.T) {
 }
 
 func TestADeadSubjectThatComesBackIsRefusedAndOneThatDoesNotIsTaken(t *testing.T) {
+	t.Parallel()
 	type stream = jetstream.StreamConfig
 	type transform = jetstream.SubjectTransformConfig
 	source := func(s jetstream.StreamSource) stream {
@@ -150,6 +153,7 @@ func TestADeadSubjectThatComesBackIsRefusedAndOneThatDoesNotIsTaken(t *testing.T
 }
 
 func TestWhatCannotBeRiddenOutEndsTheRunWithItsCause(t *testing.T) {
+	t.Parallel()
 	for want, happen := range map[string]func(*worker) error{
 		"consumer not found": func(w *worker) error { return w.js.DeleteConsumer(w.Context(), "WORK", "workers") },
 		"it was deleted":     func(w *worker) error { return w.js.DeleteStream(w.Context(), "WORK") },
@@ -191,4 +195,48 @@ func TestARunThatStartsDuringAnOutageWaitsForItsEnd(t *testing.T) {
 	network.lead(r.server.Addr().String())
 	r.publish("a1")
 	w.awaitCalls(1)
+}
+
+func TestAServerThatIsTooOldIsRefusedWithTheVersionNeededBeforeAnythingIsMade(t *testing.T) {
+	t.Parallel()
+	// Each pair keeps the length of what the server sends.
+	version := func(v string) []string { return []string{server.VERSION, v, `"_nats.ver"`, `"_nats.xxx"`} }
+	for name, tc := range map[string]struct {
+		says   []string
+		key    func(jetstream.Msg) string
+		filter []string
+		want   string
+	}{
+		"Key":             {says: version("2.10.9"), key: keyOf, want: "Stage.Key needs NATS server 2.11 or later, and the server is 2.10.9"},
+		"several filters": {says: version("2.9.25"), filter: []string{"work.a", "work.b"}, want: "needs NATS server 2.10 or later"},
+		"a new leaf node": {says: version(server.VERSION), key: keyOf, want: "Stage.Key needs NATS server 2.11 or later"},
+		"one filter":      {says: version("2.9.25"), filter: []string{"work.a"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			network := r.wire()
+			network.rewrite(tc.says...)
+			c := config(settings{Key: tc.key})
+			c.Filter = tc.filter
+			r.publish("a1")
+			w := r.runOn(r.connect(network.url), succeed, c)
+			if tc.want == "" {
+				require.Equal(t, "work.a", r.drained().Config.FilterSubject, "an old server knows no other field")
+				return
+			}
+			require.ErrorContains(t, w.ended(), tc.want)
+			_, err := r.js.Consumer(t.Context(), "WORK", "workers")
+			require.ErrorIs(t, err, jetstream.ErrConsumerNotFound)
+		})
+	}
+}
+
+func TestAConsumerThatIsMadeButCannotBeUsedIsNotLeftBehind(t *testing.T) {
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{
+		Name: "WORK", Subjects: []string{"work.>"}, ConsumerLimits: jetstream.StreamConsumerLimits{MaxAckPending: 5},
+	})
+	require.ErrorContains(t, r.run(succeed, config(settings{MaxPending: 6})).ended(), "its MaxAckPending is 5")
+	_, err := r.js.Consumer(t.Context(), "WORK", "workers")
+	require.ErrorIs(t, err, jetstream.ErrConsumerNotFound)
 }

@@ -1,0 +1,95 @@
+package natsretry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// recheckAfter is how long the settings of the dead letters' stream are trusted.
+const recheckAfter = time.Second
+
+// letterWriter publishes dead letters to one subject.
+type letterWriter struct {
+	js      jetstream.JetStream
+	subject string
+	setting string // what the user calls the subject
+	stream  atomic.Pointer[checkedStream]
+}
+
+// checkedStream is the stream that stores the subject, and was found to keep its letters.
+type checkedStream struct {
+	config  *jetstream.StreamConfig
+	checked time.Time
+}
+
+// checkStream looks at the subject's stream, unless it has just done so.
+func (w *letterWriter) checkStream(ctx context.Context) error {
+	if last := w.stream.Load(); last != nil && time.Since(last.checked) < recheckAfter {
+		return nil
+	}
+	now := time.Now()
+	config, err := openDeadStream(ctx, w.js, w.subject)
+	if err == nil {
+		w.stream.Store(&checkedStream{config, now})
+	}
+	return err
+}
+
+// write returns nil once the server has stored the dead letter of d. It tries until
+// ctx ends, unless the error is permanent.
+func (w *letterWriter) write(ctx context.Context, d *delivery, why pipeline.Failure) error {
+	if err := w.publishParts(ctx, d, why); err != nil {
+		return fmt.Errorf("message %d cannot be published to %s %q: %w", d.meta.Sequence.Stream, w.setting, w.subject, err)
+	}
+	d.letters.Add(1)
+	return nil
+}
+
+func (w *letterWriter) publishParts(ctx context.Context, d *delivery, why pipeline.Failure) error {
+	from := d.session.source
+	if err := from.retryRequest(ctx, "a dead letter", w.checkStream); err != nil {
+		return err
+	}
+	if err := from.checkLoop(w, from.settings()); err != nil {
+		return strategy.Permanent(err)
+	}
+	limit := int(w.js.Conn().MaxPayload())
+	if size := w.stream.Load().config.MaxMsgSize; size > 0 {
+		limit = min(limit, int(size))
+	}
+	parts, err := letter(w.subject, d, why, limit)
+	if err != nil {
+		return strategy.Permanent(err)
+	}
+	for _, part := range parts {
+		if err := from.retryRequest(ctx, "a dead letter", func(ctx context.Context) error { return w.publish(ctx, part) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *letterWriter) publish(ctx context.Context, m *nats.Msg) error {
+	_, err := w.js.PublishMsg(ctx, m, jetstream.WithRetryAttempts(0))
+	if _, answered := errors.AsType[*jetstream.APIError](err); err == nil || answered {
+		return err
+	}
+	// A stream that is gone, or no longer confirms, looks like one that is electing a leader.
+	lookup, cancel := requestContext(ctx)
+	defer cancel()
+	if w.js.Conn().IsConnected() {
+		if refusal := w.checkStream(lookup); strategy.IsPermanent(refusal) {
+			return refusal
+		}
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+package natsretry_test
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/natsretry"
+	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// quickStops makes the rig's consumer end each fetch soon, since a stop waits for that.
+func (r *rig) quickStops(keyed bool) {
+	c := jetstream.ConsumerConfig{AckWait: time.Hour, MaxRequestExpires: 10 * time.Millisecond, Metadata: map[string]string{"owner": "billing"}}
+	if keyed {
+		c.PriorityPolicy, c.PriorityGroups, c.PinnedTTL = jetstream.PriorityPolicyPinned, []string{"retrypipe"}, time.Hour
+	}
+	r.consumer(c)
+}
+
+// together returns a function that succeeds once n calls of it are running.
+func together(n int) handler {
+	var arrived atomic.Int64
+	all := make(chan struct{})
+	return func(ctx context.Context, _ jetstream.Msg) error {
+		if arrived.Add(1) == int64(n) {
+			close(all)
+		}
+		select {
+		case <-all:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func TestAnOrdinaryStopLeavesTheConsumerAsItWas(t *testing.T) {
+	r := newRig(t)
+	r.publish("a1")
+	w := r.run(fail, config(settings{Policy: every(time.Hour)}))
+	w.awaitCalls(1)
+	before := r.unacknowledged(1).Config
+	w.stop()
+	require.Equal(t, before, r.unacknowledged(1).Config)
+}
+
+func TestACallKeepsItsGraceWhileAStandbyWaitsForIt(t *testing.T) {
+	t.Parallel()
+	for name, interrupt := range map[string]func(*worker){
+		"a stop":        func(w *worker) { w.cancel() },
+		"the pin moves": func(w *worker) { w.unpin(); w.conn.Flush() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			c := keyed(2*time.Second, every(0))
+			c.Stage.Grace = time.Minute
+			var landed landings
+			fn := func(ctx context.Context, m jetstream.Msg) error {
+				if string(m.Data()) == "a1" {
+					if err := clockutil.Sleep(ctx, nil, 3*c.AckWait); err != nil {
+						return landed.add("a1 is cancelled")
+					}
+				}
+				return landed.take(ctx, m)
+			}
+			r.publish("a1", "a2")
+			first := r.run(fn, c)
+			first.awaitCalls(1)
+			second := r.run(fn, c)
+			r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumWaiting > 1 })
+			interrupt(first)
+			r.publish("a3")
+			r.drained()
+			require.Equal(t, numbered("a", 3), landed.all())
+			require.False(t, slices.Contains(second.called(), "a1"))
+			first.stop()
+		})
+	}
+}
+
+func TestTheHooksHearOfAMessageThatIsDeliveredTooOften(t *testing.T) {
+	r := newRig(t)
+	r.publish("a1")
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.deliverInVain(2)
+	gaveUp := make(chan error, 1)
+	c := config(settings{})
+	c.MaxDeliveries, c.Stage.Policy.Hooks.OnGiveUp = 2, func(_ context.Context, e hooks.Event) { gaveUp <- e.Err }
+	w := r.run(fail, c)
+	r.drained()
+	require.ErrorIs(t, <-gaveUp, natsretry.ErrMaxDeliveries)
+	require.Empty(t, w.called())
+	require.Equal(t, "0", r.dead()[0].Header.Get(natsretry.HeaderAttempts))
+}
+
+// deliverInVain raises the count of the next message, as n crashes would.
+func (r *rig) deliverInVain(n int) {
+	consumer, err := r.js.Consumer(r.Context(), "WORK", "workers")
+	require.NoError(r, err)
+	for range n {
+		var m jetstream.Msg
+		r.eventually("a message comes", func() bool {
+			m, err = consumer.Next(jetstream.FetchMaxWait(10 * time.Millisecond))
+			return err == nil
+		})
+		require.NoError(r, m.Nak())
+	}
+	require.NoError(r, r.js.Conn().Flush())
+}
