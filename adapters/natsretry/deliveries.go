@@ -1,8 +1,101 @@
 package natsretry
 
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The server counts a delivery after a graceful stop as it counts one after a crash.
+// So that MaxDeliveries can tell them apart, graceful stops are recorded in the
+// consumer's metadata, and taken off the count.
+const (
+	stopsKey = "retrypipe.graceful_stops"
+	// maxStopEntries bounds the record. Past it, the oldest entries are merged.
+	maxStopEntries = 32
+)
+
+// stopEntry is some graceful stops. Each counts for every message that had been
+// delivered by then, whoever held it, which errs towards keeping a message.
+type stopEntry struct {
+	UpTo  uint64 `json:"up_to"` // a stream sequence number
+	Stops uint64 `json:"stops"`
+}
+
+// gracefulStops returns a consumer's record, oldest first. A damaged one counts as empty.
+func gracefulStops(has *jetstream.ConsumerConfig) (entries []stopEntry) {
+	if json.Unmarshal([]byte(has.Metadata[stopsKey]), &entries) != nil {
+		return nil
+	}
+	return entries
+}
+
 // suspectAfter is the count past which a message may be crashing the process.
 func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries/5, 1) }
 
-func (s *source) deliveredOver(d *delivery, limit uint64) bool { return d.meta.NumDelivered > limit }
+// deliveredOver reports whether d has been delivered more than limit times, not
+// counting graceful stops, as of the last look at the consumer.
+func (s *source) deliveredOver(d *delivery, limit uint64) bool {
+	count := d.meta.NumDelivered
+	if count <= limit {
+		return false
+	}
+	for _, entry := range gracefulStops(s.settings()) {
+		if d.meta.Sequence.Stream <= entry.UpTo {
+			count -= min(count, entry.Stops)
+		}
+	}
+	return count > limit
+}
 
-func (s *session) isSuspect(d *delivery) bool { return s.deliveredOver(d, s.suspectAfter()) }
+// isSuspect reports whether a message that has just been fetched may be crashing the process.
+func (s *session) isSuspect(d *delivery) bool {
+	if s.deliveredOver(d, s.suspectAfter()) && !s.countsAreFresh {
+		s.countsAreFresh = true
+		s.inspect(s.ctx, requestTimeout)
+	}
+	return s.deliveredOver(d, s.suspectAfter())
+}
+
+// recordGracefulStop runs before the session hands any message back. It leaves the
+// consumer alone until a held message is halfway to being a suspect, which is rare.
+func (s *session) recordGracefulStop() {
+	atRisk := func(d *delivery) bool { return d.meta.NumDelivered >= s.suspectAfter()/2 }
+	if s.maxDeliveries == 0 || !s.conn.IsConnected() || !slices.ContainsFunc(s.held.all(), atRisk) {
+		return
+	}
+	ctx, cancel := requestContext(s.ctx)
+	defer cancel()
+	info, err := s.consumer.Info(ctx)
+	if err != nil {
+		return // It is gone, or the server is away and will hear nothing of this stop.
+	}
+	_, err = s.stream.UpdateConsumer(ctx, withStop(info))
+	if err != nil {
+		s.log().WarnContext(ctx, "natsretry: cannot note this stop in the consumer's metadata, so it counts towards MaxDeliveries",
+			"error", err)
+	}
+}
+
+// withStop returns a consumer's settings with one more graceful stop.
+func withStop(info *jetstream.ConsumerInfo) jetstream.ConsumerConfig {
+	entries := slices.DeleteFunc(gracefulStops(&info.Config), func(e stopEntry) bool { return e.UpTo <= info.AckFloor.Stream })
+	if last := len(entries) - 1; last >= 0 && entries[last].UpTo == info.Delivered.Stream {
+		entries[last].Stops++
+	} else {
+		entries = append(entries, stopEntry{UpTo: info.Delivered.Stream, Stops: 1})
+	}
+	for len(entries) > maxStopEntries {
+		entries[1].Stops += entries[0].Stops
+		entries = entries[1:]
+	}
+	record, _ := json.Marshal(entries) // Numbers cannot fail.
+
+	config := info.Config
+	config.Metadata = map[string]string{}
+	maps.Copy(config.Metadata, info.Config.Metadata)
+	config.Metadata[stopsKey] = string(record)
+	return config
+}

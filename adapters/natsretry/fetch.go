@@ -40,6 +40,7 @@ func (s *session) fetchAll(r receiver) {
 	for n := s.awaitDemand(r); n > 0; n = s.awaitDemand(r) {
 		s.fetch(n, s.MaxBytes-s.held.bytes(), r.receive)
 	}
+	s.recordGracefulStop()
 }
 
 // awaitDemand returns how many messages to fetch, or 0 once the session has stopped.

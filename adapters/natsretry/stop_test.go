@@ -2,7 +2,9 @@ package natsretry_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -38,6 +40,62 @@ func together(n int) handler {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	}
+}
+
+func TestGracefulRestartsHarmNoMessageThatWaitsForItsCall(t *testing.T) {
+	r := newRig(t)
+	r.quickStops(true)
+	var all []string
+	for i := range 80 {
+		all = append(all, fmt.Sprintf("%c%c1", 'a'+i/26, 'a'+i%26))
+	}
+	r.publish(all...)
+	var landed landings
+	for range 55 {
+		var once sync.Once
+		w := r.run(func(ctx context.Context, m jetstream.Msg) (err error) {
+			first := false
+			once.Do(func() { first = true })
+			if first {
+				return landed.take(ctx, m)
+			}
+			<-ctx.Done()
+			return ctx.Err()
+		}, config(settings{Key: keyOf}))
+		w.awaitCalls(1)
+		r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumPending == 0 })
+		w.stop()
+	}
+	require.Empty(t, r.dead())
+
+	last := r.run(together(25), config(settings{Key: keyOf, Workers: 25}))
+	require.Equal(t, "billing", r.drained().Config.Metadata["owner"])
+	require.ElementsMatch(t, all, append(landed.all(), last.called()...))
+}
+
+func TestGracefulRestartsHarmNoMessageThatWaitsForItsRetry(t *testing.T) {
+	t.Parallel()
+	for _, limit := range []int{1, 2, 10} {
+		t.Run(fmt.Sprint("MaxDeliveries ", limit), func(t *testing.T) {
+			r := newRig(t)
+			r.quickStops(false)
+			c := config(settings{Workers: 3, Policy: every(time.Hour)})
+			c.MaxDeliveries = limit
+			r.publish(numbered("a", 3)...)
+			w := r.run(fail, c)
+			for range 15 { // The next process is there already, as in a rolling update.
+				w.awaitCalls(3)
+				next := r.run(fail, c)
+				r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumWaiting > 1 })
+				w.stop()
+				w = next
+			}
+			w.stop()
+			r.run(together(3), c)
+			r.drained()
+			require.Empty(t, r.dead())
+		})
 	}
 }
 
@@ -113,4 +171,22 @@ func (r *rig) deliverInVain(n int) {
 		require.NoError(r, m.Nak())
 	}
 	require.NoError(r, r.js.Conn().Flush())
+}
+
+func TestGracefulStopsDoNotHideCrashes(t *testing.T) {
+	r := newRig(t)
+	r.quickStops(false)
+	r.publish("a1")
+	c := config(settings{Policy: every(time.Hour)})
+	c.MaxDeliveries = 3
+	for range c.MaxDeliveries {
+		w := r.run(fail, c)
+		w.awaitCalls(1)
+		w.stop()
+		r.deliverInVain(1)
+	}
+	w := r.run(fail, c)
+	r.drained()
+	require.Empty(t, w.called())
+	require.Len(t, r.dead(), 1)
 }
