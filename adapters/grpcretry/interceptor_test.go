@@ -1,0 +1,187 @@
+package grpcretry_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/retrypipe/retrypipe/adapters/grpcretry"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+var (
+	noWait   = stage.Policy{Backoff: strategy.Fixed(0)}
+	longWait = stage.Policy{Backoff: strategy.Fixed(time.Hour)}
+	down     = fail(codes.Unavailable)
+)
+
+func TestARetryKeepsTheCallersMetadataAndCountsTheAttemptsBeforeIt(t *testing.T) {
+	s := serve(t, down, down)
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "tenant", "a")
+	require.NoError(t, s.client(t, grpcretry.UnaryClientInterceptor(noWait))(ctx))
+	var counts [][]string
+	for _, md := range s.received() {
+		require.Equal(t, []string{"a"}, md["tenant"])
+		counts = append(counts, md["grpc-previous-rpc-attempts"])
+	}
+	require.Equal(t, [][]string{nil, {"1"}, {"2"}}, counts)
+}
+
+func TestACallerSeesTheLastAttemptsStatusAndMetadata(t *testing.T) {
+	named := func(name string) answer {
+		return func(ctx context.Context) error {
+			md := metadata.Pairs("name", name)
+			if err := errors.Join(grpc.SetHeader(ctx, md), grpc.SetTrailer(ctx, md)); err != nil {
+				return err
+			}
+			return status.Error(codes.Unavailable, name)
+		}
+	}
+	s := serve(t, named("1"), named("2"), named("3"), named("4"))
+	var header, trailer metadata.MD
+	var finished []error
+	err := s.client(t, grpcretry.UnaryClientInterceptor(noWait))(t.Context(),
+		grpc.Header(&header), grpc.Trailer(&trailer), grpc.OnFinish(func(err error) { finished = append(finished, err) }))
+	require.Equal(t, status.New(codes.Unavailable, "4").String(), status.Convert(err).String())
+	require.Equal(t, []string{"4"}, header["name"])
+	require.Equal(t, []string{"4"}, trailer["name"])
+	require.Equal(t, []error{err}, finished)
+}
+
+func TestAnAttemptThatReachesNoServerInheritsNoTrailer(t *testing.T) {
+	s := serve(t, down.pushback("1"))
+	var hints []time.Duration
+	p := noWait
+	p.Hooks.OnRetry = func(_ context.Context, e hooks.Event) error {
+		hints = append(hints, e.Delay)
+		s.grpc.Stop()
+		return nil
+	}
+	var trailer metadata.MD
+	err := s.client(t, grpcretry.UnaryClientInterceptor(p))(t.Context(), grpc.Trailer(&trailer))
+	require.Equal(t, codes.Unavailable, status.Code(err))
+	require.Equal(t, []time.Duration{time.Millisecond, 0, 0}, hints)
+	require.Empty(t, trailer)
+}
+
+func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
+	for name, tc := range map[string]struct {
+		policy  stage.Policy
+		answers []answer
+	}{
+		"in a backoff": {longWait, []answer{down}},
+		"in a hint":    {noWait, []answer{retryInfo(codes.Unavailable, time.Minute)}},
+		"in a retry":   {noWait, []answer{down, hang}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			call := serve(t, tc.answers...).client(t, grpcretry.UnaryClientInterceptor(tc.policy))
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			err := call(ctx)
+			deadline, _ := ctx.Deadline()
+			require.False(t, time.Now().Before(deadline))
+			require.Equal(t, codes.DeadlineExceeded, status.Code(err))
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.Contains(t, status.Convert(err).Message(), "(after Unavailable: the server says no)")
+			require.False(t, strategy.IsPermanent(err))
+		})
+	}
+}
+
+func TestACancellationEndsTheWaitAndKeepsItsCause(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	errShutdown := errors.New("shutting down")
+	p := longWait
+	p.Hooks.OnRetry = func(context.Context, hooks.Event) error { cancel(errShutdown); return nil }
+	s := serve(t, down)
+	call := s.client(t, grpcretry.UnaryClientInterceptor(p))
+	for range 2 { // The second call starts cancelled.
+		err := call(ctx)
+		require.Equal(t, codes.Canceled, status.Code(err))
+		require.ErrorIs(t, err, errShutdown)
+		require.Len(t, s.received(), 1)
+	}
+}
+
+func TestAFinalAnswerThatComesWithACancellationIsKept(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancelAfter := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		defer cancel()
+		return next(ctx, method, req, reply, cc, opts...)
+	}
+	err := serve(t, fail(codes.NotFound)).client(t, grpcretry.UnaryClientInterceptor(noWait), cancelAfter)(ctx)
+	require.Equal(t, codes.NotFound, status.Code(err))
+}
+
+func TestAnAttemptThatTimesOutIsRetried(t *testing.T) {
+	p := noWait
+	p.AttemptTimeout, p.MaxAttempts = 50*time.Millisecond, stage.Unlimited
+	s := serve(t, hang, hang)
+	require.NoError(t, s.client(t, grpcretry.UnaryClientInterceptor(p))(t.Context()))
+}
+
+func TestAStageRetriesACallThatItsOwnTimeoutEnded(t *testing.T) {
+	call := serve(t, hang, hang).client(t, grpcretry.UnaryClientInterceptor(noWait))
+	p := noWait
+	p.AttemptTimeout, p.MaxAttempts = 50*time.Millisecond, stage.Unlimited
+	_, err := stage.Do(t.Context(), p, func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, grpcretry.Check(call(ctx)) })
+	require.NoError(t, err)
+}
+
+func TestALimitOfThePolicyGivesTheServersStatusAtOnce(t *testing.T) {
+	for name, p := range map[string]stage.Policy{
+		"MaxRetryAfter": {MaxRetryAfter: time.Second},
+		"MaxElapsed":    {MaxElapsed: time.Second},
+		"ShouldRetry":   {Hooks: hooks.Hooks{ShouldRetry: func(context.Context, hooks.Event) (bool, error) { return false, nil }}},
+	} {
+		err := serve(t, retryInfo(codes.ResourceExhausted, 10*time.Minute)).client(t, grpcretry.UnaryClientInterceptor(p))(t.Context())
+		require.Equal(t, "the server says no", status.Convert(err).Message(), name)
+		require.Len(t, status.Convert(err).Details(), 1, name)
+	}
+}
+
+func TestABadPolicyIsRefusedByNameAndSendsNothing(t *testing.T) {
+	s := serve(t)
+	err := s.client(t, grpcretry.UnaryClientInterceptor(stage.Policy{MaxAttempts: -1}))(t.Context())
+	require.Equal(t, codes.Internal, status.Code(err))
+	require.ErrorContains(t, err, "MaxAttempts is -1")
+	require.Empty(t, s.received())
+}
+
+func TestCallsThatShareOptionsDoNotShareState(t *testing.T) {
+	p := noWait
+	p.MaxAttempts = stage.Unlimited
+	call := serve(t, slices.Repeat([]answer{down.pushback("1")}, 100)...).client(t, grpcretry.UnaryClientInterceptor(p))
+	shared := append(make([]grpc.CallOption, 0, 8), grpc.WaitForReady(true))
+	errs := make([]error, 50)
+	var calls sync.WaitGroup
+	for i := range errs {
+		calls.Go(func() { errs[i] = call(t.Context(), shared...) })
+	}
+	calls.Wait()
+	require.NoError(t, errors.Join(errs...))
+}
+
+// BenchmarkInterceptor gives what the interceptor adds to a call that succeeds.
+func BenchmarkInterceptor(b *testing.B) {
+	intercept := grpcretry.UnaryClientInterceptor(stage.Policy{})
+	succeed := func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error { return nil }
+	b.ReportAllocs()
+	for b.Loop() {
+		if err := intercept(b.Context(), "/service/Method", nil, nil, nil, succeed); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
