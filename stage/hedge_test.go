@@ -159,7 +159,12 @@ func TestHedgeKeepsToItsRatioAndSavesTen(t *testing.T) {
 func TestHedgeFollowsTheLatency(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		load := newHedgeLoad(t, stage.Hedging{})
-		_, extra := load(500, takesAlways(10*time.Millisecond))
+		load(200, takesAlways(0))
+		_, extra := load(5, takesAlways(10*time.Microsecond))
+		require.Zero(t, extra, "that is only noise")
+
+		load = newHedgeLoad(t, stage.Hedging{})
+		_, extra = load(500, takesAlways(10*time.Millisecond))
 		require.Zero(t, extra, "no call is slower than the others")
 		_, extra = load(1000, takesAlways(time.Second))
 		require.InDelta(t, 10, extra, 10, "once all are slow, none is hedged")
@@ -218,6 +223,34 @@ func TestHedgeFollowsAnInjectedClock(t *testing.T) {
 		require.EqualValues(t, 1, calls.Load())
 		mock.Add(time.Minute)
 		require.NoError(t, <-done)
+	})
+}
+
+// On a mock clock that has moved, an alarm that is set again also rings early.
+func TestHedgeAsksAgainOnlyWhenThatIsDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mock := clock.NewMock()
+		var calls atomic.Int32
+		call := stage.Hedge(func(ctx context.Context, hang bool) (int, error) {
+			if hang {
+				calls.Add(1)
+				<-ctx.Done()
+			}
+			return 0, nil
+		}, stage.Hedging{After: time.Minute, Ratio: 0.1, Clock: mock})
+		for range 2 {
+			go func() { _, _ = call(t.Context(), true) }()
+		}
+		synctest.Wait()
+		mock.Add(time.Minute)
+		for range 10 { // These earn the extra call that one of the two was refused.
+			_, _ = call(t.Context(), false)
+		}
+		time.Sleep(time.Second)
+		require.EqualValues(t, 3, calls.Load())
+		mock.Add(31 * time.Second)
+		synctest.Wait()
+		require.EqualValues(t, 4, calls.Load())
 	})
 }
 

@@ -148,3 +148,15 @@ func TestARuleChoosesTheStatuses(t *testing.T) {
 		require.EqualValues(t, 1, s.requests.Load(), "a rule cannot make a POST safe to repeat")
 	}
 }
+
+func TestAResponseIsClosedIfTheRulePanics(t *testing.T) {
+	var bodies closeCounter
+	transport := &httpretry.Transport{
+		Rule: func(*httpretry.StatusError) bool { panic("boom") },
+		Base: roundTripper(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusNotFound, Body: bodies.track("")}, nil
+		}),
+	}
+	require.Panics(t, func() { _, _ = fetch(&http.Client{Transport: transport}, request(t, "GET", "stub:", nil)) })
+	bodies.requireEachClosedOnce(t)
+}

@@ -30,14 +30,19 @@ var throttled = roundTripper(func(*http.Request) (*http.Response, error) {
 
 func TestAResponseComesBackAtOnceIfItsWaitWouldPassTheDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var outcome hooks.Outcome
+		var last hooks.Event
 		watched := onRetry(func(hooks.Event) error { return errVeto })
-		watched.OnGiveUp = func(_ context.Context, e hooks.Event) { outcome = e.Outcome }
+		watched.OnGiveUp = func(_ context.Context, e hooks.Event) { last = e }
 		start := time.Now()
 		for _, p := range []stage.Policy{{}, {Hooks: watched}, {Clock: clock.New()}, {MaxElapsed: time.Hour}} {
 			requireAnswer(t, answer{429, ""}, retrying(throttled, p), withTimeout(t, 30*time.Second))
 		}
-		require.Equal(t, hooks.Expired, outcome)
+		require.Equal(t, hooks.Expired, last.Outcome)
+		require.ErrorIs(t, last.Err, context.DeadlineExceeded)
+		require.Equal(t, 429, statusOf(t, last.Err).Code)
+
+		requireAnswer(t, answer{429, ""}, retrying(throttled, stage.Policy{Hooks: watched, MaxRetryAfter: time.Second}), withTimeout(t, time.Hour))
+		require.NotErrorIs(t, last.Err, context.DeadlineExceeded)
 
 		client := retrying(throttled, stage.Policy{})
 		client.Timeout = time.Minute // The wait would end at the very deadline.

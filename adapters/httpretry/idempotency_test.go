@@ -73,6 +73,16 @@ func TestAConflictIsRetriedOnlyIfAnEarlierRequestWithItsKeyMayStillRun(t *testin
 	})
 }
 
+func TestATransportInsideAStageKnowsOfTheStagesEarlierAttempts(t *testing.T) {
+	s := newServer(t, false, drop, drop, reply(409, ""), reply(201, ""))
+	var outcomes []hooks.Outcome
+	giveUp := hooks.Hooks{OnGiveUp: func(_ context.Context, e hooks.Event) { outcomes = append(outcomes, e.Outcome) }}
+	require.NoError(t, postWithCheck(t, s.client(stage.Policy{MaxAttempts: 2, Hooks: giveUp}), func() *http.Request {
+		return post(t, s.URL, http.Header{"Idempotency-Key": {"k"}})
+	}))
+	require.Equal(t, []hooks.Outcome{hooks.Exhausted}, outcomes)
+}
+
 func TestAConflictAfterATimeoutIsRetried(t *testing.T) {
 	codes := []int{0, 409, 201}
 	base := roundTripper(func(req *http.Request) (*http.Response, error) {

@@ -36,6 +36,7 @@ func TestCheckReportsARedirectThatLeftTheRequestUndone(t *testing.T) {
 			"POST not followed":        {method: "POST", noFollow: true, script: []http.HandlerFunc{to(301)}, want: 301},
 			"POST became a GET":        {method: "POST", script: []http.HandlerFunc{to(301), ok}, want: 301},
 			"DELETE became a GET":      {method: "DELETE", script: []http.HandlerFunc{to(302), ok}, want: 302},
+			"GET lost its body":        {method: "GET", streamed: true, script: []http.HandlerFunc{to(301), ok}, want: 301},
 			"and that GET failed":      {method: "POST", script: []http.HandlerFunc{to(301), reply(503, "")}, want: 301},
 			"in the middle of a chain": {method: "PUT", script: []http.HandlerFunc{to(307), to(302), to(308), ok}, want: 302},
 
@@ -48,7 +49,7 @@ func TestCheckReportsARedirectThatLeftTheRequestUndone(t *testing.T) {
 		} {
 			s := serve(c.script...)
 			var body io.Reader
-			if c.method == "POST" || c.method == "PUT" {
+			if c.method == "POST" || c.method == "PUT" || c.streamed {
 				body = strings.NewReader("record")
 			}
 			if c.streamed {

@@ -96,10 +96,16 @@ func limitToDeadline(ctx context.Context, p *stage.Policy) {
 	}
 }
 
-// reportDeadline makes the error of an attempt with no response match
-// context.DeadlineExceeded, if the deadline left no time for a retry.
-func reportDeadline(_ context.Context, e hooks.Event) {
-	if f, ok := errors.AsType[*failure](e.Err); ok && e.Outcome == hooks.Expired && f.resp == nil {
+// reportDeadline makes the last attempt's error match context.DeadlineExceeded, if
+// the deadline left no time for a retry.
+func reportDeadline(ctx context.Context, e hooks.Event) {
+	deadline, _ := ctx.Deadline()
+	hint, _ := strategy.Hint(e.Err)
+	// If the hint ends before the deadline, MaxRetryAfter may be the limit that was passed.
+	if hint > 0 && hint < time.Until(deadline) {
+		return
+	}
+	if f, ok := errors.AsType[*failure](e.Err); ok && e.Outcome == hooks.Expired {
 		text := fmt.Sprintf("httpretry: no time for a retry before the deadline (last attempt: %v)", f.cause)
 		f.cause = &textError{text, errors.Join(context.DeadlineExceeded, f.cause), true}
 		f.marked = &textError{text, errors.Join(context.DeadlineExceeded, f.marked), true}
