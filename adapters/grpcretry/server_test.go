@@ -51,7 +51,7 @@ func (a answer) pushback(values ...string) answer {
 	}
 }
 
-// server is a real gRPC server on loopback. It gives its answers in turn, and then succeeds.
+// server is a real gRPC server on loopback. It gives its answers in order, and then succeeds.
 type server struct {
 	health.UnimplementedHealthServer
 	grpc    *grpc.Server

@@ -146,7 +146,7 @@ func TestAHeaderThatOnlyAnotherClientCanSendIsKept(t *testing.T) {
 
 func TestAMessageWhoseDeadLetterFailsIsNotAcknowledged(t *testing.T) {
 	t.Parallel()
-	for want, sabotage := range map[string]func(*rig){
+	for want, breakDead := range map[string]func(*rig){
 		"no stream stores it": func(r *rig) { require.NoError(r, r.js.DeleteStream(r.Context(), "DEAD")) },
 		"maximum bytes exceeded": func(r *rig) {
 			r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxBytes: 10, Discard: jetstream.DiscardNew})
@@ -156,7 +156,7 @@ func TestAMessageWhoseDeadLetterFailsIsNotAcknowledged(t *testing.T) {
 			r := newRig(t)
 			w := r.run(refuse, config(settings{}))
 			r.unacknowledged(0)
-			sabotage(r)
+			breakDead(r)
 			r.publish("a1")
 			require.ErrorContains(t, w.ended(), `message 1 cannot be published to DeadSubject "dead": `)
 			require.ErrorContains(t, w.ended(), want)
@@ -174,13 +174,13 @@ func TestADeadLetterWaitsOutALostConnection(t *testing.T) {
 	network := r.wire()
 	r.publish("a1")
 	w := r.runOn(r.connect(network.url), func(context.Context, jetstream.Msg) error {
-		network.lead("")
+		network.connectTo("")
 		return errRefused
 	}, config(settings{}))
 	w.awaitCalls(1)
 	time.Sleep(2500 * time.Millisecond) // The first request times out.
 	r.unacknowledged(1)
-	network.lead(r.server.Addr().String())
+	network.connectTo(r.server.Addr().String())
 	r.drained()
 	require.Len(t, r.dead(), 1)
 }
@@ -192,7 +192,7 @@ func TestADeadLetterPublishedAgainIsStoredOnceAndNoOtherIsMistakenForIt(t *testi
 		r.publishMsg(nil, []byte("same"))
 		r.publishMsg(nil, pattern(1<<20))
 	}
-	bury := func(consumer, reason string) {
+	failAll := func(consumer, reason string) {
 		c := config(settings{})
 		c.Consumer = consumer
 		w := r.run(func(context.Context, jetstream.Msg) error { return strategy.Permanent(errors.New(reason)) }, c)
@@ -202,17 +202,17 @@ func TestADeadLetterPublishedAgainIsStoredOnceAndNoOtherIsMistakenForIt(t *testi
 		require.NoError(t, r.js.DeleteConsumer(t.Context(), "WORK", consumer))
 	}
 	publish()
-	bury("workers", "short")
-	bury("workers", strings.Repeat("long", 100))
+	failAll("workers", "short")
+	failAll("workers", strings.Repeat("long", 100))
 	require.Len(t, r.dead(), 4)
 
-	bury("others", "another consumer")
+	failAll("others", "another consumer")
 	require.Len(t, r.dead(), 8)
 
 	require.NoError(t, r.js.DeleteStream(t.Context(), "WORK"))
 	r.stream(jetstream.StreamConfig{Name: "WORK", Subjects: []string{"work.>"}})
 	publish()
-	bury("workers", "the same sequence numbers")
+	failAll("workers", "the same sequence numbers")
 	require.Len(t, r.dead(), 12)
 }
 

@@ -137,7 +137,7 @@ func TestAProcessThatIsCutOffStopsCallingBeforeAnotherStarts(t *testing.T) {
 	r.publish(numbered("a", 10)...)
 	first := r.runOn(r.connect(network.url), fail, c)
 	first.awaitCalls(1)
-	network.lead("")
+	network.connectTo("")
 
 	var atTakeover int
 	var once sync.Once
@@ -151,7 +151,7 @@ func TestAProcessThatIsCutOffStopsCallingBeforeAnotherStarts(t *testing.T) {
 	require.Len(t, first.called(), atTakeover)
 
 	// It serves again when it is back.
-	network.lead(r.server.Addr().String())
+	network.connectTo(r.server.Addr().String())
 	r.publish("b1")
 	r.eventually("it is back", func() bool { return slices.Contains(first.called(), "b1") })
 }
@@ -167,7 +167,7 @@ func TestAProcessThatIsCutOffEndsItsCallsWhateverItsGrace(t *testing.T) {
 		<-ctx.Done()
 		return errors.Join(landed.add("the first call ends"), ctx.Err())
 	}, c).awaitCalls(1)
-	network.lead("")
+	network.connectTo("")
 	r.run(landed.take, c)
 	r.drained()
 	require.Equal(t, []string{"the first call ends", "a1"}, landed.all())

@@ -231,7 +231,7 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 	}
 }
 
-func TestAMessageThatKillsWorkersDiesAndItsNeighboursDoNot(t *testing.T) {
+func TestAPoisonMessageBecomesADeadLetterAndThoseHeldWithItDoNot(t *testing.T) {
 	t.Parallel()
 	for name, worker := range map[string]role{
 		"shared": {AckWait: 200 * time.Millisecond, MaxDeliveries: 30},

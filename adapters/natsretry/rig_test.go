@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strings"
@@ -26,7 +25,7 @@ import (
 
 // These tests run in real time, against real servers. None needs the machine to be
 // fast: where something must not wait for AckWait, that is an hour.
-const patience = time.Minute
+const testTimeout = time.Minute
 
 var (
 	errDown    = errors.New("down")
@@ -93,7 +92,7 @@ func (r *rig) startServer() {
 }
 
 func connect(url string) (jetstream.JetStream, error) {
-	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(patience))
+	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(testTimeout))
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +120,7 @@ func (r *rig) consumer(c jetstream.ConsumerConfig) {
 func (r *rig) publish(bodies ...string) {
 	var acks []jetstream.PubAckFuture
 	for _, body := range bodies {
-		ack, err := r.js.PublishAsync("work."+strings.TrimRight(body, "0123456789"), []byte(body), jetstream.WithStallWait(patience))
+		ack, err := r.js.PublishAsync("work."+strings.TrimRight(body, "0123456789"), []byte(body), jetstream.WithStallWait(testTimeout))
 		require.NoError(r, err)
 		acks = append(acks, ack)
 	}
@@ -154,8 +153,8 @@ func (r *rig) publishRaw(header, body string) {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		require.True(r, time.Now().Before(deadline), "waited in vain until %s", what)
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
+		require.True(r, time.Now().Before(deadline), "timed out waiting until %s", what)
 	}
 }
 
@@ -215,23 +214,28 @@ type worker struct {
 func (r *rig) run(fn handler, c natsretry.Config) *worker { return r.runOn(r.connect(r.url), fn, c) }
 
 func (r *rig) runOn(js jetstream.JetStream, fn handler, c natsretry.Config) *worker {
+	return r.start(js, fn, func(ctx context.Context, fn handler) error { return natsretry.Run(ctx, js, fn, c) })
+}
+
+// start runs serve in the background, with a function that records its calls of fn.
+func (r *rig) start(js jetstream.JetStream, fn handler, serve func(context.Context, handler) error) *worker {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	w := &worker{rig: r, conn: js.Conn(), cancel: cancel, ended: sync.OnceValue(func() error {
 		select {
 		case err := <-ended:
 			return err
-		case <-time.After(patience):
+		case <-time.After(testTimeout):
 			return errors.New("Run has not returned")
 		}
 	})}
 	go func() {
-		ended <- natsretry.Run(ctx, js, func(ctx context.Context, m jetstream.Msg) error {
+		ended <- serve(ctx, func(ctx context.Context, m jetstream.Msg) error {
 			w.mu.Lock()
 			w.calls = append(w.calls, string(m.Data()))
 			w.mu.Unlock()
 			return fn(ctx, m)
-		}, c)
+		})
 	}()
 	r.Cleanup(func() {
 		cancel()
@@ -255,77 +259,4 @@ func (w *worker) called() []string {
 func (w *worker) awaitCalls(n int) {
 	w.Helper()
 	w.eventually(fmt.Sprint(n, " calls are made"), func() bool { return len(w.called()) >= n })
-}
-
-// wire is a network between a client and the rig's server, which can fail.
-type wire struct {
-	url string
-
-	mu    sync.Mutex
-	to    string            // "" while it is cut
-	edit  *strings.Replacer // for what the server sends; it must keep the length
-	conns []net.Conn
-}
-
-func (r *rig) wire() *wire {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(r, err)
-	w := &wire{url: "nats://" + listener.Addr().String(), to: r.server.Addr().String()}
-	r.Cleanup(func() {
-		listener.Close()
-		w.lead("")
-	})
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			w.join(near)
-		}
-	}()
-	return w
-}
-
-func (w *wire) join(near net.Conn) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	far, err := net.Dial("tcp", w.to)
-	if err != nil {
-		near.Close()
-		return
-	}
-	w.conns = append(w.conns, near, far)
-	forward := func(to io.Writer, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		near.Close()
-		far.Close()
-	}
-	go forward(far, near)
-	go forward(editor{near, w.edit}, far)
-}
-
-type editor struct {
-	to   io.Writer
-	edit *strings.Replacer
-}
-
-func (e editor) Write(p []byte) (int, error) {
-	if e.edit == nil {
-		return e.to.Write(p)
-	}
-	return e.edit.WriteString(e.to, string(p))
-}
-
-// rewrite changes what the server says on new connections.
-func (w *wire) rewrite(oldAndNew ...string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.edit = strings.NewReplacer(oldAndNew...)
-}
-
-// lead breaks the connections, and sends new ones to an address, or nowhere.
-func (w *wire) lead(to string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, conn := range w.conns {
-		conn.Close()
-	}
-	w.to, w.conns = to, nil
 }

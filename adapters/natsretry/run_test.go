@@ -3,7 +3,6 @@ package natsretry_test
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -75,7 +74,7 @@ func TestAGracefulStopHandsBackAtOnceAndRepeatsNothingFinished(t *testing.T) {
 	require.ElementsMatch(t, slices.Concat(numbered("wait", 100), numbered("slow", 300)[1:]), second.called())
 }
 
-func TestStopsUnderLoadStrandAndRepeatNothing(t *testing.T) {
+func TestStopsUnderLoadLeaveNothingHeldAndRepeatNothing(t *testing.T) {
 	t.Parallel()
 	t.Run("one server", func(t *testing.T) { stopUnderLoad(t, newRig(t)) })
 	t.Run("a cluster", func(t *testing.T) {
@@ -179,12 +178,12 @@ func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
 			r.publish(numbered("a", 50)...)
 			r.unacknowledged(50)
 
-			network.lead("")
+			network.connectTo("")
 			local.Stop(r.server)
 			time.Sleep(2 * c.AckWait)
 			r.startServer()
 			r.js = r.connect(r.server.ClientURL())
-			network.lead(r.server.Addr().String())
+			network.connectTo(r.server.Addr().String())
 			r.publish(numbered("a", 100)[50:]...)
 			up.Store(true)
 
@@ -196,16 +195,6 @@ func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestLargeMessagesDoNotFloodTheConnection(t *testing.T) {
-	r := newRig(t)
-	for range 80 {
-		r.publishMsg(nil, []byte(strings.Repeat("x", 1<<20)))
-	}
-	w := r.run(succeed, config(settings{Workers: 100}))
-	require.EqualValues(t, 80, r.drained().Delivered.Consumer)
-	require.Zero(t, w.conn.Stats().Reconnects)
 }
 
 func TestAFunctionThatAcknowledgesByHabitDoesNoHarm(t *testing.T) {

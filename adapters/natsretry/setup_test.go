@@ -189,10 +189,10 @@ func TestARunThatStartsDuringAnOutageWaitsForItsEnd(t *testing.T) {
 	r := newRig(t)
 	network := r.wire()
 	js := r.connect(network.url)
-	network.lead("")
+	network.connectTo("")
 	w := r.runOn(js, succeed, config(settings{}))
 	time.Sleep(5500 * time.Millisecond) // The first try times out.
-	network.lead(r.server.Addr().String())
+	network.connectTo(r.server.Addr().String())
 	r.publish("a1")
 	w.awaitCalls(1)
 }

@@ -147,7 +147,7 @@ func TestTheHooksHearOfAMessageThatIsDeliveredTooOften(t *testing.T) {
 	r := newRig(t)
 	r.publish("a1")
 	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
-	r.deliverInVain(2)
+	r.redeliver(2)
 	gaveUp := make(chan error, 1)
 	c := config(settings{})
 	c.MaxDeliveries, c.Stage.Policy.Hooks.OnGiveUp = 2, func(_ context.Context, e hooks.Event) { gaveUp <- e.Err }
@@ -158,8 +158,8 @@ func TestTheHooksHearOfAMessageThatIsDeliveredTooOften(t *testing.T) {
 	require.Equal(t, "0", r.dead()[0].Header.Get(natsretry.HeaderAttempts))
 }
 
-// deliverInVain raises the count of the next message, as n crashes would.
-func (r *rig) deliverInVain(n int) {
+// redeliver raises the count of the next message, as n crashes would.
+func (r *rig) redeliver(n int) {
 	consumer, err := r.js.Consumer(r.Context(), "WORK", "workers")
 	require.NoError(r, err)
 	for range n {
@@ -183,7 +183,7 @@ func TestGracefulStopsDoNotHideCrashes(t *testing.T) {
 		w := r.run(fail, c)
 		w.awaitCalls(1)
 		w.stop()
-		r.deliverInVain(1)
+		r.redeliver(1)
 	}
 	w := r.run(fail, c)
 	r.drained()

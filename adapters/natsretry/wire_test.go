@@ -1,0 +1,97 @@
+package natsretry_test
+
+import (
+	"io"
+	"net"
+	"strings"
+	"sync"
+
+	"github.com/stretchr/testify/require"
+)
+
+// wire is a network between a client and the rig's server, which can fail.
+type wire struct {
+	url string
+
+	mu    sync.Mutex
+	to    string            // "" while it is cut
+	edit  *strings.Replacer // for what the server sends; it must keep the length
+	conns []net.Conn
+	log   strings.Builder // what the clients have sent
+}
+
+func (r *rig) wire() *wire {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(r, err)
+	w := &wire{url: "nats://" + listener.Addr().String(), to: r.server.Addr().String()}
+	r.Cleanup(func() {
+		listener.Close()
+		w.connectTo("")
+	})
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			w.join(near)
+		}
+	}()
+	return w
+}
+
+func (w *wire) join(near net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	far, err := net.Dial("tcp", w.to)
+	if err != nil {
+		near.Close()
+		return
+	}
+	w.conns = append(w.conns, near, far)
+	forward := func(to io.Writer, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		near.Close()
+		far.Close()
+	}
+	go forward(io.MultiWriter(w, far), near)
+	go forward(editor{near, w.edit}, far)
+}
+
+type editor struct {
+	to   io.Writer
+	edit *strings.Replacer
+}
+
+func (e editor) Write(p []byte) (int, error) {
+	if e.edit == nil {
+		return e.to.Write(p)
+	}
+	return e.edit.WriteString(e.to, string(p))
+}
+
+// rewrite changes what the server says on new connections.
+func (w *wire) rewrite(oldAndNew ...string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.edit = strings.NewReplacer(oldAndNew...)
+}
+
+// connectTo breaks the connections, and sends new ones to an address, or nowhere.
+func (w *wire) connectTo(to string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, conn := range w.conns {
+		conn.Close()
+	}
+	w.to, w.conns = to, nil
+}
+
+// Write logs what a client sends.
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.Write(p)
+}
+
+func (w *wire) sent() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.String()
+}
