@@ -204,8 +204,8 @@ func TestBatchFailures(t *testing.T) {
 	virtually(t, "a panic ends the whole call", func(t *testing.T) {
 		startBatch(t, upTo(2), config{}, each(byName)).send("a", "panic").wantEnd("a panicked", "panic panicked")
 	})
-	virtually(t, "the limiter and the breaker count calls, and any success is a success", func(t *testing.T) {
-		c, limiter := guarded(2, 1), new(pacer)
+	virtually(t, "the limiter counts calls, and for the breaker any success is a success", func(t *testing.T) {
+		c, limiter := guarded(3, 1), new(pacer)
 		c.Limiter = limiter
 		r := startBatch(t, upTo(2), c, each(byName)).send("fail", "fail", "fail", "ok", "fail", "fail")
 		r.finish()

@@ -1,171 +1,120 @@
 package stage
 
 import (
-	"cmp"
-	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
-	"github.com/retrypipe/retrypipe/strategy"
+	"github.com/retrypipe/retrypipe/internal/breaker"
 )
 
 // BreakerConfig sets up a [Breaker].
 type BreakerConfig struct {
-	// Threshold is how many calls in a row must fail to open it. Zero means 5.
+	// Threshold is how many different items must fail, with no success between, to
+	// open it. Zero means 5.
 	Threshold int
-	// Cooldown is how long it stays open before a probe. Zero means 30 seconds.
+	// Cooldown is the time between probes. Zero means a tenth of the outage so far,
+	// from 100 ms up to 30 seconds.
 	Cooldown time.Duration
-	// Clock times the cool-down. Nil means real time.
+	// MaxHold is how long an item is held with no success. Zero means 1 hour.
+	MaxHold time.Duration
+	// Clock times these. Nil means real time.
 	Clock clock.Clock
 }
 
-// Breaker holds any number of stages while the service that they call is down.
-// While it is open, it holds them as a paused [Gate] does. After the cool-down it
-// admits one probe, which is an ordinary attempt: a success closes the breaker, a
-// failure or a panic opens it again, and any other end admits another probe.
+// Breaker tells a service that is down from an item that is bad, for any number of
+// stages. Through an outage it holds their items, so that none gives up, and the
+// service gets only a few calls. The zero Breaker has the default settings.
 //
-// Permanent errors, [ErrTooLarge] and cancellation do not count against it. The
-// zero Breaker has the default settings.
+// # Opening
+//
+// It opens when Threshold different items have failed with no success between. An
+// item counts once in its life, also in a batch. An error that is permanent, that
+// ShouldRetry declines, or that matches [ErrTooLarge] does not count, and neither does
+// a cancellation, or the failure of a call that began before one that has succeeded.
+// Any success closes it. While it is open, only probes are called.
+//
+// # Holding
+//
+// An item is not blamed for an outage. Its last attempt makes it Exhausted only if the
+// breaker is closed, and a call that began after the item's previous failure has
+// succeeded. Otherwise ShouldRetry is asked, and the item is held until such a call
+// has succeeded, and then called again. So an item's attempts can pass MaxAttempts.
+//
+//   - With MaxAttempts 1, no item is called twice.
+//   - A closed breaker holds nothing once the input has ended. Nor does it in a full
+//     stage, if a call that began after the item's first failure has succeeded.
+//   - An item that was held for MaxHold with no success, called or not, ends as Expired
+//     at the next failure of any call through the breaker. Its error matches
+//     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the
+//     time behind a key does not count.
+//
+// # Probing
+//
+// A breaker that holds items probes, open or not. A probe is a call of one item whose
+// wait is over, also in a batch stage: in turn the newest with the fewest attempts,
+// and the one that failed longest ago. Groups and stages take turns. A probe does not
+// count towards MaxAttempts, and the strategy does not see it in Attempt.Number. It
+// waits for no earlier probe, but does wait for a server's hint; with groups, for its
+// own group's.
 type Breaker struct {
-	config  BreakerConfig
-	invalid error
-	stages  watchers
+	config BreakerConfig
+	stages watchers
 
-	// phase is written under mu. Its low bits are a breakerState, and the rest
-	// count the changes, so that a call from before one has no say after it.
-	phase    atomic.Uint64
-	failures atomic.Int64 // in a row, while closed
-
+	// A stage holds mu for as long as it holds its own lock.
 	mu    sync.Mutex
-	alarm *alarm.Alarm  // armed only while it is open and has stages
-	until time.Duration // the end of the cool-down
+	state breaker.Breaker
+	line  *alarm.Timeline // nil until a stage has started
 }
 
-type breakerState uint64
-
-const (
-	breakerClosed breakerState = iota
-	breakerOpen
-	breakerAjar // the cool-down is over, and no probe has started
-	breakerProbing
-	breakerStates
-)
-
-// A ticket is the phase in which a call was admitted.
-type ticket uint64
-
-func (t ticket) state() breakerState { return breakerState(t) % breakerStates }
-
-// verdict is what a call says of the service's health.
-type verdict uint8
-
-const (
-	noVerdict verdict = iota
-	unhealthy
-	healthy
-)
-
-func blamesService(err error) bool { return !strategy.IsPermanent(err) && !errors.Is(err, ErrTooLarge) }
+// NoBreaker never opens, and holds nothing. It turns a default breaker off.
+var NoBreaker = new(Breaker)
 
 // NewBreaker returns a closed breaker. [Stage.Start] refuses one with bad settings.
 func NewBreaker(c BreakerConfig) *Breaker {
-	b := &Breaker{config: c}
-	if c.Threshold < 0 {
-		b.invalid = negative("BreakerConfig.Threshold", c.Threshold)
-	} else if c.Cooldown < 0 {
-		b.invalid = negative("BreakerConfig.Cooldown", c.Cooldown)
-	}
-	return b
+	return &Breaker{config: c, state: breaker.Breaker{Config: c.plain()}}
 }
 
-// Open reports whether the breaker has tripped, and no probe has succeeded since.
-func (b *Breaker) Open() bool { return b.current().state() != breakerClosed }
-
-func (b *Breaker) current() ticket { return ticket(b.phase.Load()) }
-
-func (b *Breaker) enter(s breakerState) {
-	t := b.current()
-	b.phase.Store(uint64(t) - uint64(t.state()) + uint64(breakerStates+s))
-}
-
-// allow returns how many of n calls it would admit now.
-func (b *Breaker) allow(n int) int {
-	switch b.current().state() {
-	case breakerClosed:
-		return n
-	case breakerAjar:
-		return min(n, 1)
-	}
-	return 0
-}
-
-// admit lets one call start, if it can. Each ticket must be redeemed.
-func (b *Breaker) admit() (ticket, bool) {
-	if t := b.current(); t.state() == breakerClosed {
-		return t, true
-	}
+// Open reports whether the breaker has opened, and no call has succeeded since.
+func (b *Breaker) Open() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.allow(1) == 0 {
-		return 0, false
-	}
-	if b.current().state() == breakerAjar {
-		b.enter(breakerProbing)
-	}
-	return b.current(), true
+	return b.state.Open()
 }
 
-// redeem takes in the verdict of the call that had t.
-func (b *Breaker) redeem(t ticket, v verdict) {
-	if t.state() == breakerClosed && v != unhealthy && b.failures.Load() == 0 {
-		return
+func (b *Breaker) validate() error {
+	if b == nil {
+		return nil
 	}
-	b.change(func() {
-		switch probe := t.state() == breakerProbing; {
-		case t != b.current():
-		case v == healthy:
-			if b.failures.Store(0); probe {
-				b.enter(breakerClosed)
-			}
-		case v == noVerdict:
-			if probe {
-				b.enter(breakerAjar)
-			}
-		case probe || b.failures.Add(1) >= int64(cmp.Or(b.config.Threshold, 5)):
-			b.trip()
-		}
-	})
+	return b.config.validate("BreakerConfig")
 }
 
-func (b *Breaker) trip() {
-	if b.alarm == nil {
-		b.alarm = new(alarm.New(alarm.NewTimeline(b.config.Clock), b.refresh))
-	}
-	b.until = alarm.After(b.alarm.Now(), cmp.Or(b.config.Cooldown, 30*time.Second))
-	b.enter(breakerOpen)
-}
-
-// refresh looks at the time again, and at whether any stage is left to wake.
-func (b *Breaker) refresh() { b.change(func() {}) }
-
-// change runs f under the lock, sees to the alarm, and tells the stages of any news.
-func (b *Breaker) change(f func()) {
+// timeline returns the timeline that all the stages of b share for it.
+func (b *Breaker) timeline() alarm.Timeline {
 	b.mu.Lock()
-	before := b.current()
-	f()
-	if b.current().state() == breakerOpen {
-		b.alarm.Stop()
-		if len(b.stages.all()) > 0 && !b.alarm.Set(b.until) {
-			b.enter(breakerAjar)
-		}
+	defer b.mu.Unlock()
+	if b.line == nil {
+		b.line = new(alarm.NewTimeline(b.config.Clock))
 	}
-	changed := b.current() != before
-	b.mu.Unlock()
-	if changed {
-		b.stages.notify()
+	return *b.line
+}
+
+func (c *BreakerConfig) plain() breaker.Config {
+	return breaker.Config{Threshold: c.Threshold, Cooldown: c.Cooldown, MaxHold: c.MaxHold}
+}
+
+func (c *BreakerConfig) validate(name string) error {
+	switch {
+	case c.Threshold < 0:
+		return negative(name+".Threshold", c.Threshold)
+	case c.Cooldown < 0:
+		return negative(name+".Cooldown", c.Cooldown)
+	case c.MaxHold < 0:
+		return negative(name+".MaxHold", c.MaxHold)
+	case holdsNil(c.Clock):
+		return nilValue(name+".Clock", c.Clock)
 	}
+	return nil
 }

@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // DefaultMaxPending is the value of an unset [Config.MaxPending].
-const DefaultMaxPending = 10_000
+const DefaultMaxPending = engine.DefaultMaxPending
 
 // Config sets up a [Stage]. The zero value is one worker with the default policy.
 type Config[In any] struct {
@@ -18,8 +19,13 @@ type Config[In any] struct {
 	Name string
 	// Policy says whether and when an item is retried.
 	Policy Policy
-	// Workers is the number of calls at once. Zero means 1.
+	// Workers is the number of calls at once. Zero means 1. [Stage.SetWorkers]
+	// changes it later.
 	Workers int
+	// Adaptive makes the stage find how many calls to run at once, from their
+	// failures and their latency. Workers is then a ceiling, 1,000 unless set. With
+	// groups there is a limit for each group, so one slow host does not slow the rest.
+	Adaptive bool
 	// MaxPending is the number of items held, in any state; when it is reached,
 	// intake waits. Zero means 10,000.
 	MaxPending int
@@ -30,7 +36,8 @@ type Config[In any] struct {
 	Ordered bool
 	// Key names what an item is about. Calls for one key never overlap, and
 	// keep arrival order across retries. When an item gives up, its key goes on
-	// with the next. The empty string is no key.
+	// with the next, which runs before the items that arrived after it. The empty
+	// string is no key.
 	Key func(In) string
 	// Dedupe lets a new item replace the one that is queued or waiting under
 	// its key. It keeps that item's due time and starts at attempt 1. An item
@@ -46,21 +53,28 @@ type Config[In any] struct {
 	Group Grouping[In]
 	// Gate pauses the stage. Nil means it is never paused.
 	Gate *Gate
-	// Breaker holds the stage while its calls keep failing. Nil means none.
+	// Breaker holds the stage's items through an outage. Nil means none, except
+	// where a source would lose its backlog to an outage: after a pipeline's Ack or
+	// Commit, and in natsretry.Run. There the stage gets a default breaker, for each
+	// group if it has groups, unless this is [NoBreaker].
 	Breaker *Breaker
 	// Limiter paces the calls. Nil means no limit.
 	Limiter Limiter
+	// Quota paces the calls by the cost of their items, such as tokens a minute.
+	Quota Quota[In]
 	// Journal keeps progress across restarts. Nil means none.
 	Journal Journal[In]
 }
 
 // Grouping shares a stage's workers among groups of items, which take turns. A
-// group at its limit holds no worker and spends no attempt.
+// group at its limit holds no worker and spends no attempt. So that every group
+// gets its turn, intake goes on to MaxPending unless the reader is slow.
 //
 // A [strategy.RetryAfter] hint holds back the item's whole group, for at most
 // MaxRetryAfter, even if the item gives up. Other groups go on, until a held
-// group's backlog fills MaxPending. A group is forgotten once it has no items
-// and its Every and hint have passed.
+// group's backlog fills MaxPending; MaxBacklog prevents that. A group is forgotten
+// once it has no items and its Every and hint have passed. It keeps an adaptive limit
+// for one more minute, and a breaker that has seen failures for ten.
 type Grouping[In any] struct {
 	// Of names an item's group. Nil means there are no groups.
 	Of func(In) string
@@ -68,6 +82,14 @@ type Grouping[In any] struct {
 	Workers int
 	// Every is the least time between the starts of one group's calls.
 	Every time.Duration
+	// Breaker gives each group a [Breaker] of its own with these settings, on the
+	// stage's clock. It is refused beside Config.Breaker.
+	Breaker *BreakerConfig
+	// MaxBacklog is the most items kept for a group while a hint or its breaker
+	// holds it. The newest items past that, those it has and those that come, end at
+	// once as Declined with [ErrGroupFull]. A replacement under Dedupe is never
+	// refused. Zero means no limit.
+	MaxBacklog int
 }
 
 // Limiter paces calls; *rate.Limiter from golang.org/x/time is one.
@@ -80,6 +102,22 @@ type Grouping[In any] struct {
 // AttemptTimeout starts after Wait returns.
 type Limiter interface {
 	Wait(context.Context) error
+}
+
+// Quota paces calls by what their items cost. It is asked for each item of each
+// attempt, and holds a worker as the [Limiter] does. That spends no attempt and none
+// of AttemptTimeout. The gate, the breaker and a group's hint are checked again
+// afterwards.
+//
+// The wait ends with the stage or the item's own context, and sees no deadline. An
+// error, such as for a cost above the burst, ends that item alone as CallbackFailed.
+type Quota[In any] struct {
+	// Cost measures an item. It is set exactly when Limiter is.
+	Cost func(In) int
+	// Limiter waits until a cost may be spent; *rate.Limiter is one.
+	Limiter interface {
+		WaitN(context.Context, int) error
+	}
 }
 
 // Validate reports the first bad setting, by name. [Stage.Start] calls it.
@@ -97,18 +135,50 @@ func (c *Config[In]) validate() error {
 		return errors.New("Dedupe is set without Key; it needs one")
 	case c.Dedupe && c.Ordered:
 		return errors.New("Dedupe and Ordered are both set; a replacement has no place in the input order")
-	case c.Group.Workers < 0:
-		return negative("Group.Workers", c.Group.Workers)
-	case c.Group.Every < 0:
-		return negative("Group.Every", c.Group.Every)
-	case c.Group.Of == nil && c.Group.Workers > 0:
-		return fmt.Errorf("Group.Workers is %d without Group.Of; it needs one", c.Group.Workers)
-	case c.Group.Of == nil && c.Group.Every > 0:
-		return fmt.Errorf("Group.Every is %v without Group.Of; it needs one", c.Group.Every)
-	case c.Breaker != nil && c.Breaker.invalid != nil:
-		return c.Breaker.invalid
+	case holdsNil(c.Limiter):
+		return nilValue("Limiter", c.Limiter)
+	case holdsNil(c.Journal):
+		return nilValue("Journal", c.Journal)
+	case c.Group.Breaker != nil && c.Breaker != nil && c.Breaker != NoBreaker:
+		return errors.New("Breaker and Group.Breaker are both set; a call can go through only one breaker")
+	case c.Group.Breaker != nil && c.Group.Breaker.Clock != nil && c.Group.Breaker.Clock != c.Policy.Clock:
+		return errors.New("Group.Breaker.Clock is set; the breakers of groups follow Policy.Clock")
 	}
-	return c.Policy.validate()
+	return cmp.Or(c.Group.validate(), c.Quota.validate(), c.Breaker.validate(), c.Policy.validate())
+}
+
+func (g *Grouping[In]) validate() error {
+	switch {
+	case g.Workers < 0:
+		return negative("Group.Workers", g.Workers)
+	case g.Every < 0:
+		return negative("Group.Every", g.Every)
+	case g.MaxBacklog < 0:
+		return negative("Group.MaxBacklog", g.MaxBacklog)
+	case g.Of == nil && g.Workers > 0:
+		return fmt.Errorf("Group.Workers is %d without Group.Of; it needs one", g.Workers)
+	case g.Of == nil && g.Every > 0:
+		return fmt.Errorf("Group.Every is %v without Group.Of; it needs one", g.Every)
+	case g.Of == nil && g.MaxBacklog > 0:
+		return fmt.Errorf("Group.MaxBacklog is %d without Group.Of; it needs one", g.MaxBacklog)
+	case g.Of == nil && g.Breaker != nil:
+		return errors.New("Group.Breaker is set without Group.Of; it needs one")
+	case g.Breaker != nil:
+		return g.Breaker.validate("Group.Breaker")
+	}
+	return nil
+}
+
+func (q *Quota[In]) validate() error {
+	switch {
+	case holdsNil(q.Limiter):
+		return nilValue("Quota.Limiter", q.Limiter)
+	case q.Cost != nil && q.Limiter == nil:
+		return errors.New("Quota.Cost is set without Quota.Limiter; it needs one")
+	case q.Cost == nil && q.Limiter != nil:
+		return errors.New("Quota.Limiter is set without Quota.Cost; it needs one")
+	}
+	return nil
 }
 
 // named puts the stage's name before err, if there is one.
@@ -122,9 +192,6 @@ func (c *Config[In]) named(err error) error {
 	return fmt.Errorf("stage %q: %w", c.Name, err)
 }
 
-// maxPending stops short of the number of items that slab IDs can name.
 func (c *Config[In]) maxPending() int {
-	return min(cmp.Or(c.MaxPending, DefaultMaxPending), math.MaxInt32)
+	return (&engine.Config{MaxPending: c.MaxPending}).PendingLimit()
 }
-
-func (c *Config[In]) workers() int { return min(max(c.Workers, 1), c.maxPending()) }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -39,7 +39,24 @@ type Decision struct {
 // and Item. The caller also waits, calls OnSuccess and OnGiveUp, and reports
 // successes to the budget.
 func (p Policy) Decide(ctx context.Context, e hooks.Event) Decision {
-	return p.decide(ctx, &e, hintOf(e.Err), nil)
+	return p.decide(ctx, &e)
+}
+
+func (p *Policy) decide(ctx context.Context, e *hooks.Event) Decision {
+	f := failureFacts{counted: e.Number, hint: hintOf(e.Err)}
+	if d := p.mayRetry(ctx, e, &f); d.Outcome != hooks.Pending {
+		return d
+	}
+	return p.planRetry(ctx, e, &f)
+}
+
+// failureFacts is what is known of a failed attempt, beside its event.
+type failureFacts struct {
+	counted  int // the attempts that count towards MaxAttempts
+	hint     time.Duration
+	excused  bool             // it was the last attempt, and a breaker will hold the item
+	deadline time.Time        // of a caller that waits; zero if there is none
+	batch    *batchRetryState // nil unless several items failed in one call
 }
 
 func hintOf(err error) time.Duration {
@@ -47,76 +64,99 @@ func hintOf(err error) time.Duration {
 	return hint
 }
 
-// decide is Decide for one of the items that failed in a call. They share
-// luck, which is nil if there is only one.
-func (p *Policy) decide(ctx context.Context, e *hooks.Event, hint time.Duration, luck *sharedLuck) Decision {
-	e.RetriesLeft = max(p.maxAttempts()-e.Number-1, 0)
-	e.Delay, e.Outcome = 0, hooks.Pending
-	if e.Rand == nil {
-		e.Rand = p.Rand
-	}
+// mayRetry runs steps 1 and 2 of Decide.
+func (p *Policy) mayRetry(ctx context.Context, e *hooks.Event, f *failureFacts) Decision {
+	p.completeEvent(e, f.counted)
 	switch {
 	case ctx.Err() != nil:
 		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
 	case strategy.IsPermanent(e.Err):
 		return Decision{Outcome: hooks.Declined, Err: e.Err}
-	case e.Number >= p.maxAttempts():
+	case f.counted >= p.maxAttempts() && !f.excused:
 		return Decision{Outcome: hooks.Exhausted, Err: e.Err}
+	case p.Hooks.ShouldRetry == nil:
+		return Decision{}
 	}
-
-	outcome, err := p.consult(ctx, e, hint, luck)
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
+	switch retry, err := p.Hooks.ShouldRetry(ctx, *e); {
 	case err != nil:
-		return Decision{Outcome: hooks.CallbackFailed, Err: err}
-	case outcome != hooks.Pending:
-		return Decision{Outcome: outcome, Err: e.Err}
+		return callbackFailed(ctx, e, err)
+	case !retry:
+		return Decision{Outcome: hooks.Declined, Err: e.Err}
 	}
-	return Decision{Delay: e.Delay}
+	return Decision{}
 }
 
-// consult runs steps 2 to 4. For a retry it leaves the delay in e.
-func (p *Policy) consult(ctx context.Context, e *hooks.Event, hint time.Duration, luck *sharedLuck) (hooks.Outcome, error) {
-	if p.Hooks.ShouldRetry != nil {
-		if retry, err := p.Hooks.ShouldRetry(ctx, *e); err != nil || !retry {
-			return hooks.Declined, err
+func (p *Policy) completeEvent(e *hooks.Event, counted int) {
+	e.RetriesLeft = max(p.maxAttempts()-counted-1, 0)
+	e.Delay, e.Outcome = 0, hooks.Pending
+	if e.Rand == nil {
+		e.Rand = p.Rand
+	}
+}
+
+// planRetry runs steps 3 and 4 of Decide. An excused item waits for the breaker and
+// any hint, and not for a backoff, so it costs no budget and OnRetry does not run.
+func (p *Policy) planRetry(ctx context.Context, e *hooks.Event, f *failureFacts) Decision {
+	if f.hint > p.maxRetryAfter() {
+		return Decision{Outcome: hooks.Expired, Err: e.Err}
+	}
+	delay := f.hint
+	if !f.excused {
+		backoff, err := p.backoff(e.Attempt, f.counted)
+		if err != nil {
+			return callbackFailed(ctx, e, err)
+		}
+		delay = instant.After(backoff, f.hint)
+	}
+	switch {
+	case p.MaxElapsed > 0 && instant.After(e.Elapsed, delay) > p.MaxElapsed:
+		return Decision{Outcome: hooks.Expired, Err: e.Err}
+	case !f.deadline.IsZero() && delay >= time.Until(f.deadline):
+		return Decision{Outcome: hooks.Expired, Err: interrupted(errNoTimeToRetry, e.Err)}
+	case f.excused:
+		return Decision{Delay: delay}
+	}
+	if p.Budget != nil {
+		paid := f.batch.pay(p)
+		if !paid {
+			return Decision{Outcome: hooks.OverBudget, Err: e.Err}
 		}
 	}
-
-	if hint > p.maxRetryAfter() {
-		return hooks.Expired, nil
-	}
-	backoff := p.Backoff
-	if backoff == nil {
-		backoff = defaultBackoff
-	}
-	delay, err := backoff.Delay(e.Attempt)
-	if err != nil {
-		return hooks.CallbackFailed, err
-	}
-	if delay < 0 {
-		return hooks.CallbackFailed, fmt.Errorf("stage: the strategy's delay is %v; it must be 0 or more (after: %w)", delay, e.Err)
-	}
-	delay = alarm.After(delay, hint)
-	if p.MaxElapsed > 0 && alarm.After(e.Elapsed, delay) > p.MaxElapsed {
-		return hooks.Expired, nil
-	}
-	if p.Budget != nil && !luck.afford(p) {
-		return hooks.OverBudget, nil
-	}
-
-	e.Delay = delay
 	if p.Hooks.OnRetry != nil {
-		return hooks.Pending, p.Hooks.OnRetry(ctx, *e)
+		e.Delay = delay
+		if err := p.Hooks.OnRetry(ctx, *e); err != nil {
+			return callbackFailed(ctx, e, err)
+		}
 	}
-	return hooks.Pending, nil
+	return Decision{Delay: delay}
+}
+
+// backoff asks the strategy for a delay. A breaker's probes do not make it grow.
+func (p *Policy) backoff(a strategy.Attempt, counted int) (time.Duration, error) {
+	s := p.Backoff
+	if s == nil {
+		s = defaultBackoff
+	}
+	a.Number = max(counted, min(a.Number, 1))
+	delay, err := s.Delay(a)
+	if err == nil && delay < 0 {
+		err = fmt.Errorf("stage: the strategy's delay is %v; it must be 0 or more (after: %w)", delay, a.Err)
+	}
+	return delay, err
+}
+
+func callbackFailed(ctx context.Context, e *hooks.Event, err error) Decision {
+	if ctx.Err() != nil {
+		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
+	}
+	return Decision{Outcome: hooks.CallbackFailed, Err: err}
 }
 
 // report tells the hooks how an item ended. e is its last attempt.
-func (p *Policy) report(ctx context.Context, e *hooks.Event, outcome hooks.Outcome, err error) {
+func (p *Policy) report(ctx context.Context, e *hooks.Event, counted int, outcome hooks.Outcome, err error) {
 	if hook := p.hookFor(outcome); hook != nil {
-		e.Outcome, e.Err, e.Delay, e.RetriesLeft = outcome, err, 0, max(p.maxAttempts()-e.Number-1, 0)
+		p.completeEvent(e, counted)
+		e.Outcome, e.Err = outcome, err
 		hook(ctx, *e)
 	}
 }

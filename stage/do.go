@@ -32,10 +32,14 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 	for {
 		e.Number++
 		var value T
+		callCtx := ctx
+		if e.Number > 1 { // A first attempt is spared the allocation.
+			callCtx = context.WithValue(ctx, attemptKey{}, e.Number)
+		}
 		if p.AttemptTimeout == 0 {
-			value, e.Err = task(ctx, e.Number)
+			value, e.Err = task(callCtx, e.Number)
 		} else {
-			value, e.Err = callWithTimeout(ctx, &p, task, e.Number)
+			value, e.Err = callWithTimeout(callCtx, &p, task, e.Number)
 		}
 		if timed {
 			e.Elapsed = line.Now() - alarm.Start
@@ -45,14 +49,14 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 				p.Budget.Deposit()
 			}
 			if timed {
-				p.report(ctx, &e, hooks.Succeeded, nil)
+				p.report(ctx, &e, e.Number, hooks.Succeeded, nil)
 			}
 			return value, nil
 		}
 
-		d := p.decide(ctx, &e, hintOf(e.Err), nil)
+		d := p.decide(ctx, &e)
 		if d.Outcome != hooks.Pending {
-			p.report(ctx, &e, d.Outcome, d.Err)
+			p.report(ctx, &e, e.Number, d.Outcome, d.Err)
 			return none, d.Err
 		}
 		if clockutil.Sleep(ctx, p.Clock, d.Delay) != nil || ctx.Err() != nil {

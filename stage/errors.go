@@ -22,7 +22,19 @@ var (
 	// ErrNoAttempts is the error of an item that a [Journal] resumed with all
 	// its attempts spent.
 	ErrNoAttempts = errors.New("stage: resumed with no attempts left")
+	// ErrBreakerOpen is matched by the error of an item that a [Breaker] held for
+	// MaxHold, or did not let wait.
+	ErrBreakerOpen = errors.New("stage: the breaker is open")
+	// ErrGroupFull is matched by the error of an item past [Grouping.MaxBacklog].
+	ErrGroupFull = errors.New("stage: too many items wait for this group")
+	// ErrClosed is returned by [Stage.Call] unless the stage is open, and by
+	// [Stage.Submit] unless it is started and its input is open.
+	ErrClosed = errors.New("stage: closed")
 
+	errNoTimeToRetry = fmt.Errorf("stage: the next attempt would come too late: %w", context.DeadlineExceeded)
+	errNoTimeToCall  = fmt.Errorf("stage: a call would end too late: %w", context.DeadlineExceeded)
+
+	errNilFunc     = errors.New("fn is nil")
 	errNilStrategy = errors.New("it holds a nil value; leave it unset for the default")
 )
 
@@ -40,10 +52,18 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
+// newPanicError describes what recover has returned, where nil stands for runtime.Goexit.
+func newPanicError(value any) *PanicError {
+	if value == nil {
+		value = "runtime.Goexit was called"
+	}
+	return &PanicError{Value: value, Stack: debug.Stack()}
+}
+
 // catch, when deferred, turns a panic into *into.
 func catch(into **PanicError) {
 	if value := recover(); value != nil {
-		*into = &PanicError{Value: value, Stack: debug.Stack()}
+		*into = newPanicError(value)
 	}
 }
 
@@ -74,11 +94,38 @@ func canceled(ctx context.Context, last error) error {
 	return interrupted(reason, last)
 }
 
+const lastAttempt = "last attempt"
+
 // interrupted returns an error that matches reason, and last, which is the
 // error of the item's last attempt or nil.
 func interrupted(reason, last error) error {
 	if last == nil {
 		return reason
 	}
-	return &compoundError{reason, last, "last attempt"}
+	return &compoundError{reason, last, lastAttempt}
+}
+
+// stoppedError is the error of an item that a stop cut off. It matches what its
+// parts match, except ErrWithdrawn: a journal would take the item for withdrawn,
+// and drop it, if the user's own error happened to wrap that.
+type stoppedError struct{ compoundError }
+
+func (e *stoppedError) Unwrap() []error {
+	return []error{notWithdrawn(e.lead), notWithdrawn(e.detail)}
+}
+
+func notWithdrawn(err error) error {
+	if errors.Is(err, ErrWithdrawn) {
+		return &maskedError{err}
+	}
+	return err
+}
+
+// maskedError matches what err matches, except ErrWithdrawn.
+type maskedError struct{ err error }
+
+func (e *maskedError) Error() string      { return e.err.Error() }
+func (e *maskedError) As(target any) bool { return errors.As(e.err, target) }
+func (e *maskedError) Is(target error) bool {
+	return target != ErrWithdrawn && errors.Is(e.err, target)
 }

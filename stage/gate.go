@@ -25,11 +25,11 @@ func (g *Gate) Paused() bool { return g.paused.Load() }
 
 func (g *Gate) set(paused bool) {
 	g.paused.Store(paused)
-	g.stages.notify()
+	g.stages.notify(nil)
 }
 
-// A watcher is a running stage, which looks at its holds again when poked.
-type watcher interface{ poke() }
+// A watcher is a running stage. wake makes it look at its gate and its breaker again.
+type watcher interface{ wake() }
 
 // watchers is the stages that share a Gate or a Breaker.
 type watchers struct {
@@ -49,15 +49,15 @@ func (ws *watchers) remove(w watcher) {
 	ws.list = slices.DeleteFunc(slices.Clone(ws.list), func(other watcher) bool { return other == w })
 }
 
-func (ws *watchers) all() []watcher {
+// notify wakes the stages, except one, which may be nil. That takes their locks, so
+// the caller must hold none.
+func (ws *watchers) notify(except watcher) {
 	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	return ws.list
-}
-
-// notify takes each stage's lock, so the caller must hold none.
-func (ws *watchers) notify() {
-	for _, w := range ws.all() {
-		w.poke()
+	list := ws.list
+	ws.mu.Unlock()
+	for _, w := range list {
+		if w != except {
+			w.wake()
+		}
 	}
 }

@@ -85,18 +85,18 @@ func byName(ctx context.Context, item string) error {
 }
 
 func TestBreaker(t *testing.T) {
-	virtually(t, "the zero value opens after 5 failures in a row, for 30 seconds", func(t *testing.T) {
+	virtually(t, "the zero value opens after 5 failures in a row, and probes after 100 ms", func(t *testing.T) {
 		c := config{Policy: stage.Policy{MaxAttempts: 1}, Breaker: new(stage.Breaker)}
 		r := start(t, c, byName).send(repeat("fail", 4)...).send("ok").send(repeat("fail", 4)...)
 		require.False(t, c.Breaker.Open())
 		r.send("fail", "ok")
 		require.True(t, c.Breaker.Open())
 		r.finish()
-		require.Equal(t, "ok@30s", r.calls()[10])
+		require.Equal(t, "ok@100ms", r.calls()[10])
 		require.False(t, c.Breaker.Open())
 	})
-	virtually(t, "one probe goes first, and then all", func(t *testing.T) {
-		r := start(t, guarded(1, 4), byName).send("fail").send("fail", "slow", "slow", "slow")
+	virtually(t, "one probe goes first, with the newest item, and then all", func(t *testing.T) {
+		r := start(t, guarded(1, 4), byName).send("fail").send("slow", "slow", "slow", "fail")
 		r.finish()
 		r.wantCalls("fail@0s", "fail@1m0s", "slow@2m0s", "slow@2m10s", "slow@2m10s")
 	})
@@ -105,10 +105,10 @@ func TestBreaker(t *testing.T) {
 		start(t, c, byName).send("permanent", "large").finish()
 		require.False(t, c.Breaker.Open())
 	})
-	virtually(t, "a success from before it opened does not close it", func(t *testing.T) {
+	virtually(t, "a success from before it opened closes it", func(t *testing.T) {
 		c := guarded(1, 2)
 		start(t, c, byName).send("slow").send("fail").finish()
-		require.True(t, c.Breaker.Open())
+		require.False(t, c.Breaker.Open())
 	})
 	virtually(t, "a failure from before it opened does not prolong it", func(t *testing.T) {
 		r := start(t, guarded(1, 2), taking(10*sec, byName)).send("fail")
@@ -118,7 +118,7 @@ func TestBreaker(t *testing.T) {
 	})
 	for probe, next := range map[string]string{"permanent": "ok@1m0s", "panic": "ok@2m0s"} {
 		virtually(t, "another probe follows one that ends with "+probe, func(t *testing.T) {
-			r := start(t, guarded(1, 4), byName).send("fail").send(probe, "ok")
+			r := start(t, guarded(1, 4), byName).send("fail").send("ok", probe)
 			r.finish()
 			r.wantCalls("fail@0s", probe+"@1m0s", next)
 		})
@@ -135,7 +135,7 @@ func TestBreaker(t *testing.T) {
 	virtually(t, "another probe follows one that is withdrawn", func(t *testing.T) {
 		c := guarded(1, 2)
 		c.Key = prefix
-		r := start(t, c, byName).send("fail").send("slow", "ok")
+		r := start(t, c, byName).send("fail").send("ok", "slow")
 		pass(61 * sec)
 		r.Cancel("s")
 		r.wantCalls("fail@0s", "slow@1m0s", "ok@1m1s")
@@ -152,7 +152,7 @@ func TestBreaker(t *testing.T) {
 		require.Zero(t, spy.disarm())
 		r := start(t, c, byName).send("ok")
 		r.finish()
-		r.wantCalls("ok@30s")
+		r.wantCalls("ok@100ms")
 	})
 	virtually(t, "it follows a mock", func(t *testing.T) {
 		c, mock := guarded(1, 1), clock.NewMock()

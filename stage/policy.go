@@ -2,22 +2,20 @@ package stage
 
 import (
 	"fmt"
-	"math"
+	"reflect"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Unlimited is the [Policy.MaxAttempts] that retries until success or cancellation.
-const Unlimited = math.MaxInt
+const Unlimited = engine.Unlimited
 
-const (
-	defaultMaxAttempts   = 4
-	defaultMaxRetryAfter = 15 * time.Minute
-)
+const defaultMaxRetryAfter = 15 * time.Minute
 
 var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Millisecond).
 	Max(30 * time.Second).Jitter(strategy.FullJitter)
@@ -69,6 +67,8 @@ func (p *Policy) validate() error {
 		return negative("MaxElapsed", p.MaxElapsed)
 	case p.MaxRetryAfter < 0:
 		return negative("MaxRetryAfter", p.MaxRetryAfter)
+	case p.Clock != nil && holdsNil(p.Clock):
+		return nilValue("Policy.Clock", p.Clock)
 	}
 	if err := validateStrategy(p.Backoff); err != nil {
 		return fmt.Errorf("Policy.Backoff: %w", err)
@@ -83,21 +83,28 @@ func (p *Policy) validate() error {
 
 func validateStrategy(s strategy.Strategy) error {
 	switch s := s.(type) {
+	case nil:
+		return nil
 	case strategy.Backoff:
 		return s.Validate()
-	case strategy.Func:
-		if s == nil {
-			return errNilStrategy
-		}
-	case *strategy.Backoff:
-		if s == nil {
-			return errNilStrategy
-		}
-		return s.Validate()
-	case interface{ Validate() error }:
+	}
+	if holdsNil(s) {
+		return errNilStrategy
+	}
+	if s, ok := s.(interface{ Validate() error }); ok {
 		return s.Validate()
 	}
 	return nil
+}
+
+// holdsNil reports whether an interface holds a nil pointer or function.
+func holdsNil(setting any) bool {
+	v := reflect.ValueOf(setting)
+	return (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
+
+func nilValue(setting string, value any) error {
+	return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
 }
 
 func negative[N int | time.Duration](setting string, value N) error {
@@ -106,7 +113,7 @@ func negative[N int | time.Duration](setting string, value N) error {
 
 func (p *Policy) maxAttempts() int {
 	if p.MaxAttempts == 0 {
-		return defaultMaxAttempts
+		return engine.DefaultMaxAttempts
 	}
 	return p.MaxAttempts
 }

@@ -2,192 +2,226 @@ package stage
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
-// run is the shell around the engine: one lock, the goroutines and the clock.
-// Whoever changes the engine does so between lock and unlock, and unlock wakes
-// whoever has something to do because of it.
+// saveGrace is how long Save keeps its context after a cancellation's Grace.
+const saveGrace = 30 * time.Second
+
+// usage is how a run gets its items and returns their results.
+type usage uint8
+
+const (
+	throughDoor     usage = iota // a pipeline, an adapter or Map
+	throughChannels              // Start and Submit
+	throughCalls                 // Open, Call and CallAll
+)
+
+// run is the shell around the engine: one lock, the goroutines, the clock, and the
+// items' inputs and values. It is the stage's door.Door. This file has its start and
+// its end.
 type run[In, Out any] struct {
 	*Stage[In, Out]
-	holds holds
-	out   chan Result[In, Out]
-	timed bool // the start of a first attempt can be observed
-	paced bool // the engine needs a fresh reading whenever it is entered
+	options door.Options[In]
+	use     usage
+	journal door.Journal[In] // or nil
+	breaker *Breaker         // Config.Breaker, which other stages may share; or nil
+	line    alarm.Timeline
+	out     chan Result[In, Out] // of Start
+
+	timed      bool // the start of a first attempt can be observed
+	hasBreaker bool // of any kind
 
 	// Three contexts end one after another: ctx, which ends waits and intake;
 	// callCtx, after Grace; and saveCtx, after the journal's time as well.
 	ctx, callCtx, saveCtx            context.Context
 	cancel, cancelCalls, cancelSaves context.CancelCauseFunc
+	skipWindDown                     func() bool
+	stopErr                          atomic.Pointer[error]
 
-	crew                               sync.WaitGroup // the workers
-	wakeWorker, wakeIntake, wakeOutput chan struct{}
+	goroutines sync.WaitGroup // the workers and windDown
+	over       chan struct{}  // closed once every item has finished, and no more can come
+	interfered atomic.Int64   // the engine's Interfered, for workers that do not have the lock
 
-	mu                     sync.Mutex
-	engine                 engine[In, Out]
-	alarm                  alarm.Alarm
-	unsaved                error // the first error from the journal
-	unborn, idle           int   // workers not yet started, and asleep
-	asking                 int   // workers that wait for the limiter
-	waking                 bool  // a worker is on its way; it wakes the next if there is more to do
-	intakeIdle, outputIdle bool
+	inbox inbox[In]
+
+	mu     sync.Mutex // guards the rest
+	engine *engine.Engine
+	slots  slab.Column[slot[In]]
+	values slab.Column[Out] // of the items that have succeeded
+	tags   slab.Column[door.Tag]
+	byTag  map[door.Tag]engine.ID
+	timers
+	pool[In, Out]
+	outlet[In, Out]
+	ownContexts
+	callers
+
+	sawCancel, stopped bool
+	intakeOpen, ended  bool
+	unsaved            error // the first error from the journal
 }
 
-func newRun[In, Out any](ctx context.Context, s *Stage[In, Out]) *run[In, Out] {
+// slot is what the shell keeps for every item. It never moves, so a worker reads the
+// input without the lock.
+type slot[In any] struct {
+	input In
+	err   error // of the last attempt, or the one that the item ends with
+}
+
+func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o door.Options[In], use usage) *run[In, Out] {
 	c := &s.config
-	r := &run[In, Out]{
-		Stage:      s,
-		holds:      holds{c.Gate, c.Breaker, c.Limiter},
-		timed:      c.Policy.watchesTime() || c.Journal != nil,
-		paced:      c.Group.Every > 0 || s.batching.Linger > 0,
-		wakeWorker: make(chan struct{}, 1),
-		wakeIntake: make(chan struct{}, 1),
-		wakeOutput: make(chan struct{}, 1),
-		unborn:     c.workers(),
+	r := &run[In, Out]{Stage: s, options: o, use: use, journal: o.Journal, line: alarm.NewTimeline(c.Policy.Clock), over: make(chan struct{})}
+	if r.journal == nil && c.Journal != nil {
+		r.journal = untaggedJournal[In]{c.Journal}
 	}
-	r.engine.init(c, &s.batching)
-	r.out = make(chan Result[In, Out], r.engine.outputBuffer())
-	r.alarm = alarm.New(alarm.NewTimeline(c.Policy.Clock), r.ring)
+	if c.Breaker != NoBreaker {
+		r.breaker = c.Breaker
+	}
+	if o.Indexed {
+		r.byTag = map[door.Tag]engine.ID{}
+	}
+	ec := r.engineConfig()
+	r.engine = engine.New(ec)
+	r.timed, r.hasBreaker = c.Policy.watchesTime() || r.journal != nil, ec.Breaker != nil || ec.GroupBreaker != nil
+	r.intakeOpen = use == throughChannels
+	r.initTimers()
+	r.initPool()
+	r.initInbox()
+	r.initOutlet()
 
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.callCtx, r.cancelCalls = r.ctx, r.cancel
 	if c.Grace > 0 {
 		r.callCtx, r.cancelCalls = context.WithCancelCause(context.WithoutCancel(ctx))
 	}
-	r.saveCtx, r.cancelSaves = context.WithCancelCause(context.WithoutCancel(ctx))
+	r.saveCtx, r.cancelSaves = r.callCtx, r.cancelCalls
+	if r.journal != nil {
+		r.saveCtx, r.cancelSaves = context.WithCancelCause(context.WithoutCancel(ctx))
+	}
+
+	r.lock() // Those who can end the run must find it whole.
+	r.goroutines.Add(1)
+	r.skipWindDown = context.AfterFunc(r.ctx, r.windDown)
+	if c.Gate != nil {
+		c.Gate.stages.add(r)
+	}
+	if r.breaker != nil {
+		r.breaker.stages.add(r)
+	}
+	r.unlock()
 	return r
 }
 
-func (r *run[In, Out]) start(in <-chan In) {
-	r.holds.attach(r)
-	supervised := make(chan struct{})
-	go func() {
-		defer close(supervised)
-		r.intake(in)
-		r.windDown()
-	}()
-	go func() {
-		r.output()
-		r.cancel(nil)
-		r.cancelCalls(nil)
-		r.cancelSaves(nil)
-		<-supervised
-		r.crew.Wait()
-		r.holds.detach(r)
-		r.withEngine((*engine[In, Out]).release)
-		close(r.out)
-	}()
+// engineConfig returns the settings that the engine follows.
+func (r *run[In, Out]) engineConfig() engine.Config {
+	c, b := &r.config, &r.batching
+	ec := engine.Config{
+		Workers: r.Stage.workers, MaxPending: c.MaxPending, MaxAttempts: c.Policy.MaxAttempts,
+		Adaptive: c.Adaptive, Ordered: c.Ordered, Dedupe: c.Dedupe,
+		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
+		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey,
+		ReportAll: r.journal != nil, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
+		LateStart: r.startsLate(), Park: r.options.Park,
+	}
+	switch {
+	case r.breaker != nil:
+		ec.Breaker = &r.breaker.state
+	case c.Group.Breaker != nil:
+		ec.GroupBreaker = new(c.Group.Breaker.plain())
+	case c.Breaker == NoBreaker || !r.options.DefaultBreaker:
+	case ec.Grouped:
+		ec.GroupBreaker = new(breaker.Config)
+	default:
+		ec.Breaker = new(breaker.Breaker)
+	}
+	if r.options.Shed {
+		ec.Shed = engine.ShedAtOnce
+	} else if r.use == throughCalls {
+		ec.Shed = engine.ShedAfterFirstProbe
+	}
+	return ec
 }
 
-// windDown waits for a cancellation, and then ends the contexts in their order.
-// The end of the run cuts it short, by ending them all.
+// startsLate reports whether a worker may wait between taking a call and making it.
+func (r *run[In, Out]) startsLate() bool { return r.journal != nil || r.config.Quota.Limiter != nil }
+
+// Stop cancels the stage.
+func (r *run[In, Out]) Stop(cause error) { r.cancel(cause) }
+
+// windDown follows a cancellation, and ends the contexts in their order. The end of
+// the run cuts it short, by ending them all.
 func (r *run[In, Out]) windDown() {
-	<-r.ctx.Done()
-	r.poke()
+	defer r.goroutines.Done()
+	r.wake()
 	outlast := func(ctx context.Context, cancel context.CancelCauseFunc, d time.Duration) {
 		_ = clockutil.Sleep(ctx, r.config.Policy.Clock, d) // An error means that ctx has ended already.
 		cancel(context.Cause(r.ctx))
 	}
 	outlast(r.callCtx, r.cancelCalls, r.config.Grace)
-	if r.config.Journal != nil {
-		outlast(r.saveCtx, r.cancelSaves, saveGrace)
-	}
+	outlast(r.saveCtx, r.cancelSaves, saveGrace)
 }
 
-// lock enters the engine and brings it up to date.
-func (r *run[In, Out]) lock() {
-	r.lockBetweenCalls()
-	if r.engine.failed.Len() > 0 {
-		r.startWaits()
+// end frees what the run holds, once its last item has finished. The lock is not held.
+func (r *run[In, Out]) end() {
+	if r.config.Gate != nil {
+		r.config.Gate.stages.remove(r)
 	}
+	if r.breaker != nil {
+		r.breaker.stages.remove(r)
+	}
+	if r.skipWindDown() {
+		r.goroutines.Done()
+	}
+	r.cancel(nil)
+	r.cancelCalls(nil)
+	r.cancelSaves(nil)
+	close(r.over)
 }
 
-// lockBetweenCalls is lock, but may leave waits unstarted. It tells the engine of
-// a cancellation, so that no call starts after one.
-func (r *run[In, Out]) lockBetweenCalls() {
-	r.mu.Lock()
-	if r.ctx.Err() != nil && r.engine.stopped == nil {
-		r.startWaits()
-		r.engine.stop(canceled(r.ctx, nil))
-	}
-	if r.paced {
-		r.engine.advance(r.alarm.Now(), dueAtOnce)
-	}
+// awaitEnd returns once nothing of the run is running.
+func (r *run[In, Out]) awaitEnd() {
+	<-r.over
+	r.goroutines.Wait()
 }
 
-func (r *run[In, Out]) startWaits() { r.engine.startWaits(r.alarm.Now()) }
-
-// unlock leaves the engine. The wake-ups come after the lock is released, since
-// one can take a system call.
-func (r *run[In, Out]) unlock() {
-	e := &r.engine
-	if n := e.failed.Len(); n > 0 && (!r.waking || n >= 64) {
-		r.startWaits() // Otherwise the worker on its way will.
+// stopError returns why the stage was cancelled, which it must have been.
+func (r *run[In, Out]) stopError() error {
+	if r.stopErr.Load() == nil {
+		r.stopErr.CompareAndSwap(nil, new(canceled(r.ctx, nil)))
 	}
-	if e.groups != nil || e.waiting.Len() > 0 || r.alarm.Armed() {
-		r.catchUp()
-	}
-	var hire, worker, intake, output bool
-	if !r.waking && r.idle+r.unborn > 0 && (r.hasWork() || (e.done() && r.idle > 0)) {
-		if r.waking, worker = true, r.idle > 0; worker {
-			r.idle--
-		} else {
-			hire = true
-			r.unborn--
-			r.crew.Add(1)
-		}
-	}
-	if r.intakeIdle && r.room() > 0 {
-		r.intakeIdle, intake = false, true
-	}
-	if r.outputIdle && (len(e.results) > 0 || e.done()) {
-		r.outputIdle, output = false, true
-	}
-	r.mu.Unlock()
-
-	if intake {
-		r.wakeIntake <- struct{}{}
-	}
-	if output {
-		r.wakeOutput <- struct{}{}
-	}
-	if worker {
-		r.wakeWorker <- struct{}{}
-	} else if hire {
-		go newWorker(r).work()
-	}
+	return *r.stopErr.Load()
 }
 
-// catchUp acts on what the last changes mean for lingering batches and the alarm.
-func (r *run[In, Out]) catchUp() {
-	e := &r.engine
-	if e.groups != nil {
-		e.groups.setFlush(e.closed || e.held-e.unsent >= e.maxPending)
-	}
-	for e.watchesWaits() && !r.alarm.Set(e.nextDue()) {
-		e.advance(r.alarm.Now(), dueAtOnce)
-	}
-}
-
-func (r *run[In, Out]) hasWork() bool {
-	return r.engine.endings.Len() > 0 || r.admissible() > r.asking
-}
-
-// admissible returns how many calls could be admitted now, at least.
-func (r *run[In, Out]) admissible() int { return r.holds.allow(r.engine.startable()) }
-
-func (r *run[In, Out]) poke() {
+// fail stops the stage because the journal returned err. If it has stopped already,
+// Err reports this too: a caller who saw only its own cancellation would think all
+// was saved.
+func (r *run[In, Out]) fail(err error) {
+	r.cancel(err)
 	r.lock()
 	defer r.unlock()
+	if r.unsaved == nil {
+		r.unsaved = err
+	}
 }
 
-func (r *run[In, Out]) ring() {
-	r.lock()
-	defer r.unlock()
-	r.alarm.Stop()
-	r.engine.advance(r.alarm.Now(), dueAtOnce)
+func (r *run[In, Out]) err() error {
+	if !r.stopped {
+		return nil
+	}
+	err := r.stopError()
+	if r.unsaved != nil && !errors.Is(err, r.unsaved) {
+		err = &compoundError{err, r.unsaved, "journal"}
+	}
+	return err
 }

@@ -1,12 +1,14 @@
 package stage
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math"
+	"sync"
 	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/door"
 )
 
 // Result is how one item ended.
@@ -19,36 +21,65 @@ type Result[In, Out any] struct {
 }
 
 // Stage calls a function for each item of a stream, on a pool of workers, and
-// retries the items that fail. It runs once. Its methods are safe for concurrent
-// use, and all but Close may be called from the function or a hook.
+// retries the items that fail. It runs once: by [Stage.Start], by [Stage.Open], or in
+// a pipeline.
+//
+// Its methods are safe for concurrent use. Close, Call, CallAll and Submit wait for
+// the stage, so they must not be called from its own function or hooks; the others may.
 type Stage[In, Out any] struct {
+	entrance[In, Out]
+
 	config   Config[In]
 	batching Batching[In]
-	invoke   invoker[In, Out]
-	invalid  error // what is wrong with the constructor's arguments
+	fn       func(context.Context, In) (Out, error)
+	batchFn  func(context.Context, []In) ([]Out, error) // in place of fn
+	invalid  error                                      // what is wrong with the constructor's arguments
 
-	running atomic.Pointer[run[In, Out]]
+	starting sync.Mutex // guards workers, and the change of running
+	workers  int
+	running  atomic.Pointer[run[In, Out]]
 }
 
-// An invoker calls the user's function, and leaves a value or an error in each
-// job. It reports whether the jobs were too many for one call.
-type invoker[In, Out any] func(context.Context, []job[In, Out]) (tooLarge bool)
-
-var errNilFunc = errors.New("fn is nil")
+type entrance[In, Out any] = door.Entrance[In, Out]
 
 // Retry returns a stage that calls fn for each item. The context that fn gets
 // may end as soon as fn returns, so the value must not depend on it.
 func Retry[In, Out any](fn func(context.Context, In) (Out, error), c Config[In]) *Stage[In, Out] {
-	s := &Stage[In, Out]{config: c, batching: Batching[In]{Size: 1}}
+	s := newStage[In, Out](c, Batching[In]{Size: 1})
+	s.fn = fn
 	if fn == nil {
 		s.invalid = errNilFunc
 	}
-	s.invoke = func(ctx context.Context, jobs []job[In, Out]) bool {
-		j := &jobs[0]
-		j.value, j.err = fn(ctx, j.item.input)
-		return false
-	}
 	return s
+}
+
+func newStage[In, Out any](c Config[In], b Batching[In]) *Stage[In, Out] {
+	s := &Stage[In, Out]{config: c, batching: b, workers: c.Workers}
+	s.entrance = door.NewEntrance(door.Info{Grace: c.Grace, Ordered: c.Ordered, Clock: c.Policy.Clock}, s.openDoor)
+	return s
+}
+
+func (s *Stage[In, Out]) openDoor(ctx context.Context, o door.Options[In]) (door.Door[In, Out], error) {
+	r, err := s.launch(ctx, o, throughDoor, nil)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// launch starts the stage's one run, unless a setting is bad or refusal is not nil.
+func (s *Stage[In, Out]) launch(ctx context.Context, o door.Options[In], use usage, refusal error) (*run[In, Out], error) {
+	if err := cmp.Or(s.config.validate(), s.invalid, refusal); err != nil {
+		return nil, s.config.named(err)
+	}
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	if s.running.Load() != nil {
+		return nil, s.config.named(ErrStarted)
+	}
+	r := newRun(ctx, s, o, use)
+	s.running.Store(r)
+	return r, nil
 }
 
 // Name returns [Config.Name].
@@ -63,34 +94,45 @@ func (s *Stage[In, Out]) MaxPending() int { return s.config.maxPending() }
 //
 // Bad settings are refused before any work. A second Start gives [ErrStarted].
 func (s *Stage[In, Out]) Start(ctx context.Context, in <-chan In) (<-chan Result[In, Out], error) {
-	err := s.config.validate()
-	switch {
-	case err != nil:
-	case s.invalid != nil:
-		err = s.invalid
-	case in == nil:
-		err = errors.New("the input channel is nil")
-	default:
-		r := newRun(ctx, s)
-		if s.running.CompareAndSwap(nil, r) {
-			r.start(in)
-			return r.out, nil
-		}
-		r.cancel(nil)
-		err = ErrStarted
+	var refusal error
+	if in == nil {
+		refusal = errors.New("the input channel is nil")
 	}
-	return nil, s.config.named(err)
+	r, err := s.launch(ctx, door.Options[In]{}, throughChannels, refusal)
+	if err != nil {
+		return nil, err
+	}
+	go r.intake(in)
+	go r.output()
+	return r.out, nil
+}
+
+// Submit is a send on the input channel of [Stage.Start] that returns once the stage
+// holds the item. So a Cancel or RetryNow that follows is sure to find it, which after
+// a plain send it may not. The item's result comes on the channel like any other.
+//
+// ctx bounds only the wait for room. Submit returns [ErrClosed] unless the stage is
+// started and its input is open.
+func (s *Stage[In, Out]) Submit(ctx context.Context, item In) error {
+	r := s.running.Load()
+	if r == nil || r.use != throughChannels {
+		return ErrClosed
+	}
+	return r.submit(ctx, item)
 }
 
 // Close cancels the stage, waits until nothing of it is running, and returns the
-// results that were not yet received. It is safe to call twice, but not from the
-// function or a hook, which it would wait for.
+// results of [Stage.Start] that were not yet received. It is safe to call twice.
 func (s *Stage[In, Out]) Close() []Result[In, Out] {
 	r := s.running.Load()
 	if r == nil {
 		return nil
 	}
-	r.cancel(nil)
+	r.Stop(nil)
+	if r.use != throughChannels {
+		r.awaitEnd()
+		return nil
+	}
 	var rest []Result[In, Out]
 	for result := range r.out {
 		rest = append(rest, result)
@@ -101,57 +143,24 @@ func (s *Stage[In, Out]) Close() []Result[In, Out] {
 // Err returns why the stage stopped before its input ended and its items were
 // finished, or nil. The error matches the context's error and its cause.
 func (s *Stage[In, Out]) Err() (err error) {
-	s.withEngine(func(e *engine[In, Out]) {
-		err = e.stopped
-		if unsaved := s.running.Load().unsaved; unsaved != nil && !errors.Is(err, unsaved) {
-			err = &compoundError{err, unsaved, "journal"}
-		}
-	})
+	s.control(func(r *run[In, Out]) { err = r.err() })
 	return err
 }
 
-// Stats returns the stage's counts at this moment.
-func (s *Stage[In, Out]) Stats() (stats Stats) {
-	s.withEngine(func(e *engine[In, Out]) { stats = e.stats() })
-	return stats
+// SetWorkers changes the number of calls at once; under Adaptive, the ceiling. It
+// interrupts no call. Below 1 means 1.
+func (s *Stage[In, Out]) SetWorkers(n int) {
+	s.starting.Lock()
+	s.workers = max(n, 1)
+	s.starting.Unlock()
+	s.control(func(r *run[In, Out]) { r.engine.SetWorkers(n) })
 }
 
-// Items returns the unfinished items that the stage holds, in no set order. It
-// stops the stage while it copies them.
-func (s *Stage[In, Out]) Items() (items []Status[In]) {
-	s.withEngine(func(e *engine[In, Out]) { items = e.snapshot(s.running.Load().alarm.Timeline) })
-	return items
-}
-
-// RetryNow ends the wait of key's item, or the wait that follows its running
-// call, but not before a server's hint has passed. It reports whether the stage
-// holds that key.
-func (s *Stage[In, Out]) RetryNow(key string) (held bool) {
-	s.withEngine(func(e *engine[In, Out]) { held = e.hurryKey(key) })
-	return held
-}
-
-// RetryAll is [Stage.RetryNow] for every item, with or without a key.
-func (s *Stage[In, Out]) RetryAll() {
-	s.withEngine((*engine[In, Out]).hurryAll)
-}
-
-// Cancel ends the items now held under key as Canceled, with [ErrWithdrawn], and
-// reports whether the stage holds that key. A call that is running for the key
-// alone sees its context end; if a running call succeeds, its value is delivered.
-func (s *Stage[In, Out]) Cancel(key string) (held bool) {
-	s.withEngine(func(e *engine[In, Out]) { held = e.withdraw(key) })
-	return held
-}
-
-// withEngine calls f under the lock, with nothing overdue, if the stage has been started.
-func (s *Stage[In, Out]) withEngine(f func(*engine[In, Out])) {
+// control calls f under the lock, with the engine up to date, if the stage has been started.
+func (s *Stage[In, Out]) control(f func(*run[In, Out])) {
 	if r := s.running.Load(); r != nil {
-		r.lock()
+		r.lockExact()
 		defer r.unlock()
-		if r.engine.waiting.Len() > 0 {
-			r.engine.advance(r.alarm.Now(), math.MaxInt)
-		}
-		f(&r.engine)
+		f(r)
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // Stats is a stage's counts at one moment.
@@ -16,7 +17,7 @@ type Stats struct {
 	// Ready is the items whose turn has come under their key and whose wait is
 	// over. They may still be held by a gate, a breaker, a group or Linger.
 	Ready int
-	// Runnable is the ready items that neither their group nor Linger holds back.
+	// Runnable is the ready items that want only a worker.
 	Runnable int
 	// Running is the items in a call.
 	Running int
@@ -25,6 +26,13 @@ type Stats struct {
 	Waiting int
 	// Full reports whether Pending has reached MaxPending.
 	Full bool
+	// Workers is the limit on calls at once. Under Adaptive it is the limit that
+	// the stage has found; with groups, the sum of theirs up to the ceiling.
+	Workers int
+	// OpenBreakers is how many breakers are open: the stage's, or those of its groups.
+	OpenBreakers int
+	// BreakerErr is the latest failure of a call, while a breaker is open.
+	BreakerErr error
 
 	// Attempts is the attempts begun so far; a batch call is one for each item.
 	Attempts int64
@@ -39,32 +47,60 @@ type State uint8
 
 // The states of an item.
 const (
-	Queued  State = iota // behind another item of its key
-	Ready                // see [Stats.Ready]
-	Running              // in a call
-	Waiting              // waiting out a delay
-	Done                 // it has its outcome
+	Queued  = State(engine.Queued)  // behind another item of its key
+	Ready   = State(engine.Ready)   // see [Stats.Ready]
+	Running = State(engine.Running) // in a call
+	Waiting = State(engine.Waiting) // waiting out a delay
+	Done    = Waiting + 1           // it has its outcome
 )
 
 var stateNames = []string{"queued", "ready", "running", "waiting", "done"}
 
-func (s State) String() string {
-	if int(s) < len(stateNames) {
-		return stateNames[s]
-	}
-	return fmt.Sprintf("State(%d)", uint8(s))
-}
+func (s State) String() string { return nameOf(s, "State", stateNames) }
 
 // MarshalText returns the text of String.
 func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // UnmarshalText is the inverse of MarshalText.
-func (s *State) UnmarshalText(text []byte) error {
-	i := slices.Index(stateNames, string(text))
-	if i < 0 {
-		return fmt.Errorf("stage: state is %q; it must be one of %q", text, stateNames)
+func (s *State) UnmarshalText(text []byte) error { return parseName(s, "state", stateNames, text) }
+
+// Hold is what keeps an item from running. It prints and marshals as text.
+type Hold uint8
+
+// The holds.
+const (
+	NotHeld       = Hold(engine.NotHeld)       // it runs, waits out its own backoff, or wants only a worker
+	HeldByKey     = Hold(engine.HeldByKey)     // an earlier item of its key is not finished
+	HeldByGroup   = Hold(engine.HeldByGroup)   // its group is at a limit
+	HeldByHint    = Hold(engine.HeldByHint)    // a server asked it, or its group, to wait
+	HeldByGate    = Hold(engine.HeldByGate)    // the gate is paused
+	HeldByBreaker = Hold(engine.HeldByBreaker) // a breaker waits for a success
+	HeldByBatch   = Hold(engine.HeldByBatch)   // its batch is filling
+)
+
+var holdNames = []string{"none", "key", "group", "hint", "gate", "breaker", "batch"}
+
+func (h Hold) String() string { return nameOf(h, "Hold", holdNames) }
+
+// MarshalText returns the text of String.
+func (h Hold) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText is the inverse of MarshalText.
+func (h *Hold) UnmarshalText(text []byte) error { return parseName(h, "hold", holdNames, text) }
+
+func nameOf[T ~uint8](value T, typeName string, names []string) string {
+	if int(value) < len(names) {
+		return names[value]
 	}
-	*s = State(i)
+	return fmt.Sprintf("%s(%d)", typeName, uint8(value))
+}
+
+func parseName[T ~uint8](value *T, what string, names []string, text []byte) error {
+	i := slices.Index(names, string(text))
+	if i < 0 {
+		return fmt.Errorf("stage: %s is %q; it must be one of %q", what, text, names)
+	}
+	*value = T(i)
 	return nil
 }
 
@@ -75,12 +111,19 @@ type Status[In any] struct {
 	Progress Progress
 	Outcome  hooks.Outcome // Pending until State is Done
 	Err      error         // of the last attempt, or of the result once State is Done
+
+	// A journal does not get these.
+	Hold       Hold
+	Key, Group string
 }
 
 // Progress is how far the retries of an item have come.
 type Progress struct {
 	// Attempts is how many have begun.
 	Attempts int
+	// Probes is how many of them were a breaker's probes, which do not count
+	// towards MaxAttempts.
+	Probes int
 	// Running reports that the last of them has not ended.
 	Running bool
 	// Began is when the first began. A stage without hooks, MaxElapsed, a custom
@@ -94,57 +137,9 @@ type Progress struct {
 	Previous time.Duration
 }
 
-func (p Progress) on(line alarm.Timeline) progress {
-	w := wait{notBefore: max(line.Instant(p.NotBefore), 0)}
-	w.due = max(line.Instant(p.Due), w.notBefore)
-	return progress{max(p.Attempts, 0), line.Instant(p.Began), max(p.Previous, 0), w}
-}
-
-func (p progress) on(line alarm.Timeline) Progress {
+func publicProgress(p door.Progress) Progress {
 	return Progress{
-		Attempts: p.attempts, Previous: p.previous,
-		Began: line.Time(p.began), Due: line.Time(p.due), NotBefore: line.Time(p.notBefore),
+		Attempts: p.Attempts, Probes: p.Probes, Running: p.Running,
+		Began: p.Began, Due: p.Due, NotBefore: p.NotBefore, Previous: p.Previous,
 	}
-}
-
-func (e *engine[In, Out]) stats() Stats {
-	runnable := e.runnable()
-	s := Stats{
-		Pending:  e.held,
-		Ready:    e.count[readyFirst] + e.count[readyAgain] + e.count[readyFresh],
-		Runnable: runnable.fresh + runnable.again,
-		Running:  e.count[running],
-		Waiting:  e.count[waiting],
-		Full:     e.held >= e.maxPending,
-		Attempts: e.attempts,
-		Retries:  e.retries,
-		Outcomes: map[hooks.Outcome]int64{},
-	}
-	for outcome, n := range e.outcomes {
-		if n > 0 {
-			s.Outcomes[hooks.Outcome(outcome)] = n
-		}
-	}
-	return s
-}
-
-func (e *engine[In, Out]) snapshot(line alarm.Timeline) []Status[In] {
-	states := map[place]State{
-		queued: Queued, readyFirst: Ready, readyAgain: Ready, readyFresh: Ready, running: Running, waiting: Waiting,
-	}
-	items := make([]Status[In], 0, e.held-e.unsent)
-	for id, it := range e.all {
-		state, unfinished := states[it.place]
-		if !unfinished {
-			continue
-		}
-		p := progress{attempts: int(it.attempts), began: it.began, previous: it.previous}
-		if state != Running {
-			p.wait = e.waitOf(id, it)
-		}
-		status := Status[In]{Input: it.input, State: state, Progress: p.on(line), Err: it.err}
-		status.Progress.Running = state == Running
-		items = append(items, status)
-	}
-	return items
 }

@@ -139,7 +139,7 @@ func TestStream(t *testing.T) {
 	virtually(t, "intake waits at MaxPending", func(t *testing.T) {
 		r := start(t, config{MaxPending: 300, Policy: every(time.Hour)}, once(errDown)).send(repeat("a", 1000)...)
 		require.Len(t, r.in, 700)
-		require.Equal(t, stage.Stats{Pending: 300, Waiting: 300, Full: true, Attempts: 300, Retries: 300, Outcomes: map[hooks.Outcome]int64{}}, r.Stats())
+		require.Equal(t, stage.Stats{Pending: 300, Waiting: 300, Full: true, Workers: 1, Attempts: 300, Retries: 300, Outcomes: map[hooks.Outcome]int64{}}, r.Stats())
 		require.Len(t, r.finish(), 1000)
 	})
 	virtually(t, "each result that is read makes room for one item", func(t *testing.T) {
@@ -377,15 +377,15 @@ func TestItemsAndStatsShowWhatIsHeld(t *testing.T) {
 		items, now := r.Items(), time.Now()
 		slices.SortFunc(items, func(a, b stage.Status[string]) int { return strings.Compare(a.Input, b.Input) })
 		require.Equal(t, []stage.Status[string]{
-			{Input: "b1", State: stage.Waiting, Err: hinted, Progress: stage.Progress{
+			{Input: "b1", Key: "b", State: stage.Waiting, Hold: stage.HeldByHint, Err: hinted, Progress: stage.Progress{
 				Attempts: 1, Began: now, Due: now.Add(61 * sec), NotBefore: now.Add(sec), Previous: 61 * sec,
 			}},
-			{Input: "b2", State: stage.Queued},
-			{Input: "c1", State: stage.Running, Progress: stage.Progress{Attempts: 1, Running: true}},
-			{Input: "d1", State: stage.Ready},
+			{Input: "b2", Key: "b", State: stage.Queued, Hold: stage.HeldByKey},
+			{Input: "c1", Key: "c", State: stage.Running, Progress: stage.Progress{Attempts: 1, Running: true}},
+			{Input: "d1", Key: "d", State: stage.Ready},
 		}, items)
 		require.Equal(t, stage.Stats{
-			Pending: 4, Ready: 1, Runnable: 1, Running: 1, Waiting: 1, Attempts: 3, Retries: 1, Outcomes: map[hooks.Outcome]int64{hooks.Succeeded: 1},
+			Pending: 4, Ready: 1, Runnable: 1, Running: 1, Waiting: 1, Workers: 1, Attempts: 3, Retries: 1, Outcomes: map[hooks.Outcome]int64{hooks.Succeeded: 1},
 		}, r.Stats())
 	})
 }

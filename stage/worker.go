@@ -2,169 +2,251 @@ package stage
 
 import (
 	"context"
-	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
-// worker is one goroutine of the pool. It takes the lock once for each attempt,
-// to hand back one call and borrow the next.
+// worker is one goroutine of the pool. pool.go has what it does under the lock. This
+// file, prepare.go, judge.go, batchcall.go and report.go have what it does without.
 type worker[In, Out any] struct {
 	*run[In, Out]
-	call     call[In, Out]
-	contexts attemptContexts
+	signal      chan signal
+	needsExtras bool // see jobExtra
+	prepares    bool // see prepare
 
-	calling  bool     // it is making or judging a call, where a panic is the user's
-	woken    bool     // it is the one that run.waking speaks of
-	asked    bool     // it is counted in run.asking
-	refusal  Decision // the limiter's, if it gave no token
-	ticket   ticket
-	ticketed bool          // the breaker waits for a verdict
-	ended    time.Duration // see endedAt
+	call, ending work[In, Out]
+	current      *work[In, Out] // one of those, from next until handBack
+	from, to     int            // the jobs of current that it is at: one, or a whole batch
+	claimed      atomic.Int32   // how many jobs of a series it has begun
+
+	// The contexts serve call after call until abort is used, to save an allocation for each.
+	contexts attemptContexts
+	abort    context.CancelCauseFunc
+	timeouts *alarm.Timeouts
+
+	phase        phase
+	refusal      Decision      // the limiter's, if it gave no token
+	callEnded    time.Duration // see endedAt
+	usualLatency time.Duration // of recent successes, for callers; zero if not known
+	failures     []failure     // scratch for judgeFailures
+
+	// The lock guards these.
+	woken        bool // it was just woken, and must clear pool.waking
+	asked        bool // it is counted in pool.asking
+	inSeries     bool // it is in pool.series
+	callAwaits   bool // it has taken a call, which waits until endings of its keys are saved
+	endingsFirst int  // how many endings it takes before its next call
 }
 
+// work is an engine.Call, and what the shell has for each of its jobs.
+type work[In, Out any] struct {
+	engine.Call
+	items  []jobItem[In, Out]
+	extras []jobExtra // empty unless the worker needs them
+}
+
+type jobItem[In, Out any] struct {
+	slot  *slot[In]
+	value Out
+}
+
+// jobExtra is what only hooks, a journal, own contexts or SameKey need.
+type jobExtra struct {
+	key             string
+	tag             door.Tag
+	own             *ownContext
+	started, took   time.Duration // for callers
+	reported, saved bool
+}
+
+// phase says whose fault a panic is, and what it costs.
+type phase uint8
+
+const (
+	inShell   phase = iota // the user's code runs only under a guard of its own
+	preparing              // it may run, and no attempt is spent
+	calling                // it runs, in the call or in the decision after it
+)
+
 func newWorker[In, Out any](r *run[In, Out]) *worker[In, Out] {
-	w := &worker[In, Out]{run: r, woken: true}
-	w.renewContexts()
+	w := &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, endingsFirst: r.engine.Endings()}
+	w.needsExtras = r.timed || r.hasOwnContexts() || r.batching.SameKey
+	w.prepares = r.timed || r.hasOwnContexts() || r.config.Limiter != nil || r.startsLate()
 	return w
 }
 
-// renewContexts makes the context that Cancel can end. It serves call after call
-// until that happens, to save an allocation for each.
 func (w *worker[In, Out]) renewContexts() {
-	ctx := w.callCtx
-	if w.config.Key != nil {
-		ctx, w.call.abort = context.WithCancelCause(ctx)
-	}
-	w.contexts = attemptContexts{parent: ctx}
+	w.contexts, w.timeouts = attemptContexts{}, nil
+	w.contexts.parent, w.abort = context.WithCancelCause(w.callCtx)
 }
 
+// work is the worker's goroutine. If the user's code ends it with runtime.Goexit, as
+// a failed test does, it carries on in a new one.
 func (w *worker[In, Out]) work() {
-	exited := true
+	returned := false
 	defer func() {
 		if value := recover(); value != nil {
 			panic(value) // The user's panics are caught, so this is a bug here.
-		} else if exited {
-			w.rescue()
+		}
+		if !returned {
+			exit := newPanicError(nil)
+			if w.asked {
+				w.refusal = Decision{Outcome: hooks.Panicked, Err: exit}
+			}
+			w.abandon(exit)
+			go w.work()
 		}
 	}()
-	for over := false; !over; {
-		over = w.serve()
+	for !returned {
+		returned = w.serve()
 	}
-	exited = false
-	w.crew.Done()
+	if w.abort != nil {
+		w.abort(nil)
+	}
+	w.goroutines.Done()
 }
 
 // serve makes calls until the run is over, or the user's code panics. A guard
 // around each call would cost a sixth of the time (BenchmarkStage/clean).
 func (w *worker[In, Out]) serve() (over bool) {
 	defer func() {
-		if !w.calling {
+		if w.phase == inShell {
 			return
 		}
-		w.calling = false
 		if value := recover(); value != nil {
-			w.abandon(&PanicError{Value: value, Stack: debug.Stack()})
+			w.abandon(newPanicError(value))
 		}
 	}()
-	if len(w.call.jobs) > 0 {
-		w.wrapUp()
+	if w.current != nil {
+		w.report()
 	}
-	for w.borrow() {
-		if !w.call.ending {
-			w.attempt()
-		}
-		if w.timed {
-			w.wrapUp()
+	for {
+		k := w.next()
+		w.current = k
+		switch {
+		case k == nil:
+			return true
+		case k == &w.ending:
+			w.from, w.to = 0, 1
+			w.report()
+		case w.batchFn != nil:
+			w.from, w.to = 0, len(k.Jobs)
+			w.attemptBatch()
+			w.report()
+		default:
+			w.attemptSeries()
 		}
 	}
-	return true
-}
-
-// rescue carries on in a new goroutine after the user's code has ended this one
-// with runtime.Goexit, as a failed test does.
-func (w *worker[In, Out]) rescue() {
-	exit := &PanicError{Value: "runtime.Goexit was called", Stack: debug.Stack()}
-	w.refusal = Decision{Outcome: hooks.Panicked, Err: exit}
-	w.abandon(exit)
-	go w.work()
 }
 
 // abandon ends the jobs that the user's code has left without an outcome.
 func (w *worker[In, Out]) abandon(why *PanicError) {
-	for i := range w.call.jobs {
-		if j := &w.call.jobs[i]; j.outcome == hooks.Pending {
-			j.outcome, j.err = hooks.Panicked, why
-		}
-	}
-	w.redeem(unhealthy)
-	w.setDueTimes()
-}
-
-// borrow hands back the last call and waits for the next. It reports false when
-// the run is over.
-func (w *worker[In, Out]) borrow() bool {
-	e := &w.engine
-	for {
-		if len(w.call.jobs) > 0 {
-			w.lockBetweenCalls()
-			e.settle(&w.call)
-		} else {
-			w.lock()
-		}
-		if w.woken {
-			w.woken, w.waking = false, false
-		}
-		answered := w.asked
-		if answered {
-			w.asked = false
-			w.asking--
-		} else if w.refusal.Outcome != hooks.Pending {
-			w.refusal = Decision{}
-		}
-
-		admissible := w.admissible()
-		switch {
-		case e.endings.Len() > 0:
-			e.lendEnding(&w.call)
-			w.unlock()
-			return true
-		case admissible > 0 && (answered || w.holds.limiter == nil) && w.passBreaker():
-			if w.call.abort != nil && w.contexts.parent.Err() != nil {
-				w.renewContexts()
+	if k := w.current; k != nil {
+		for i := w.from; i < w.to; i++ {
+			j := &k.Jobs[i]
+			if j.Outcome != hooks.Pending || j.Unspent {
+				continue
 			}
-			e.lendCall(&w.call)
-			w.unlock()
-			return true
-		case admissible > w.asking && w.holds.limiter != nil:
-			w.asked = true
-			w.asking++
-			w.unlock()
-			w.refusal = w.holds.askLimiter(w.ctx)
-		case e.done():
-			w.unlock()
-			return false
-		default:
-			w.idle++
-			w.unlock()
-			<-w.wakeWorker
-			w.woken = true
+			j.Outcome, j.Err, j.Hold, j.Unspent = hooks.Panicked, why, false, w.phase == preparing
+			if w.phase == calling {
+				j.Verdict = engine.Unhealthy
+			}
+			if w.needsExtras {
+				k.extras[i].saved = false
+			}
+		}
+	}
+	w.phase = inShell
+}
+
+// attemptSeries calls the function for one job after another.
+func (w *worker[In, Out]) attemptSeries() {
+	jobs, failedInARow := w.call.Jobs, 0
+	for i := 0; i < len(jobs); i = int(w.claimed.Add(1)) - 1 {
+		w.from, w.to = i, i+1
+		w.attempt(&jobs[i], &w.call.items[i])
+		if w.timed {
+			w.report()
+		}
+		failedInARow++
+		if jobs[i].Verdict == engine.Healthy {
+			failedInARow = 0
+		}
+		if w.to == len(jobs) || failedInARow >= w.call.Tolerance || w.ctx.Err() != nil {
+			return
 		}
 	}
 }
 
-func (w *worker[In, Out]) passBreaker() bool {
-	if w.holds.breaker == nil {
-		return true
+// attempt calls the function for the current job, and decides what follows.
+func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
+	if w.prepares && !w.prepare() {
+		return
 	}
-	w.ticket, w.ticketed = w.holds.breaker.admit()
-	return w.ticketed
+	w.phase = calling
+	ctx := w.contexts.get(int(j.Attempts))
+	if w.config.Policy.AttemptTimeout > 0 || w.hasOwnContexts() {
+		w.callLimited(ctx, w.ownContextOf(w.from), func(ctx context.Context) { it.value, j.Err = w.fn(ctx, it.slot.input) })
+	} else {
+		it.value, j.Err = w.fn(ctx, it.slot.input)
+	}
+	if j.Err == nil {
+		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
+		w.config.Policy.Budget.Deposit()
+	} else {
+		w.judgeFailures(failedAlone)
+	}
+	w.phase = inShell
 }
 
-func (w *worker[In, Out]) redeem(v verdict) {
-	if w.ticketed {
-		w.ticketed = false
-		w.holds.breaker.redeem(w.ticket, v)
+// ownContextOf returns the own context of job i, or nil.
+func (w *worker[In, Out]) ownContextOf(i int) context.Context {
+	if extras := w.current.extras; len(extras) > 0 && extras[i].own != nil {
+		return extras[i].own.ctx
 	}
+	return nil
+}
+
+// callLimited calls f with ctx, joined to own unless that is nil, and with AttemptTimeout.
+func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.Context)) {
+	if own != nil {
+		joined := &joinedContext{own: own, stage: ctx}
+		defer joined.end()
+		ctx = joined
+	}
+	if p := &w.config.Policy; p.AttemptTimeout > 0 {
+		var limited alarm.Timeout
+		if own != nil || !alarm.IsReal(p.Clock) {
+			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
+		} else {
+			if w.timeouts == nil {
+				w.timeouts = alarm.NewTimeouts(w.contexts.parent)
+			}
+			limited = w.timeouts.WithTimeout(ctx, p.AttemptTimeout)
+		}
+		defer limited.End()
+		ctx = limited
+	}
+	if w.use != throughCalls {
+		f(ctx)
+		return
+	}
+	started := w.line.Now()
+	f(ctx)
+	for i := w.from; i < w.to; i++ {
+		w.call.extras[i].started, w.call.extras[i].took = started, w.endedAt()-started
+	}
+}
+
+// endedAt returns when the call ended: one reading, taken when it is first needed.
+func (w *worker[In, Out]) endedAt() time.Duration {
+	if w.callEnded == 0 {
+		w.callEnded = w.line.Now()
+	}
+	return w.callEnded
 }

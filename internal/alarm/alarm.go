@@ -49,7 +49,7 @@ func (a *Alarm) Stop() {
 
 func (a *Alarm) arm(due time.Duration) bool {
 	now := a.Now()
-	if a.timer != nil && due > now && isReal(a.clock) {
+	if a.timer != nil && due > now && IsReal(a.clock) {
 		a.due = due
 		a.timer.Reset(due - now) // A clock that wraps another would not hear of a Reset.
 		return true
@@ -62,7 +62,7 @@ func (a *Alarm) arm(due time.Duration) bool {
 		}
 		a.due, a.timer = due, a.clock.AfterFunc(due-now, a.ring)
 		before := now
-		if now = a.Now(); now == before || isReal(a.clock) {
+		if now = a.Now(); now == before || IsReal(a.clock) {
 			break
 		}
 	}

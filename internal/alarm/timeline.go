@@ -28,7 +28,8 @@ func OrReal(c clock.Clock) clock.Clock {
 	return c
 }
 
-func isReal(c clock.Clock) bool {
+// IsReal reports whether c tells real time.
+func IsReal(c clock.Clock) bool {
 	return c == nil || reflect.TypeOf(c) == reflect.TypeOf(realClock)
 }
 

@@ -2,8 +2,7 @@ package alarm
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
+	"errors"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -15,76 +14,59 @@ type Timeout interface {
 	End()
 }
 
-// WithTimeout is context.WithTimeout on c, for a positive d. On any clock but
-// the real one the context has no deadline, which would mean nothing to the
-// network, and context.DeadlineExceeded is its cause.
+// WithTimeout is context.WithTimeout on c, for a positive d. On any clock but the
+// real one the context has no deadline, which would mean nothing to the network.
 func WithTimeout(ctx context.Context, c clock.Clock, d time.Duration) Timeout {
-	if isReal(c) {
-		return &lazyTimeout{parent: ctx, deadline: time.Now().Add(d)}
+	switch {
+	case !IsReal(c):
+		t := new(injectedTimeout)
+		t.Context, t.cancel = context.WithCancelCause(ctx)
+		t.signal, t.stopSignal = context.WithCancel(t.Context)
+		t.timer = c.AfterFunc(d, func() { t.cancel(context.DeadlineExceeded) })
+		return t
+	case ctx.Done() == nil:
+		return (&Timeouts{epoch: time.Now()}).start(ctx, d)
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	return &injectedTimeout{ctx, cancel, c.AfterFunc(d, func() { cancel(context.DeadlineExceeded) })}
+	limited, cancel := context.WithTimeout(ctx, d)
+	return &standardTimeout{limited, cancel}
 }
 
+type standardTimeout struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+func (t *standardTimeout) End() { t.cancel() }
+
+// injectedTimeout has the error DeadlineExceeded, though it is cancelled by a timer.
 type injectedTimeout struct {
 	context.Context
 	cancel context.CancelCauseFunc
 	timer  *clock.Timer
+
+	// With a Done channel other than that of Context, a child context asks Err for
+	// its error, and does not copy Canceled from Context.
+	signal     context.Context
+	stopSignal context.CancelFunc
+}
+
+func (t *injectedTimeout) Done() <-chan struct{} { return t.signal.Done() }
+
+func (t *injectedTimeout) Err() error {
+	err := t.signal.Err()
+	if err != nil && errors.Is(context.Cause(t.Context), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+// AfterFunc spares each child context a goroutine.
+func (t *injectedTimeout) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(t.signal, f)
 }
 
 func (t *injectedTimeout) End() {
 	t.timer.Stop()
 	t.cancel(nil)
-}
-
-// lazyTimeout calls context.WithDeadline only when someone waits on it or finds
-// it over. That call costs more than all the rest of an attempt
-// (BenchmarkSetting/AttemptTimeout).
-type lazyTimeout struct {
-	parent   context.Context
-	deadline time.Time
-
-	once         sync.Once
-	built, ended atomic.Bool
-	inner        context.Context
-	cancel       context.CancelFunc
-}
-
-func (t *lazyTimeout) build() context.Context {
-	t.once.Do(func() {
-		t.inner, t.cancel = context.WithDeadline(t.parent, t.deadline)
-		if t.built.Store(true); t.ended.Load() {
-			t.cancel()
-		}
-	})
-	return t.inner
-}
-
-func (t *lazyTimeout) End() {
-	if t.ended.Store(true); t.built.Load() {
-		t.cancel()
-	}
-}
-
-func (t *lazyTimeout) Deadline() (time.Time, bool) {
-	if outer, ok := t.parent.Deadline(); ok && outer.Before(t.deadline) {
-		return outer, true
-	}
-	return t.deadline, true
-}
-
-func (t *lazyTimeout) Done() <-chan struct{} { return t.build().Done() }
-
-func (t *lazyTimeout) Err() error {
-	if t.built.Load() || t.ended.Load() || t.parent.Err() != nil || time.Until(t.deadline) <= 0 {
-		return t.build().Err()
-	}
-	return nil
-}
-
-func (t *lazyTimeout) Value(key any) any {
-	if t.built.Load() {
-		return t.inner.Value(key)
-	}
-	return t.parent.Value(key)
+	t.stopSignal()
 }

@@ -21,6 +21,9 @@ type Status struct {
 	Outcome  hooks.Outcome // Pending unless Step is Done
 	Cause    Cause
 	Err      error
+	// Held reports, at Waiting, that a breaker holds the item after its last attempt.
+	// It is not parked.
+	Held bool
 }
 
 // Step is the moment at which a status is saved.

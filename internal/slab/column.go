@@ -26,6 +26,27 @@ func (c *Column[T]) Take(id ID) (value T) {
 	return value
 }
 
+// Trim gives back the memory of the stretches of IDs that have none in use.
+func (c *Column[T]) Trim(inUse func(ID) bool) {
+	for i, chunk := range c.chunks {
+		used := false
+		for id := ID(i * chunkLen); chunk != nil && !used && id < ID((i+1)*chunkLen); id++ {
+			used = inUse(id)
+		}
+		if !used {
+			c.chunks[i] = nil
+		}
+	}
+}
+
+// Peek returns the value of id, or nil where At would have to take memory for it.
+func (c *Column[T]) Peek(id ID) *T {
+	if i := int(id / chunkLen); i < len(c.chunks) && c.chunks[i] != nil {
+		return &c.chunks[i][id%chunkLen]
+	}
+	return nil
+}
+
 func (c *Column[T]) grow(i int) {
 	for i >= len(c.chunks) {
 		c.chunks = append(c.chunks, nil)

@@ -3,7 +3,11 @@
 // any number of [Column]s. Nothing here is safe for concurrent use.
 package slab
 
-import "time"
+import (
+	"iter"
+	"slices"
+	"time"
+)
 
 // ID names a record. Zero names none.
 type ID uint32
@@ -27,7 +31,7 @@ func (s *Links) Alloc() ID {
 		return id
 	}
 	if s.nodes == nil {
-		s.nodes = make([]node, 1, 32)
+		s.nodes = make([]node, 1, 16)
 	}
 	s.nodes = append(s.nodes, node{})
 	return ID(len(s.nodes) - 1)
@@ -39,7 +43,22 @@ func (s *Links) Free(id ID) {
 	s.free = id
 }
 
-// Last returns the highest ID ever handed out.
+// Trim gives back the memory above the highest ID in use, and makes Alloc hand out
+// the lowest free IDs first, so that a later Trim can give back more.
+func (s *Links) Trim(inUse func(ID) bool) {
+	last := s.Last()
+	for last > 0 && !inUse(last) {
+		last--
+	}
+	s.nodes, s.free = slices.Clone(s.nodes[:min(int(last)+1, len(s.nodes))]), 0
+	for id := last; id > 0; id-- {
+		if !inUse(id) {
+			s.Free(id)
+		}
+	}
+}
+
+// Last returns an ID that is at least as high as any in use.
 func (s *Links) Last() ID { return ID(max(len(s.nodes)-1, 0)) }
 
 // Time returns the instant kept with id; it is zero in a new record. It lies
@@ -48,6 +67,13 @@ func (s *Links) Time(id ID) time.Duration { return s.nodes[id].time }
 
 // SetTime sets the instant kept with id.
 func (s *Links) SetTime(id ID, t time.Duration) { s.nodes[id].time = t }
+
+// Index returns what SetIndex has kept with id.
+func (s *Links) Index(id ID) int { return int(s.nodes[id].prev) }
+
+// SetIndex keeps a number with id for as long as that is in no list, such as its
+// position in a heap.
+func (s *Links) SetIndex(id ID, index int) { s.nodes[id].prev = ID(index) }
 
 // List is a queue of records. The zero value is empty.
 type List struct {
@@ -72,6 +98,40 @@ func (s *Links) PushBack(l *List, id ID) {
 	}
 	l.tail = id
 	l.size++
+}
+
+// PushFront adds id to the start of l.
+func (s *Links) PushFront(l *List, id ID) {
+	s.nodes[id].next = l.head
+	if l.size == 0 {
+		s.nodes[id].next, l.tail = 0, id
+	} else {
+		s.nodes[l.head].prev = id
+	}
+	l.head = id
+	l.size++
+}
+
+// Forward yields the records of l from the front. The loop may remove the current one.
+func (s *Links) Forward(l *List) iter.Seq[ID] {
+	return func(yield func(ID) bool) {
+		for id, left := l.head, l.size; left > 0; left-- {
+			next := s.nodes[id].next
+			if !yield(id) {
+				return
+			}
+			id = next
+		}
+	}
+}
+
+// Backward yields the records of l from the end. The loop must not change l.
+func (s *Links) Backward(l *List) iter.Seq[ID] {
+	return func(yield func(ID) bool) {
+		for id, left := l.tail, l.size; left > 0 && yield(id); left-- {
+			id = s.nodes[id].prev
+		}
+	}
 }
 
 // PopFront removes and returns the first record of l, which must have one.

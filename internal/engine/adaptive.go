@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/retrypipe/retrypipe/internal/limit"
+)
+
+// idleLimitMemory is how long a group with no items keeps the limit that it has found.
+const idleLimitMemory = time.Minute
+
+// newLimit returns the adaptive limit of a new group, or nil if there is none.
+func (e *Engine) newLimit() *limit.Limit {
+	if !e.config.Adaptive {
+		return nil
+	}
+	return new(limit.New(e.ceiling()))
+}
+
+func (e *Engine) ceiling() int {
+	if e.config.GroupWorkers > 0 {
+		return min(e.config.GroupWorkers, e.config.Workers)
+	}
+	return e.config.Workers
+}
+
+func (e *Engine) setCeilings() {
+	for g := range e.allGroups {
+		if g.limit != nil {
+			g.limit.SetCeiling(e.ceiling())
+			e.touch(g)
+		}
+	}
+}
+
+// limitRoom returns how many more calls the adaptive limit of g allows now.
+func (e *Engine) limitRoom(g *group) int {
+	if g.limit == nil {
+		return math.MaxInt
+	}
+	return max(g.limit.Free(e.now), 0)
+}
+
+// limitMemory returns how long g, which has no items, is worth keeping for its limit.
+func (e *Engine) limitMemory(g *group) time.Duration {
+	if g.limit == nil {
+		return 0
+	}
+	if fresh := limit.New(e.ceiling()); g.limit.Value() == fresh.Value() {
+		return 0
+	}
+	return idleLimitMemory
+}
+
+func (e *Engine) recountLimit(g *group, forget bool) {
+	value := g.limit.Value()
+	if forget {
+		value = 0
+	}
+	e.limitSum += value - g.limitValue
+	g.limitValue = value
+}
+
+func (e *Engine) startLimit(c *Call) {
+	if l := c.group.limit; l != nil {
+		c.permit = l.Start(e.now)
+	}
+}
+
+// restartLimit keeps the wait before a late start out of the call's latency.
+func (e *Engine) restartLimit(c *Call) {
+	if l := c.group.limit; l != nil {
+		l.End(e.now, c.permit, limit.Sample{})
+		e.startLimit(c)
+	}
+}
+
+func (e *Engine) endLimit(c *Call) {
+	l := c.group.limit
+	if l == nil {
+		return
+	}
+	s := limit.Sample{
+		Calls:  c.verdicts[Healthy] + c.verdicts[Unhealthy] + c.verdicts[BadItem],
+		Failed: c.verdicts[Unhealthy],
+		Hint:   c.longestHint,
+	}
+	switch {
+	case c.Probe:
+		s = limit.Sample{}
+	case e.batched() && s.Calls > 0:
+		refused := 2*s.Failed > s.Calls || (s.Failed > 0 && s.Hint > 0)
+		s.Calls, s.Failed = 1, 0
+		if refused {
+			s.Failed = 1
+		}
+	}
+	l.End(e.now, c.permit, s)
+}

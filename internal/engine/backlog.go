@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/slab"
+)
+
+// backlog is what a group needs for MaxBacklog.
+type backlog struct {
+	size      int        // its items that have no outcome
+	refusable slab.Chain // those that replaced no other, oldest first
+}
+
+func (e *Engine) joinBacklog(g *group, id ID, it *item) {
+	if e.config.MaxBacklog == 0 {
+		return
+	}
+	g.backlog.size++
+	if !it.has(replacement) {
+		e.backlog.Add(&g.backlog.refusable, id)
+	}
+	e.touch(g)
+}
+
+func (e *Engine) leaveBacklog(id ID, it *item) {
+	if e.config.MaxBacklog > 0 {
+		e.removeFromBacklog(id, it)
+	}
+}
+
+func (e *Engine) removeFromBacklog(id ID, it *item) {
+	b := &e.groupOf(id).backlog
+	b.size--
+	if !it.has(replacement) {
+		e.backlog.Remove(&b.refusable, id)
+	}
+}
+
+// limitBacklog ends the newest items of a held group that are past MaxBacklog.
+func (e *Engine) limitBacklog(g *group) {
+	if g.hintEnd <= e.now && !g.guard.isOpen() {
+		return
+	}
+	for id := g.backlog.refusable.Last(); id != 0 && g.backlog.size > e.config.MaxBacklog && !e.stopped; {
+		older := e.backlog.Prev(id)
+		if it := e.items.At(id); it.state != running {
+			e.detach(id, it)
+			e.end(id, hooks.Declined, GroupFull)
+		}
+		id = older
+	}
+}

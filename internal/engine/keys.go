@@ -1,0 +1,194 @@
+package engine
+
+import "github.com/retrypipe/retrypipe/internal/slab"
+
+// keys lets one item of each key be ready, waiting or running at a time.
+type keys struct {
+	byName  map[string]*keyQueue // the keys that have items; nil until there is one
+	entries slab.Column[keyEntry]
+	spare   []*keyQueue
+}
+
+type keyEntry struct {
+	queue   *keyQueue
+	endedAt uint32 // keyQueue.takes when the item ended
+}
+
+// keyQueue is the items of one key.
+type keyQueue struct {
+	name      string
+	head      ID        // the first; zero only for a moment, or if all the others are ending
+	queued    slab.List // those behind it; at most one under Dedupe
+	size      int       // these, followers, and the items that are still ending
+	advancing bool      // advanceKey is on the stack for this key
+
+	followers
+
+	// With a journal, a call waits until the earlier endings of its key are saved.
+	// Otherwise a crash could bring back a replaced item after its replacement had landed.
+	takes   uint32
+	endings int
+	awaited int // the endings that the running call waits for
+}
+
+func (ks *keys) find(name string) *keyQueue {
+	if name == "" {
+		return nil
+	}
+	return ks.byName[name]
+}
+
+// of returns the key of an item, or nil.
+func (ks *keys) of(id ID) *keyQueue {
+	if ks.byName == nil {
+		return nil
+	}
+	return ks.entries.At(id).queue
+}
+
+func (ks *keys) add(name string) (k *keyQueue) {
+	if n := len(ks.spare) - 1; n >= 0 {
+		k, ks.spare = ks.spare[n], ks.spare[:n]
+	} else {
+		k = new(keyQueue)
+	}
+	if ks.byName == nil {
+		ks.byName = map[string]*keyQueue{}
+	}
+	k.name = name
+	ks.byName[name] = k
+	return k
+}
+
+func (ks *keys) forget(k *keyQueue) {
+	delete(ks.byName, k.name)
+	k.name = ""
+	if len(ks.spare) < minWindow {
+		ks.spare = append(ks.spare, k)
+	}
+}
+
+// joinKey adds a new item to the key name. k is its queue, or nil if it has none yet.
+func (e *Engine) joinKey(id ID, it *item, name string, k *keyQueue) {
+	if k == nil {
+		k = e.keys.add(name)
+	}
+	e.keys.entries.At(id).queue = k
+	k.size++
+	switch {
+	case k.head == 0 && len(k.inCall) == 0:
+		k.head = id
+		e.activate(id, it, readyFresh)
+	case e.config.Dedupe:
+		e.supersede(k, id, it)
+	default:
+		e.enqueue(k, id, it)
+	}
+}
+
+func (e *Engine) enqueue(k *keyQueue, id ID, it *item) {
+	e.move(it, queued)
+	e.links.PushBack(&k.queued, id)
+	if e.batched() {
+		e.noteQueued(k, id, +1)
+	}
+}
+
+func (e *Engine) unqueue(id ID) {
+	k := e.keys.of(id)
+	e.links.Remove(&k.queued, id)
+	if e.batched() {
+		e.noteQueued(k, id, -1)
+	}
+}
+
+// leaveKey takes a finished item out of its key.
+func (e *Engine) leaveKey(id ID) {
+	k := e.keys.entries.Take(id).queue
+	if k == nil {
+		return
+	}
+	k.size--
+	if k.head == id {
+		k.head = 0
+	}
+	e.advanceKey(k)
+}
+
+// advanceKey activates the next item of k if it is its turn, or forgets k.
+func (e *Engine) advanceKey(k *keyQueue) {
+	if k.advancing || len(k.inCall) > 0 {
+		return // After a stop each item ends as it is activated; do not recurse.
+	}
+	k.advancing = true
+	for k.head == 0 && k.queued.Len() > 0 {
+		id := k.queued.Front()
+		e.unqueue(id)
+		k.head = id
+		e.activate(id, e.items.At(id), readyFreed)
+	}
+	k.advancing = false
+	if k.size == 0 {
+		e.keys.forget(k)
+	}
+}
+
+// KeyOf returns the key of an item.
+func (e *Engine) KeyOf(id ID) string {
+	if k := e.keys.of(id); k != nil {
+		return k.name
+	}
+	return ""
+}
+
+// ItemsOfKey returns the items of a key, in order, and whether the engine has that key.
+func (e *Engine) ItemsOfKey(name string) (ids []ID, found bool) {
+	k := e.keys.find(name)
+	if k == nil {
+		return nil, false
+	}
+	if k.head != 0 {
+		ids = append(ids, k.head)
+	}
+	ids = append(ids, k.inCall...)
+	for id := range e.links.Forward(&k.queued) {
+		ids = append(ids, id)
+	}
+	return ids, true
+}
+
+func (e *Engine) noteEnding(id ID) {
+	if k := e.keys.of(id); k != nil {
+		k.endings++
+		e.keys.entries.At(id).endedAt = k.takes
+	}
+}
+
+func (e *Engine) noteReported(id ID) {
+	if k := e.keys.of(id); k != nil {
+		k.endings--
+		if e.keys.entries.At(id).endedAt != k.takes {
+			k.awaited--
+		}
+	}
+}
+
+func (e *Engine) awaitEndings(id ID) {
+	if k := e.keys.of(id); k != nil {
+		k.takes++
+		k.awaited = k.endings
+	}
+}
+
+// AwaitsEndings reports whether c must not begin until more endings are settled.
+func (e *Engine) AwaitsEndings(c *Call) bool {
+	if !e.config.ReportAll || e.count[ending]+e.count[reporting] == 0 {
+		return false
+	}
+	for i := range c.Jobs {
+		if k := e.keys.of(c.Jobs[i].ID); k != nil && k.awaited > 0 {
+			return true
+		}
+	}
+	return false
+}

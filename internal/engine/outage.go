@@ -1,0 +1,378 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/slab"
+)
+
+// This file keeps an item from being blamed for an outage. The failure of its last
+// attempt is its own only if the breaker is closed, and a call that started after
+// its previous failure has succeeded. Otherwise the item is held until one has, and
+// is then called again. probe.go has what a breaker does meanwhile.
+
+// idleBreakerMemory is how long a group with no items keeps a breaker that has
+// seen failures.
+const idleBreakerMemory = 10 * time.Minute
+
+type outages struct {
+	enabled bool
+	stage   *guard // nil unless Config.Breaker is set
+	records slab.Column[record]
+
+	now      time.Duration // on the clock of the breakers
+	ownClock bool          // which is not the engine's
+
+	troubledGroups, openGroups int
+	lastErr                    error // of a group's breaker
+	sawClose                   bool  // the groups were reviewed after the input closed
+
+	place breaker.Place // among the engines that share the stage's breaker
+}
+
+// guard is a breaker, and the items that it holds after their last attempt.
+type guard struct {
+	*breaker.Breaker
+	held slab.List // by their last failure
+
+	releaseAt  breaker.Mark  // no held item is released before a success after this
+	suspected  bool          // a held item may have seen a success since its first failure
+	nextExpiry time.Duration // no item reaches MaxHold before this
+	seen       guardState    // at the last review
+	oldestNext bool          // see pickProbe
+}
+
+type guardState struct{ troubled, open, shedding, probeDue bool }
+
+// record is what the engine keeps for an item that a breaker has had to do with.
+type record struct {
+	firstFailure, lastFailure breaker.Mark
+	blameAfter                breaker.Mark  // its previous failure, as far as blame goes
+	wantingSince              time.Duration // when its turn came under its key, if that was in an outage
+	probes                    int32
+}
+
+func (e *Engine) initOutages() {
+	o := &e.outages
+	o.enabled = e.config.Breaker != nil || e.config.GroupBreaker != nil
+	if e.config.Breaker != nil {
+		o.stage = &guard{Breaker: e.config.Breaker}
+	}
+}
+
+func (e *Engine) newGroupGuard() *guard {
+	if e.config.GroupBreaker == nil {
+		return nil
+	}
+	both := new(struct {
+		guard
+		own breaker.Breaker
+	})
+	both.own.Config, both.Breaker = *e.config.GroupBreaker, &both.own
+	return &both.guard
+}
+
+// guardOf returns the breaker that the calls of g go through, or nil.
+func (e *Engine) guardOf(g *group) *guard {
+	if g.guard != nil {
+		return g.guard
+	}
+	return e.outages.stage
+}
+
+func (gd *guard) isOpen() bool { return gd != nil && gd.Open() }
+
+// memory returns how long a group with no items is worth keeping for gd.
+func (gd *guard) memory() time.Duration {
+	if gd == nil || !gd.Troubled() {
+		return 0
+	}
+	return idleBreakerMemory
+}
+
+// troubled reports whether any breaker has seen a failure since its last success.
+func (o *outages) troubled() bool {
+	return o.troubledGroups > 0 || (o.stage != nil && o.stage.Troubled())
+}
+
+// SetBreakerTime tells the engine the time of Config.Breaker, if that has a clock
+// of its own. The driver then also watches NextProbeDue on that clock.
+func (e *Engine) SetBreakerTime(now time.Duration) { e.outages.now, e.outages.ownClock = now, true }
+
+func (e *Engine) recordOf(id ID, it *item) *record {
+	r := e.outages.records.At(id)
+	if !it.has(tracked) {
+		it.marks |= tracked
+		*r = record{}
+	}
+	return r
+}
+
+// peekRecord is recordOf for a caller that only reads.
+func (e *Engine) peekRecord(id ID, it *item) record {
+	if !it.has(tracked) {
+		return record{}
+	}
+	return *e.outages.records.At(id)
+}
+
+func (e *Engine) probesOf(id ID, it *item) int32 { return e.peekRecord(id, it).probes }
+
+// resumeOutage notes the earlier failures of a resumed item. It reports whether the
+// item is to be called even with no attempts left, which an outage may have used up.
+func (e *Engine) resumeOutage(id ID, it *item, t *Traits) (callAgain bool) {
+	if t.Progress.Probes > 0 {
+		e.recordOf(id, it).probes = t.Progress.Probes
+	}
+	gd := e.guardOf(e.groupOf(id))
+	if gd == nil || it.attempts == 0 {
+		return false
+	}
+	if t.Counted {
+		it.marks |= counted
+	}
+	r, mark := e.recordOf(id, it), gd.Mark()
+	r.firstFailure, r.lastFailure, r.blameAfter = mark, mark, mark
+	return !t.WasRunning && e.config.MaxAttempts > 1
+}
+
+// noteWanting starts the time for which an item can be held.
+func (e *Engine) noteWanting(id ID, it *item) {
+	if gd := e.guardOf(e.groupOf(id)); gd != nil && gd.Troubled() {
+		if r := e.recordOf(id, it); r.wantingSince == 0 {
+			r.wantingSince = e.outages.now
+		}
+	}
+}
+
+// breakerRefusal returns how an item that is on its way to an attempt ends, if its
+// breaker does not let it wait. Otherwise it returns Pending.
+func (e *Engine) breakerRefusal(id ID, it *item) hooks.Outcome {
+	switch gd := e.guardOf(e.groupOf(id)); {
+	case e.sheds(gd) && e.links.Time(id) > e.now:
+		return hooks.Declined
+	case (gd.Open() || it.has(toHold)) && it.attempts > 0 && e.heldTooLong(gd, id, it):
+		return hooks.Expired
+	}
+	return hooks.Pending
+}
+
+// Excused reports whether the failure of j, which was its last attempt, may be
+// due to an outage. The driver then sets j.Hold in place of giving up.
+func (e *Engine) Excused(j *Job) bool {
+	gd := e.guardOf(e.groupOf(j.ID))
+	switch {
+	case gd == nil, e.config.MaxAttempts == 1, e.config.Shed != ShedNever:
+		return false
+	case gd.Open():
+		return true
+	}
+	r := e.peekRecord(j.ID, e.items.At(j.ID))
+	return !gd.SucceededAfter(r.blameAfter) && !e.cannotWait(gd, &r)
+}
+
+// cannotWait reports whether a closed breaker should hold an item no longer, because
+// the success that it waits for would need an item that cannot come.
+func (e *Engine) cannotWait(gd *guard, r *record) bool {
+	return e.closed || (e.full() && gd.SucceededAfter(r.firstFailure))
+}
+
+func (e *Engine) startOutageCall(c *Call) {
+	c.Tolerance = math.MaxInt
+	if gd := e.guardOf(c.group); gd != nil {
+		c.started, c.Tolerance = gd.Mark(), gd.Tolerance()
+	}
+}
+
+func (e *Engine) recordSuccess(c *Call) {
+	if gd := e.guardOf(c.group); gd != nil {
+		gd.Succeed(c.started)
+	}
+}
+
+// recordVerdict tells the breaker what came of a job.
+func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
+	if j.Verdict == Healthy {
+		e.recordSuccess(c)
+		return
+	}
+	gd := e.guardOf(c.group)
+	if c.Probe && j.Unspent && j.Probes > 0 {
+		e.recordOf(j.ID, it).probes--
+	}
+	if j.Hint > 0 && !e.config.Grouped && !c.partlyHealthy {
+		gd.Hint(instant.After(e.outages.now, j.HintEnd-e.now))
+	}
+	if j.Verdict != Unhealthy {
+		return
+	}
+	if !c.partlyHealthy {
+		gd.Fail(e.outages.now, breaker.Failure{Started: c.started, First: !it.has(counted), Probe: c.Probe, Err: j.Err})
+		e.outages.lastErr = j.Err
+	}
+	it.marks = it.marks&^toHold | counted
+	e.reviewGuard(c.group.guard)
+
+	r, mark := e.recordOf(j.ID, it), gd.Mark()
+	r.lastFailure = mark
+	if r.firstFailure == 0 {
+		r.firstFailure = mark
+	}
+	// A held item keeps its previous failure. If each further failure moved it, a bad
+	// item that fails quickly would never see a success that started after it.
+	if !j.Hold || gd.SucceededAfter(r.blameAfter) {
+		r.blameAfter = mark
+	}
+	if j.Hold {
+		it.marks |= toHold
+	}
+}
+
+func (e *Engine) endOutageCall(c *Call) {
+	gd := e.guardOf(c.group)
+	switch {
+	case gd == nil:
+	case c.verdicts[Unhealthy] > 0:
+		e.expire(gd, c.group)
+	case c.Probe && c.verdicts[Healthy] == 0:
+		gd.ProbeNow(e.outages.now) // This one has told nothing.
+	}
+}
+
+// hold puts an item whose wait is over among the held ones.
+func (e *Engine) hold(id ID, it *item) {
+	g := e.groupOf(id)
+	gd, r := e.guardOf(g), e.recordOf(id, it)
+	if gd.held.Len() == 0 {
+		gd.releaseAt, gd.suspected = math.MaxUint64, false
+	}
+	gd.releaseAt = min(gd.releaseAt, r.blameAfter)
+	gd.suspected = gd.suspected || gd.SucceededAfter(r.firstFailure)
+	e.links.PushBack(&gd.held, id)
+	e.move(it, held)
+	e.touch(g)
+}
+
+// release makes the held items of gd ready that have waited long enough.
+func (e *Engine) release(gd *guard) {
+	if gd.held.Len() == 0 {
+		return
+	}
+	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.closed || (gd.suspected && e.full())) {
+		all := gd.held
+		gd.held = slab.List{}
+		for all.Len() > 0 {
+			id := e.links.PopFront(&all)
+			it := e.items.At(id)
+			if r := e.recordOf(id, it); gd.SucceededAfter(r.blameAfter) || e.cannotWait(gd, r) {
+				it.marks &^= toHold
+			}
+			e.makeReady(id, it, readyAgain)
+		}
+	}
+	if gd.held.Len() > 0 {
+		gd.Hold(e.outages.now)
+	}
+}
+
+func (e *Engine) heldTooLong(gd *guard, id ID, it *item) bool {
+	return e.config.MaxAttempts != Unlimited && gd.HeldTooLong(e.outages.now, e.peekRecord(id, it).wantingSince)
+}
+
+// expire ends the items that gd has held for MaxHold. A call of g has just failed.
+func (e *Engine) expire(gd *guard, g *group) {
+	now := e.outages.now
+	if e.config.MaxAttempts == Unlimited || !gd.HeldTooLong(now, 0) || now < gd.nextExpiry {
+		return
+	}
+	var ids []ID
+	for id := range e.links.Forward(&gd.held) {
+		ids = append(ids, id)
+	}
+	switch {
+	case !gd.Open():
+	case gd == g.guard:
+		ids = e.readyItems(ids, g)
+	default:
+		for other := range e.allGroups {
+			ids = e.readyItems(ids, other)
+		}
+	}
+	next := gd.Expiry(now)
+	for _, id := range ids {
+		it := e.items.At(id)
+		if expiry := gd.Expiry(e.peekRecord(id, it).wantingSince); expiry > now {
+			next = min(next, expiry)
+			continue
+		}
+		e.unlist(id, it)
+		e.end(id, hooks.Expired, BreakerOpen)
+	}
+	if e.count[waiting] == 0 { // Otherwise one of those may be due any time.
+		gd.nextExpiry = next
+	}
+}
+
+// updateOutages acts on what has changed for the stage's breaker, which another
+// engine may have done.
+func (e *Engine) updateOutages() {
+	o := &e.outages
+	if o.stage == nil {
+		if e.closed && !o.sawClose {
+			o.sawClose = true
+			e.touchAllGroups()
+		}
+		return
+	}
+	e.release(o.stage)
+	before, now := o.stage.seen, e.stateOf(o.stage)
+	o.stage.seen = now
+	if now.shedding != before.shedding || (now.shedding && now.probeDue != before.probeDue) || (e.config.Adaptive && now.open != before.open) {
+		e.touchAllGroups()
+	}
+}
+
+// reviewOutage acts on what has changed for g.
+func (e *Engine) reviewOutage(g *group) {
+	if g.guard != nil {
+		e.release(g.guard)
+		e.reviewGuard(g.guard)
+	}
+	if gd := e.guardOf(g); e.sheds(gd) {
+		e.shed(gd, g)
+	}
+}
+
+func (e *Engine) stateOf(gd *guard) guardState {
+	return guardState{gd.Troubled(), gd.Open(), e.sheds(gd), gd.ProbeDue(e.outages.now)}
+}
+
+// reviewGuard keeps count of the groups whose breaker is troubled or open.
+func (e *Engine) reviewGuard(gd *guard) {
+	if gd != nil {
+		e.countGuard(gd, e.stateOf(gd))
+	}
+}
+
+func (e *Engine) forgetGroupGuard(g *group) {
+	if g.guard != nil {
+		e.countGuard(g.guard, guardState{})
+	}
+}
+
+func (e *Engine) countGuard(gd *guard, now guardState) {
+	e.outages.troubledGroups += count(now.troubled) - count(gd.seen.troubled)
+	e.outages.openGroups += count(now.open) - count(gd.seen.open)
+	gd.seen = now
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,58 @@
+package engine
+
+// followers is what a key needs for SameKey. A follower is an item that is in a
+// batch behind the first item of its key.
+type followers struct {
+	inCall       []ID // the followers that are not settled yet, in order
+	toRequeue    []ID // those that are, and need another call
+	queuedWeight int64
+}
+
+// addFollowers adds to c the items that are queued behind head, for as long as they
+// fit and could be called now.
+func (e *Engine) addFollowers(c *Call, g *group, head ID, room *batchRoom) {
+	k := e.keys.of(head)
+	if k == nil || !e.config.SameKey {
+		return
+	}
+	half := e.members.At(head).half
+	for id := range e.links.Forward(&k.queued) {
+		it, m := e.items.At(id), e.members.At(id)
+		callable := e.groupOf(id) == g && m.half == half && e.links.Time(id) <= e.now && !it.has(mustRunAlone|noAttempts)
+		if !callable || !room.take(m.weight, len(c.Jobs)) {
+			return
+		}
+		e.unqueue(id)
+		it.marks = it.marks&^toHold | follower
+		k.inCall = append(k.inCall, id)
+		e.addJob(c, id)
+	}
+}
+
+// requeueFollower puts a follower back behind the first item of its key.
+func (e *Engine) requeueFollower(id ID, it *item) {
+	k := e.keys.of(id)
+	k.toRequeue = append(k.toRequeue, id)
+	e.leaveCall(id, it)
+	e.advanceKey(k)
+}
+
+// leaveCall is told of each follower that is settled. After the last of a key, those
+// that need another call go back to the front of its queue.
+func (e *Engine) leaveCall(id ID, it *item) {
+	if !it.has(follower) {
+		return
+	}
+	it.marks &^= follower
+	k := e.keys.of(id)
+	if len(k.inCall) > 1 {
+		k.inCall = k.inCall[1:]
+		return
+	}
+	k.inCall = k.inCall[:0]
+	for i := len(k.toRequeue) - 1; i >= 0; i-- {
+		e.links.PushFront(&k.queued, k.toRequeue[i])
+		e.noteQueued(k, k.toRequeue[i], +1)
+	}
+	k.toRequeue = k.toRequeue[:0]
+}

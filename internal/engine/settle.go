@@ -1,0 +1,160 @@
+package engine
+
+import "github.com/retrypipe/retrypipe/hooks"
+
+// SettleFirst settles the jobs of a series before index n, while the rest still run.
+func (e *Engine) SettleFirst(c *Call, n int) {
+	for ; c.settled < n; c.settled++ {
+		e.settleJob(c, &c.Jobs[c.settled])
+	}
+}
+
+// Unsettled returns the range of c.Jobs that was neither settled nor returned.
+func (c *Call) Unsettled() (from, to int) { return c.settled, c.kept }
+
+// Settle takes back the items of c, and empties it. If a job has failed, the engine
+// must have been told the time since.
+func (e *Engine) Settle(c *Call) {
+	if e.batched() {
+		e.weighVerdicts(c)
+	}
+	e.SettleFirst(c, c.kept)
+	g := c.group
+	e.calls--
+	g.calls--
+	e.runsAlone, g.starting = false, false
+	e.touch(g)
+	e.endLimit(c)
+	e.endOutageCall(c)
+	clear(c.Jobs)
+	*c = Call{Jobs: c.Jobs[:0]}
+}
+
+func (e *Engine) settleJob(c *Call, j *Job) {
+	id := j.ID
+	it := e.items.At(id)
+	c.verdicts[j.Verdict]++
+	if j.Outcome != hooks.Succeeded {
+		e.settleFailure(c, j, it)
+	}
+	if e.outages.enabled {
+		e.recordVerdict(c, j, it)
+	}
+
+	withdrawn := it.reason
+	if withdrawn != Decided || it.has(replaced) {
+		e.interfered--
+		e.passWaitToSuccessor(j, it)
+	}
+	switch {
+	case j.Outcome != hooks.Pending:
+		e.leaveCall(id, it)
+		e.leaveBacklog(id, it)
+		e.finish(id, it, j.Outcome, j.Reason)
+	case withdrawn != Decided:
+		e.leaveCall(id, it)
+		e.end(id, hooks.Canceled, withdrawn)
+	default:
+		e.retry(c, j, it)
+	}
+}
+
+func (e *Engine) settleFailure(c *Call, j *Job, it *item) {
+	if j.Unspent {
+		it.attempts--
+		e.attempts--
+	} else {
+		it.marks &^= mustRunAlone
+	}
+	if j.Due == 0 && (j.Delay > 0 || j.Hint > 0) {
+		j.StartWait(e.now)
+	}
+	if j.Hint > 0 {
+		c.longestHint = max(c.longestHint, j.Hint)
+		e.HoldGroup(c, j.HintEnd)
+	}
+}
+
+// retry sends an item from a call to its next.
+func (e *Engine) retry(c *Call, j *Job, it *item) {
+	id := j.ID
+	it.began = j.Began
+	if !j.Unspent && !j.Hold {
+		it.previous = j.Delay
+		e.retries++
+	}
+	park := e.config.Park && !j.Unspent && !j.Hold && !it.has(skipBackoff)
+	if e.batched() {
+		e.assignHalf(c, j, it)
+	}
+	e.move(it, queued) // so that it has a wait again
+	e.setWait(id, it, j.Wait)
+	switch {
+	case it.has(follower):
+		e.requeueFollower(id, it)
+	case e.config.Dedupe && e.successorOf(id) != 0:
+		e.handOver(id, e.successorOf(id))
+	case park && !e.stopped:
+		e.leaveBacklog(id, it)
+		e.finish(id, it, hooks.Pending, Parked)
+	case j.Unspent && j.Half == 0 && !e.batched():
+		e.makeNext(id, it)
+	default:
+		e.activate(id, it, readyAgain)
+	}
+}
+
+// Interfered returns how many running items were withdrawn or replaced. While
+// there are none, the driver need not call Interference.
+func (e *Engine) Interfered() int { return e.interfered }
+
+// Interference returns why a running item was withdrawn, or Superseded if it was
+// only replaced, or Decided if neither.
+func (e *Engine) Interference(id ID) Reason {
+	it := e.items.At(id)
+	if it.reason == Decided && it.has(replaced) {
+		return Superseded
+	}
+	return it.reason
+}
+
+// Withdraw ends an item as Canceled, and reports whether it had no outcome yet. A
+// running item ends when it is settled, unless its job has an outcome.
+func (e *Engine) Withdraw(id ID, why Reason) bool {
+	it := e.items.At(id)
+	switch {
+	case !it.state.live():
+		return false
+	case it.state != running:
+		e.detach(id, it)
+		e.end(id, hooks.Canceled, why)
+	case it.reason == Decided:
+		if !it.has(replaced) {
+			e.interfered++
+		}
+		it.reason = why
+	}
+	return true
+}
+
+// Recall finishes an item that is not running, with no outcome and no report. It
+// reports whether it did.
+func (e *Engine) Recall(id ID) bool {
+	it := e.items.At(id)
+	if !it.state.live() || it.state == running {
+		return false
+	}
+	e.detach(id, it)
+	e.leaveBacklog(id, it)
+	e.finish(id, it, hooks.Pending, Recalled)
+	return true
+}
+
+// detach takes a live item that is not running out of its list.
+func (e *Engine) detach(id ID, it *item) {
+	if it.state == queued {
+		e.unqueue(id)
+	} else {
+		e.unlist(id, it)
+	}
+}

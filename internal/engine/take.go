@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/limit"
+)
+
+// Call is the work that a worker has taken. In a batch stage it is one call of the
+// user's function. Otherwise each job is a call of its own, and several jobs are a
+// series, to be called one after another.
+//
+// The engine fills it in, the driver adds what came of each job, and Settle empties it.
+type Call struct {
+	Jobs []Job
+	// Probe reports that the call is a breaker's probe. It has one job.
+	Probe bool
+	// Tolerance is how many failures in a row may open the breaker.
+	Tolerance int
+
+	settled, kept int // Jobs[settled:kept] are still running
+	group         *group
+	started       breaker.Mark
+	halves        uint32 // names the halves of this batch, once it has any
+	verdicts      [verdicts]int
+	partlyHealthy bool // it is a batch in which an item has succeeded
+	longestHint   time.Duration
+	permit        limit.Permit
+}
+
+// Job is one item of a call.
+type Job struct {
+	ID ID
+	// Progress counts this attempt. The driver may set Began, and the Wait by StartWait.
+	Progress
+	// RanAlone reports that the item was resumed as running.
+	RanAlone bool
+
+	// The driver fills in the rest.
+
+	Outcome hooks.Outcome // Pending for another attempt
+	Reason  Reason
+	Verdict Verdict
+	// Unspent takes the attempt back: it was not made, or is to be made again.
+	Unspent bool
+	// Hold is set in place of the outcome Exhausted if [Engine.Excused] says so.
+	Hold bool
+	// Half is 1 or 2 if the batch is to be called again in halves. It needs Unspent.
+	Half uint8
+	// Delay is the wait before the next attempt, and Hint the part of it that a server asked for.
+	Delay, Hint time.Duration
+	// Err is the error of the call. The breaker keeps the latest, for operators.
+	Err error
+}
+
+// Verdict is what a job says of the service.
+type Verdict uint8
+
+// The verdicts.
+const (
+	NoVerdict Verdict = iota // it was not called, or was cut short
+	Healthy                  // it succeeded
+	Unhealthy                // it failed by an error that can be the service's fault
+	BadItem                  // it failed by its own fault
+	verdicts
+)
+
+// StartWait sets the wait that Delay and Hint ask for. If the driver does not,
+// Settle does.
+func (j *Job) StartWait(now time.Duration) {
+	j.Due = instant.After(now, max(j.Delay, j.Hint))
+	if j.Hint > 0 {
+		j.HintEnd = instant.After(now, j.Hint)
+	}
+	if j.Began == 0 {
+		j.Began = now
+	}
+}
+
+// Take fills the empty c with the next call, and reports whether one may start. It
+// makes a series of up to most jobs, where the settings allow one.
+func (e *Engine) Take(c *Call, most int) bool {
+	if e.Startable() == 0 {
+		return false
+	}
+	probe := e.stageProbe()
+	if probe == 0 {
+		probe = e.groupProbe(e.nextGroup())
+	}
+	var g *group
+	if probe != 0 {
+		g = e.groupOf(probe)
+	} else {
+		g = e.nextGroup()
+	}
+
+	switch alone := g.ready.list(readyAlone); {
+	case probe != 0:
+		e.takeProbe(c, g, probe)
+	case alone.Len() > 0:
+		id := alone.Front()
+		e.removeReady(g, id, readyAlone)
+		e.addJob(c, id)
+	case e.batched():
+		e.fillBatch(c, g)
+	default:
+		if e.config.Grouped || e.config.Dedupe {
+			most = 1
+		}
+		for range min(most, g.ready.size) {
+			id, from := e.peekReady(&g.ready)
+			e.takeTurn(g, id, from)
+			e.addJob(c, id)
+		}
+	}
+
+	c.group, c.kept = g, len(c.Jobs)
+	e.runsAlone = c.Jobs[0].RanAlone
+	e.attempts += int64(len(c.Jobs))
+	e.calls++
+	g.calls++
+	if every := e.config.GroupEvery; every > 0 {
+		g.nextStart, g.starting = instant.After(e.now, every), e.config.LateStart
+	}
+	if e.config.Grouped {
+		e.unlistGroup(g) // Its next turn comes after the others'.
+	}
+	e.touch(g)
+	e.startLimit(c)
+	e.startOutageCall(c)
+	return true
+}
+
+// addJob adds an item that is in no list to c, and counts its attempt.
+func (e *Engine) addJob(c *Call, id ID) *Job {
+	it := e.items.At(id)
+	if it.attempts < math.MaxInt32 {
+		it.attempts++
+	}
+	j := e.newJob(c, id, it)
+	e.move(it, running)
+	if e.config.ReportAll {
+		e.awaitEndings(id)
+	}
+	return j
+}
+
+func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
+	// Spare capacity is zero. Appending a value would build it and then copy it.
+	n := len(c.Jobs)
+	if n < cap(c.Jobs) {
+		c.Jobs = c.Jobs[:n+1]
+	} else {
+		c.Jobs = append(c.Jobs, Job{})
+	}
+	j := &c.Jobs[n]
+	j.ID, j.Attempts, j.Began, j.Previous = id, it.attempts, it.began, it.previous
+	if it.has(mustRunAlone | tracked) {
+		j.RanAlone, j.Probes = it.has(mustRunAlone), e.probesOf(id, it)
+	}
+	return j
+}
+
+// Return takes back the jobs of a series from index n on. They were not called,
+// and keep their turn.
+func (e *Engine) Return(c *Call, n int) {
+	for ; c.kept > n; c.kept-- {
+		id := c.Jobs[c.kept-1].ID
+		it := e.items.At(id)
+		it.attempts--
+		it.marks &^= skipBackoff
+		e.attempts--
+		e.links.SetTime(id, 0)
+		e.makeNext(id, it)
+	}
+}

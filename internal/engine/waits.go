@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/retrypipe/retrypipe/internal/instant"
+)
+
+// dueAtOnce is how many due items Advance makes ready in one go. The rest would
+// only queue behind them, so they stay in the wheel until they are needed. In a
+// storm that spares the timer, and keeps the ready items in the processor's cache.
+const dueAtOnce = 128
+
+// SetTime tells the engine the time, and does nothing else.
+func (e *Engine) SetTime(now time.Duration) {
+	e.now = max(e.now, now)
+	if !e.outages.ownClock {
+		e.outages.now = e.now
+	}
+}
+
+// Advance tells the engine the time, and makes items ready that are due. It may
+// leave some, and then NextDue says so when they are needed.
+func (e *Engine) Advance(now time.Duration) {
+	limit := dueAtOnce
+	if e.config.Grouped || e.batched() {
+		limit = math.MaxInt
+	}
+	e.AdvanceBy(now, limit)
+}
+
+// AdvanceBy is Advance for at most limit items. It reports whether more may be due.
+func (e *Engine) AdvanceBy(now time.Duration, limit int) (more bool) {
+	e.SetTime(now)
+	e.wakeGroups()
+	for range limit {
+		id := e.waiting.Pop(e.now)
+		if id == 0 {
+			return false
+		}
+		e.makeReady(id, e.items.At(id), readyAgain)
+	}
+	return true
+}
+
+// NextDue returns when to call Advance, which may be now or earlier; or zero for never.
+func (e *Engine) NextDue() time.Duration {
+	if e.stopped || e.Over() {
+		return 0
+	}
+	e.update()
+	due := instant.Earliest(e.nextGroupDue(), e.idleTrimDue())
+	if !e.outages.ownClock {
+		due = instant.Earliest(due, e.NextProbeDue())
+	}
+	if e.config.Grouped || e.batched() || e.count[readyAgain] < dueAtOnce/4 {
+		due = instant.Earliest(due, e.waiting.Next())
+	}
+	return due
+}
+
+// Waiting returns how many items wait out a delay.
+func (e *Engine) Waiting() int { return e.waiting.Len() }
+
+// NeedsTime reports whether the engine must be told the time before every step.
+// Otherwise that is needed only to settle a failure, and when NextDue has come.
+func (e *Engine) NeedsTime() bool {
+	c := &e.config
+	return c.GroupEvery > 0 || c.Linger > 0 || c.Adaptive || e.outages.troubled()
+}
+
+// waitOf returns the wait that is set for an item.
+func (e *Engine) waitOf(id ID, it *item) (w Wait) {
+	if !it.state.ready() && it.state != held && it.state != running {
+		w.Due = e.links.Time(id)
+	}
+	if it.has(hinted) {
+		w.HintEnd = *e.hintEnds.At(id)
+	}
+	return w
+}
+
+// setWait sets the wait of an item that is neither ready nor in the wheel.
+func (e *Engine) setWait(id ID, it *item, w Wait) {
+	if it.has(skipBackoff) {
+		w.Due = w.HintEnd
+	}
+	it.marks &^= hinted | skipBackoff
+	e.links.SetTime(id, w.Due)
+	if w.HintEnd != 0 {
+		it.marks |= hinted
+		*e.hintEnds.At(id) = w.HintEnd
+	}
+}
+
+// extendWait makes an item, as for setWait, wait for w too.
+func (e *Engine) extendWait(id ID, w Wait) {
+	it := e.items.At(id)
+	own := e.waitOf(id, it)
+	e.setWait(id, it, Wait{max(own.Due, w.Due), max(own.HintEnd, w.HintEnd)})
+}
+
+// RetryNow cuts an item's wait, or its next, down to what a server asked for. If a
+// breaker holds the item, that probes now.
+func (e *Engine) RetryNow(id ID) {
+	it := e.items.At(id)
+	if it.state.live() {
+		e.probeNow(e.groupOf(id))
+	}
+	switch it.state {
+	case running:
+		it.marks |= skipBackoff
+	case queued:
+		e.links.SetTime(id, e.waitOf(id, it).HintEnd)
+	case waiting:
+		e.waiting.Remove(id)
+		e.links.SetTime(id, e.waitOf(id, it).HintEnd)
+		e.activate(id, it, readyAgain)
+	}
+}
+
+// RetryAll is RetryNow for every item.
+func (e *Engine) RetryAll() {
+	e.probeNow(&e.only)
+	for id := range e.all {
+		e.RetryNow(id)
+	}
+}

@@ -1,0 +1,84 @@
+package stage
+
+import (
+	"context"
+
+	"github.com/retrypipe/retrypipe/internal/door"
+)
+
+// intake sends the items of in through the door, until in is closed or the stage is
+// cancelled. It receives an item only when there is room for it.
+func (r *run[In, Out]) intake(in <-chan In) {
+	returned := false
+	defer func() {
+		if returned {
+			r.CloseInput()
+		} else {
+			go r.intake(in) // One of the user's functions has called runtime.Goexit.
+		}
+	}()
+	for r.inbox.room() > 0 || r.awaitRoom() {
+		item, open := receive(in, r.ctx.Done())
+		if !open {
+			break
+		}
+		// Submit may have taken the room. After a stop the item goes in all the same,
+		// to come out as Canceled.
+		if r.inbox.room() <= 0 {
+			r.awaitRoom()
+		}
+		r.post(item, nil)
+	}
+	returned = true
+}
+
+func receive[T any](in <-chan T, done <-chan struct{}) (item T, open bool) {
+	select {
+	case item, open = <-in: // Quicker than the full select, when an item is at hand.
+	default:
+		select {
+		case item, open = <-in:
+		case <-done:
+		}
+	}
+	return item, open
+}
+
+// output moves the results to the channel, and closes it after the last.
+func (r *run[In, Out]) output() {
+	defer close(r.out)
+	for results := r.nextResults(0, 0); len(results) > 0; {
+		// Block only right after a release: the reader may want the room of the
+		// results that it has read before it reads another.
+		r.out <- publicResult(&results[0])
+		sent := 1 + r.offer(results[1:])
+		results = r.nextResults(sent, 0)
+	}
+}
+
+// offer sends results for as long as that does not block, and returns how many.
+func (r *run[In, Out]) offer(results []door.Result[In, Out]) int {
+	for i := range results {
+		select {
+		case r.out <- publicResult(&results[i]):
+		default:
+			return i
+		}
+	}
+	return len(results)
+}
+
+func publicResult[In, Out any](r *door.Result[In, Out]) Result[In, Out] {
+	return Result[In, Out]{Input: r.Input, Value: r.Value, Err: r.Err, Attempts: r.Attempts, Outcome: r.Outcome}
+}
+
+func (r *run[In, Out]) submit(ctx context.Context, item In) error {
+	var d described
+	r.describeGuarded(&d, item)
+	if _, err := r.lockWithRoom(ctx); err != nil {
+		return err
+	}
+	defer r.unlock()
+	r.slots.At(r.admitDescribed(&d)).input = item
+	return nil
+}

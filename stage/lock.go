@@ -1,0 +1,198 @@
+package stage
+
+import (
+	"time"
+
+	"github.com/retrypipe/retrypipe/internal/alarm"
+)
+
+// Every change to the engine happens between lock and unlock. lock tells the engine
+// what has happened outside. unlock sets the timers, collects the results and wakes
+// whoever has something to do, so no other code has to remember a wake-up.
+
+// timers is the run's clock. Its lock guards it.
+type timers struct {
+	alarm      alarm.Alarm
+	probeAlarm *alarm.Alarm // on the clock of Config.Breaker
+	now        time.Duration
+	nowIsFresh bool // it was read since the lock was taken
+
+	breakerChanges uint64 // of Config.Breaker, when the lock was taken
+}
+
+func (r *run[In, Out]) initTimers() {
+	r.alarm = alarm.New(r.line, r.onTimer)
+	if r.breaker != nil {
+		r.probeAlarm = new(alarm.New(r.breaker.timeline(), r.onTimer))
+		r.engine.SetBreakerTime(r.probeAlarm.Now())
+	}
+}
+
+func (r *run[In, Out]) lock() {
+	r.acquire()
+	r.catchUp()
+}
+
+// lockExact is lock for a caller that looks at items or changes them. Each item is
+// then in the state in which a user would expect it.
+func (r *run[In, Out]) lockExact() {
+	const dueForEachLock = 1 << 14
+	for {
+		r.lock()
+		r.reclaimSeries()
+		if r.engine.Waiting() == 0 || !r.engine.AdvanceBy(r.freshNow(), dueForEachLock) {
+			return
+		}
+		r.unlock()
+	}
+}
+
+func (r *run[In, Out]) acquire() {
+	r.mu.Lock()
+	if r.breaker != nil {
+		r.breaker.mu.Lock()
+		r.breakerChanges = r.breaker.state.Changes()
+	}
+	r.nowIsFresh = false
+	if r.engine.NeedsTime() {
+		r.readClock()
+	}
+}
+
+// catchUp tells the engine of the gate, of new items and of a cancellation.
+func (r *run[In, Out]) catchUp() {
+	if gate := r.config.Gate; gate != nil {
+		r.engine.Pause(gate.Paused())
+	}
+	if r.ended {
+		return
+	}
+	r.drainInbox()
+	if !r.sawCancel && r.ctx.Err() != nil {
+		r.sawCancel = true
+		r.reclaimSeries()
+		r.stopped = r.engine.Stop()
+	}
+}
+
+func (r *run[In, Out]) readClock() {
+	r.now, r.nowIsFresh = r.line.Now(), true
+	r.engine.SetTime(r.now)
+	if r.probeAlarm != nil {
+		r.engine.SetBreakerTime(r.probeAlarm.Now())
+	}
+}
+
+// freshNow tells the engine the time, with one reading for each taking of the lock.
+func (r *run[In, Out]) freshNow() time.Duration {
+	if !r.nowIsFresh {
+		r.readClock()
+	}
+	return r.now
+}
+
+// wakeUps is whom unlock wakes once it has released the lock, since a wake-up can
+// take a system call.
+type wakeUps[In, Out any] struct {
+	worker, newWorker *worker[In, Out]
+	callers           *caller
+	sender, submitter bool
+	reader, end       bool
+}
+
+func (r *run[In, Out]) unlock() {
+	var w wakeUps[In, Out]
+	for r.planWakeUps(&w); r.inbox.overlooked(); r.planWakeUps(&w) {
+		r.drainInbox()
+	}
+	r.finishPlan(&w)
+
+	breakerChanged := false
+	if r.breaker != nil {
+		breakerChanged = r.breaker.state.Changes() != r.breakerChanges
+		r.breaker.mu.Unlock()
+	}
+	r.mu.Unlock()
+
+	// The goroutine that is woken last tends to run first on this core.
+	if w.worker != nil {
+		w.worker.signal <- toWork
+	} else if w.newWorker != nil {
+		go w.newWorker.work()
+	}
+	if w.sender {
+		r.wakeSender()
+	}
+	if w.submitter {
+		r.callers.roomSignal <- struct{}{}
+	}
+	if w.reader {
+		r.outlet.signal <- struct{}{}
+	}
+	w.callers.wakeAll()
+	if breakerChanged {
+		r.breaker.stages.notify(r)
+	}
+	if w.end {
+		r.end()
+	}
+}
+
+// planWakeUps is the part of unlock that must be done again if an item has come meanwhile.
+func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
+	r.setAlarms()
+	r.collect()
+	if !r.waking && r.hasWork() {
+		w.worker, w.newWorker = r.summonWorker()
+	}
+	r.publishRoom(w)
+}
+
+func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
+	if n := int64(r.engine.Interfered()); n != r.interfered.Load() {
+		r.interfered.Store(n)
+	}
+	if !r.ended && !r.intakeOpen && r.engine.Over() {
+		r.ended, w.end = true, true
+		r.dismissWorkers()
+	}
+	if r.readerWaits && (len(r.results) > 0 || r.ended) {
+		r.readerWaits, w.reader = false, true
+	}
+	w.callers, r.answered = r.answered, nil
+}
+
+// setAlarms advances the engine past what is due, and arms the timers for the rest.
+func (r *run[In, Out]) setAlarms() {
+	for {
+		due, armed := r.engine.NextDue(), true
+		if due != 0 || r.engine.Waiting() == 0 { // In a storm, stopping it would only lead to arming it again.
+			armed = (due == 0 || due > r.now) && r.alarm.Set(due)
+		}
+		if armed && r.probeAlarm != nil {
+			armed = r.probeAlarm.Set(r.engine.NextProbeDue())
+		}
+		if armed {
+			return
+		}
+		r.readClock()
+		r.engine.Advance(r.now)
+	}
+}
+
+// wake makes the run look at its gate, its breaker and its context again.
+func (r *run[In, Out]) wake() {
+	r.lock()
+	defer r.unlock()
+	r.reclaimSeries()
+}
+
+func (r *run[In, Out]) onTimer() {
+	r.lock()
+	defer r.unlock()
+	r.alarm.Stop()
+	if r.probeAlarm != nil {
+		r.probeAlarm.Stop()
+	}
+	r.engine.Advance(r.freshNow())
+}

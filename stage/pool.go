@@ -1,0 +1,233 @@
+package stage
+
+import (
+	"slices"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// pool is the run's workers. They are started as needed and woken one at a time;
+// each wakes the next only if work remains. The run's lock guards it.
+type pool[In, Out any] struct {
+	workers  []*worker[In, Out]
+	idle     []*worker[In, Out] // the last has the warmest cache
+	awaiting []*worker[In, Out] // each has a call that waits for another worker's ending
+	asking   int                // how many wait for the limiter
+	waking   bool               // one is on its way to the lock
+
+	series       []*worker[In, Out] // see series.go
+	seriesLength int
+}
+
+// signal is what wakes a worker.
+type signal uint8
+
+const (
+	toWork      signal = iota // it must clear pool.waking
+	toLookAgain               // an ending was settled
+	toExit
+)
+
+func (r *run[In, Out]) initPool() { r.seriesLength = 1 }
+
+func (r *run[In, Out]) hasWork() bool {
+	return len(r.series) > 0 || r.engine.Endings() > 0 || r.inbox.senderIsFast() || r.engine.Startable() > r.asking
+}
+
+func (r *run[In, Out]) canSummon() bool {
+	return len(r.idle) > 0 || len(r.pool.workers) < r.engine.MaxWorkers()
+}
+
+// allWorkersBusy reports whether each worker will take the lock before it can start
+// another call, and no other can be started.
+func (r *run[In, Out]) allWorkersBusy() bool { return !r.canSummon() }
+
+// summonWorker returns an idle worker to wake, or a new one to start, if there is either.
+func (r *run[In, Out]) summonWorker() (idle, fresh *worker[In, Out]) {
+	r.inbox.lockedSends = 0
+	if r.ended || !r.canSummon() {
+		return nil, nil
+	}
+	r.waking = true
+	if n := len(r.idle) - 1; n >= 0 {
+		idle, r.idle = r.idle[n], r.idle[:n]
+		return idle, nil
+	}
+	fresh = newWorker(r)
+	r.pool.workers = append(r.pool.workers, fresh)
+	r.goroutines.Add(1)
+	return nil, fresh
+}
+
+func (r *run[In, Out]) dismissWorkers() {
+	for _, w := range r.idle {
+		w.signal <- toExit
+	}
+	r.idle, r.pool.workers = nil, nil
+}
+
+// next hands back the last work and waits for more. It returns nil when the worker
+// is to exit.
+func (w *worker[In, Out]) next() *work[In, Out] {
+	w.acquire()
+	w.handBack()
+	for {
+		if w.woken {
+			w.woken, w.waking = false, false
+			w.reclaimSeries()
+		}
+		w.catchUp()
+		if work := w.choose(); work != nil {
+			w.unlock()
+			return work
+		}
+
+		switch {
+		case w.callAwaits:
+			w.awaiting = append(w.awaiting, w)
+		case w.config.Limiter != nil && w.engine.Startable() > w.asking:
+			w.askLimiter()
+			continue
+		case w.ended || len(w.pool.workers) > w.engine.MaxWorkers():
+			w.pool.workers = slices.DeleteFunc(w.pool.workers, func(other *worker[In, Out]) bool { return other == w })
+			w.unlock()
+			return nil
+		default:
+			w.idle = append(w.idle, w)
+		}
+		w.unlock()
+		s := <-w.signal
+		if s == toExit {
+			return nil
+		}
+		w.woken = s == toWork
+		w.acquire()
+		w.endingsFirst = w.engine.Endings()
+	}
+}
+
+// choose takes the worker's next work, if there is any.
+func (w *worker[In, Out]) choose() *work[In, Out] {
+	e := w.engine
+	answered := w.asked
+	if answered {
+		w.asked = false
+		w.asking--
+	} else if !w.callAwaits {
+		w.refusal = Decision{}
+	}
+
+	// Endings go first, but only those that were there after the worker's last call.
+	// Under steady load the rest would keep it from ever making another.
+	endingsFirst := !answered && w.endingsFirst > 0 && e.Endings() > 0
+	if !w.callAwaits && !endingsFirst && (answered || w.config.Limiter == nil) {
+		w.callAwaits = w.takeCall()
+	}
+	if w.callAwaits && !e.AwaitsEndings(&w.call.Call) {
+		w.callAwaits = false
+		return &w.call
+	}
+	asksNext := !w.callAwaits && !endingsFirst && w.config.Limiter != nil && e.Startable() > w.asking
+	if e.Endings() == 0 || asksNext {
+		return nil
+	}
+	w.endingsFirst--
+	e.TakeEnding(&w.ending.Call)
+	w.attachItems(&w.ending)
+	return &w.ending
+}
+
+func (w *worker[In, Out]) takeCall() bool {
+	if !w.engine.Take(&w.call.Call, w.longestSeries()) {
+		return false
+	}
+	if w.contexts.parent == nil || (w.contexts.parent.Err() != nil && w.callCtx.Err() == nil) {
+		w.renewContexts()
+	}
+	w.attachItems(&w.call)
+	w.beginSeries()
+	if w.use == throughCalls {
+		w.usualLatency = w.latency.P95()
+	}
+	return true
+}
+
+// attachItems adds to each job what the shell has for its item.
+func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
+	k.items = extend(k.items, len(k.Jobs))
+	for i := range k.Jobs {
+		k.items[i].slot = w.slots.At(k.Jobs[i].ID)
+	}
+	if !w.needsExtras {
+		return
+	}
+	k.extras = extend(k.extras, len(k.Jobs))
+	for i := range k.Jobs {
+		id, x := k.Jobs[i].ID, &k.extras[i]
+		x.key = w.engine.KeyOf(id)
+		if w.journal != nil && w.options.Tagged {
+			x.tag = *w.tags.At(id)
+		}
+		if w.hasOwnContexts() {
+			x.own = *w.owners.At(id)
+		}
+	}
+}
+
+// askLimiter waits for a token, without the lock.
+func (w *worker[In, Out]) askLimiter() {
+	w.asked = true
+	w.asking++
+	w.unlock()
+	w.refusal = Decision{}
+	var err error
+	if p := try(func() { err = w.config.Limiter.Wait(withoutDeadline{w.ctx}) }); p != nil {
+		w.refusal = Decision{Outcome: hooks.Panicked, Err: p}
+	} else if err != nil {
+		w.refusal = Decision{Outcome: hooks.CallbackFailed, Err: err}
+	}
+	w.acquire()
+}
+
+// handBack settles the work that the worker has done, if any.
+func (w *worker[In, Out]) handBack() {
+	k := w.current
+	switch k {
+	case nil:
+		return
+	case &w.ending:
+		w.engine.SettleEnding(&k.Call)
+		for _, other := range w.awaiting {
+			other.signal <- toLookAgain
+		}
+		w.awaiting = w.awaiting[:0]
+	default:
+		w.endSeries()
+		w.keepAnswers(k, w.to)
+		w.engine.Return(&k.Call, w.to)
+		w.engine.Settle(&k.Call)
+		w.endingsFirst = w.engine.Endings()
+	}
+	clear(k.items)
+	clear(k.extras)
+	k.items, k.extras, w.current = k.items[:0], k.extras[:0], nil
+}
+
+// keepAnswers stores the values and the errors of the unsettled jobs before index to.
+func (r *run[In, Out]) keepAnswers(k *work[In, Out], to int) {
+	from, _ := k.Unsettled()
+	for i := from; i < to; i++ {
+		j, it := &k.Jobs[i], &k.items[i]
+		if j.Outcome == hooks.Succeeded {
+			*r.values.At(j.ID) = it.value
+			if r.use == throughCalls && (i == 0 || r.batchFn == nil) {
+				r.latency.Add(k.extras[i].took)
+			}
+			continue
+		}
+		if j.Err != nil {
+			it.slot.err = j.Err
+		}
+		r.freshNow()
+	}
+}

@@ -1,0 +1,178 @@
+package stage
+
+import (
+	"context"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/engine"
+)
+
+// prepare does what comes between taking the current jobs and calling the function. It
+// takes back the attempts of those that are not to be called, and reports whether any is.
+func (w *worker[In, Out]) prepare() bool {
+	w.phase, w.callEnded = preparing, 0
+	if w.refusal.Outcome != hooks.Pending {
+		for _, j := range w.toCall {
+			skip(j, w.refusal.Outcome, w.refusal.Err)
+		}
+	}
+	if w.config.Quota.Limiter != nil {
+		w.awaitQuota()
+	}
+	if w.hasOwnContexts() {
+		w.skipTooLate()
+	}
+	if w.timed {
+		w.noteFirstAttempts()
+	}
+	if w.journal != nil {
+		w.saveStart()
+	}
+	if c := &w.config; w.startsLate() && (c.Group.Every > 0 || c.Adaptive) {
+		w.lock()
+		w.engine.Start(&w.call.Call)
+		w.unlock()
+	}
+	w.phase = inShell
+	for range w.toCall {
+		return true
+	}
+	return false
+}
+
+// toCall yields the current jobs that have no outcome, and whose attempt stands.
+func (w *worker[In, Out]) toCall(yield func(int, *engine.Job) bool) {
+	for i := w.from; i < w.to; i++ {
+		if j := &w.call.Jobs[i]; j.Outcome == hooks.Pending && !j.Unspent && !yield(i, j) {
+			return
+		}
+	}
+}
+
+// skip ends a job without a call.
+func skip(j *engine.Job, outcome hooks.Outcome, err error) {
+	j.Outcome, j.Err, j.Unspent = outcome, err, true
+}
+
+// skipCanceled ends a job without a call, as Canceled.
+func skipCanceled(j *engine.Job, why engine.Reason) {
+	j.Outcome, j.Reason, j.Unspent = hooks.Canceled, why, true
+}
+
+// cutOff returns why job i may have no further call, or Decided if it may.
+func (w *worker[In, Out]) cutOff(i int) engine.Reason {
+	if w.ctx.Err() != nil {
+		return engine.Stopped
+	}
+	if own := w.ownContextOf(i); own != nil && own.Err() != nil {
+		return engine.ContextEnded
+	}
+	return engine.Decided
+}
+
+// awaitQuota waits for the cost of each job. If the call is held meanwhile, its jobs
+// go back, and what they were granted is thrown away.
+func (w *worker[In, Out]) awaitQuota() {
+	for i, j := range w.toCall {
+		var err error
+		p := try(func() { err = w.waitForCost(i) })
+		switch why := w.cutOff(i); {
+		case p != nil:
+			skip(j, hooks.Panicked, p)
+		case why != engine.Decided:
+			skipCanceled(j, why)
+		case err != nil && w.contexts.parent.Err() == nil:
+			skip(j, hooks.CallbackFailed, err)
+		}
+	}
+
+	w.lock()
+	defer w.unlock()
+	w.freshNow()
+	mayStart := w.engine.MayStart(&w.call.Call) && w.contexts.parent.Err() == nil
+	for i, j := range w.toCall {
+		if why := w.engine.Interference(j.ID); why == engine.Withdrawn {
+			skipCanceled(j, why)
+		} else if why := w.cutOff(i); why != engine.Decided {
+			skipCanceled(j, why)
+		} else if !mayStart {
+			j.Unspent = true
+		}
+	}
+}
+
+func (w *worker[In, Out]) waitForCost(i int) error {
+	ctx := &joinedContext{own: w.contexts.parent, stage: w.ctx} // Cancel ends the first, and a stop the second.
+	defer ctx.end()
+	if own := w.ownContextOf(i); own != nil {
+		ctx = &joinedContext{own: own, stage: ctx}
+		defer ctx.end()
+	}
+	q := &w.config.Quota
+	return q.Limiter.WaitN(withoutDeadline{ctx}, q.Cost(w.call.items[i].slot.input))
+}
+
+// skipTooLate ends the jobs whose own context has ended, or whose caller has queued
+// and now has less time left than a call usually takes. Under overload, nearly every
+// call would otherwise be made for a caller who leaves before its end.
+func (w *worker[In, Out]) skipTooLate() {
+	for i, j := range w.toCall {
+		own := w.call.extras[i].own
+		switch {
+		case own == nil || own.ctx == nil:
+		case own.ctx.Err() != nil:
+			skipCanceled(j, engine.ContextEnded)
+		case own.caller != nil && w.tooLate(own.caller):
+			skip(j, hooks.Expired, interrupted(errNoTimeToCall, w.call.items[i].slot.err))
+		}
+	}
+}
+
+func (w *worker[In, Out]) tooLate(c *caller) bool {
+	if c.deadline.IsZero() || time.Until(c.deadline) >= w.usualLatency {
+		return false
+	}
+	// A caller who has not queued is always served. Those calls also show when the
+	// service has become faster.
+	const handOff = time.Millisecond
+	return w.line.Now()-c.since > min(w.usualLatency/8, handOff)
+}
+
+func (w *worker[In, Out]) noteFirstAttempts() {
+	var now time.Duration
+	for i := w.from; i < w.to; i++ {
+		if j := &w.call.Jobs[i]; j.Began == 0 {
+			if now == 0 {
+				now = w.line.Now()
+			}
+			j.Began = now
+		}
+	}
+}
+
+// saveStart records the call in the journal. After a stop, no call is made.
+func (w *worker[In, Out]) saveStart() {
+	for i := range w.toCall {
+		if w.ctx.Err() == nil {
+			w.save(i, door.Running)
+		}
+	}
+	for i, j := range w.toCall {
+		if why := w.cutOff(i); why != engine.Decided {
+			skipCanceled(j, why)
+		}
+	}
+}
+
+// hookContext returns the context for the hooks of job i: ctx, joined to the item's
+// own if it has one. The caller must call end.
+func (w *worker[In, Out]) hookContext(ctx context.Context, i int) (_ context.Context, end func()) {
+	own := w.ownContextOf(i)
+	if own == nil {
+		return ctx, func() {}
+	}
+	joined := &joinedContext{own: own, stage: ctx}
+	return joined, joined.end
+}

@@ -1,0 +1,65 @@
+package stage
+
+import (
+	"math"
+	"slices"
+)
+
+// When calls are quick, the lock costs more than they do. So a worker may take a
+// series of items at once, and claim one after another with an atomic add
+// (BenchmarkStage/clean).
+//
+// One of those calls may block. That must delay neither the items after it nor the
+// results before it. So a series exists only while another worker is on its way to the
+// lock, and the first thing which that worker does is to reclaim every series: it
+// settles the finished jobs, and returns the unclaimed ones.
+
+const (
+	maxSeries = 128
+	reclaimed = math.MaxInt32 / 2 // a value of worker.claimed that leaves nothing to claim
+)
+
+// longestSeries returns how many items the worker may take now.
+func (w *worker[In, Out]) longestSeries() int {
+	if w.batchFn != nil || w.config.Limiter != nil || w.startsLate() || (!w.waking && !w.canSummon()) {
+		return 1
+	}
+	return w.seriesLength
+}
+
+func (w *worker[In, Out]) beginSeries() {
+	w.inSeries = w.batchFn == nil && len(w.call.Jobs) > 1
+	if w.inSeries {
+		w.claimed.Store(1)
+		w.series = append(w.series, w)
+	}
+}
+
+// endSeries is told that the worker is back from a call. If it has made all that it
+// could take, the next series may be longer.
+func (w *worker[In, Out]) endSeries() {
+	if _, kept := w.call.Unsettled(); kept >= w.seriesLength {
+		w.seriesLength = min(2*w.seriesLength, maxSeries)
+	}
+	if w.inSeries {
+		w.inSeries = false
+		i := slices.Index(w.series, w)
+		w.series = slices.Delete(w.series, i, i+1)
+	}
+}
+
+// reclaimSeries leaves each worker only the job that it is calling.
+func (r *run[In, Out]) reclaimSeries() {
+	for _, w := range slices.Backward(r.series) {
+		k := &w.call
+		claimed := min(int(w.claimed.Swap(reclaimed)), len(k.Jobs))
+		r.keepAnswers(k, claimed-1)
+		r.engine.SettleFirst(&k.Call, claimed-1)
+		r.engine.Return(&k.Call, claimed)
+		w.inSeries = false
+		if claimed == 1 {
+			r.seriesLength = max(r.seriesLength/2, 1) // The calls may be slow.
+		}
+	}
+	r.series = r.series[:0]
+}
