@@ -2,25 +2,84 @@
 //
 // A [Limit] is a plain value with no lock, goroutine or clock. An instant is the time since an epoch of the
 // caller's choice, and zero means none.
+//
+// Calls are compared with a baseline: the latency and the share of failures that the service has when it is not
+// overloaded. A round is one limit's worth of calls. Each part of the rule has a file:
+//
+//   - growth.go: the limit grows after each clean round, in steps that double.
+//   - failures.go: each failure that the baseline does not explain takes a slot away at once.
+//   - recovery.go: after failures, the limit returns to a level that worked, and holds there for a time.
+//   - latency.go: a round that is much slower than the baseline cuts the limit to what the service got through.
+//   - dips.go: the limit is lowered for a moment to measure the baseline, which tells load from other causes.
+//   - pacing.go: against a rate limit, starts are spaced out, and the limit can be a fraction.
+//
+// The states, and the moves between them:
+//
+//	starting ─► searching ─► steady ◄──────────────┐
+//	                           ├─► shedding ───────┤  on failures
+//	                           │      └─► testing ─┤  if they keep coming
+//	                           ├─► cutting ────────┤  on latency
+//	                           │      ▼            │  if the cut did not help
+//	                           └─► dipping ────────┘  now and then
+//
+// Searching has the exits of steady, and failures can lead to shedding from every state.
+//
+// The constants were chosen on the backends of bench/sim/backend, whose tests hold the rule to its targets.
 package limit
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
-// initial is the limit before anything is known of the service.
-const initial = 4
+// minLatency is what any quicker call counts as. Below it, differences are the scheduler's, not the service's.
+const minLatency = 50 * time.Microsecond
+
+type state uint8
+
+const (
+	starting  state = iota // measuring the first baseline
+	searching              // doubling, with no sign of overload yet
+	steady                 // holding, or growing from small steps
+	shedding               // losing slots to failures
+	testing                // dipping, to see whether failures go on without the load
+	cutting                // waiting to see whether a cut brings the latency down
+	dipping                // measuring the baseline
+)
 
 // Limit is the number of calls that may be in flight. The zero value is not usable; call [New].
 type Limit struct {
-	ceiling, value, inFlight int
-	round                    uint32 // grows with each change of value
-	calls, failed            int    // of this round
-	full                     bool   // this round used all of value
+	value float64 // above 0, and at most slots.ceiling; changed by set
+	slots slots
+
+	baseline stats
+	window   window
+
+	// After a decrease, results still show the old limit. So the window stays empty until a round of calls
+	// that started after decreasedAt has succeeded.
+	decreasedAt time.Duration // 0 when that is over
+	settled     float64       // such successes so far
+
+	growth
+	failures
+	recovery
+	dips
+	state  state
+	pacing pacing
+}
+
+// A window has the calls that have ended since the last decision.
+type window struct {
+	stats
+	onTime  int32 // starts that came as soon as pacing allowed, less the others
+	full    bool  // all slots were busy at some moment
+	unclear uint8 // its rounds so far, if they were too unclear for a decision
 }
 
 // Permit stands for one call in flight. Each goes to [Limit.End] once.
 type Permit struct {
 	start time.Duration
-	round uint32
+	level float64 // the limit at the start
 }
 
 // Sample is what came of a permit.
@@ -33,6 +92,14 @@ type Sample struct {
 	Hint time.Duration
 }
 
+// A result is a sample with what its permit knew.
+type result struct {
+	Permit
+	outcomes
+	latency time.Duration // of each call
+	hint    time.Duration
+}
+
 // New returns a limit that never exceeds ceiling.
 func New(ceiling int) Limit {
 	l := Limit{value: initial}
@@ -42,43 +109,113 @@ func New(ceiling int) Limit {
 
 // SetCeiling changes the most that the limit can be. Below 1 means 1.
 func (l *Limit) SetCeiling(n int) {
-	l.ceiling = max(n, 1)
-	l.value = min(l.value, l.ceiling)
+	l.slots.ceiling = int32(min(max(n, 1), math.MaxInt32))
+	if l.value > float64(l.slots.ceiling) || l.slots.size == 0 {
+		l.set(l.value)
+	}
 }
 
-// Value returns the limit now.
-func (l *Limit) Value() int { return l.value }
+// Value returns how many calls may be in flight now: at least 1.
+func (l *Limit) Value() int { return int(l.slots.size) }
 
-// Free returns how many more calls may start now.
-func (l *Limit) Free(time.Duration) int { return max(l.value-l.inFlight, 0) }
+// Free returns how many more calls may start now. Ask again after each start.
+func (l *Limit) Free(now time.Duration) int { return l.slots.free(now) }
 
-// NextDue returns when Free may grow with no call ending, or 0.
-func (l *Limit) NextDue() time.Duration { return 0 }
+// NextDue returns when Free may grow from 0 with no call ending, or 0.
+func (l *Limit) NextDue() time.Duration { return l.slots.nextDue() }
 
 // Start records that a call starts. It may be called when Free is 0.
 func (l *Limit) Start(now time.Duration) Permit {
-	l.inFlight++
-	l.full = l.full || l.inFlight >= l.value
-	return Permit{start: now, round: l.round}
+	level := float64(l.slots.size)
+	if l.isRate() {
+		level = l.value
+		l.countPacedStart(now)
+	}
+	l.slots.take(now)
+	l.window.full = l.window.full || l.slots.empty() <= 0
+	return Permit{start: now, level: level}
 }
 
 // End records what came of p.
-func (l *Limit) End(_ time.Duration, p Permit, s Sample) {
-	l.inFlight--
-	if p.round != l.round {
+func (l *Limit) End(now time.Duration, p Permit, s Sample) {
+	l.slots.release(now, p.start)
+	if s.Calls <= 0 {
 		return
 	}
-	l.calls += s.Calls
-	l.failed += s.Failed
-	if l.calls < l.value {
+	failed := min(max(s.Failed, 0), s.Calls)
+	r := result{
+		Permit:   p,
+		outcomes: outcomes{successes: float64(s.Calls - failed), failures: float64(failed)},
+		latency:  max((now-p.start)/time.Duration(s.Calls), minLatency),
+		hint:     s.Hint,
+	}
+	if r.successes > 0 && l.baseline.times.n == 0 && l.state != starting {
+		l.takeFirstLatency(r)
+	}
+	l.trackRecovery(r)
+	if l.isUnexplainedFailure(r) {
+		l.shed(now, r)
 		return
 	}
-	switch {
-	case l.failed > 0:
-		l.value = max(l.value/2, 1)
-	case l.full:
-		l.value = min(l.value*2, l.ceiling)
+	if l.decreasedAt != 0 {
+		l.settle(now, r)
+		return
 	}
-	l.round++
-	l.calls, l.failed, l.full = 0, 0, false
+	l.window.add(r)
+	if r.successes > 0 && l.window.calls() >= l.round()*(1+float64(l.window.unclear)) {
+		l.judge(now)
+	}
+}
+
+// round returns the number of calls in a round.
+func (l *Limit) round() float64 { return max(math.Floor(l.value), 2) }
+
+// judge makes the next decision, if the window has enough calls for it. The window has a success.
+func (l *Limit) judge(now time.Duration) {
+	switch l.state {
+	case starting:
+		if l.startIsMeasured() {
+			l.endStart()
+		}
+	case testing, dipping:
+		if l.dipIsMeasured() {
+			l.endDip(now)
+		}
+	default:
+		if l.roundIsMeasured() {
+			l.endRound(now)
+		}
+	}
+}
+
+// set changes the limit, within its bounds, and begins a new window.
+func (l *Limit) set(value float64) {
+	l.slots.latency = minLatency
+	if l.baseline.times.n > 0 {
+		l.slots.latency = l.baseline.times.mean()
+	}
+	least := min(float64(l.slots.latency)/float64(maxSpacing), 1)
+	l.value = min(max(value, least), float64(l.slots.ceiling))
+	l.slots.size, l.slots.spacing = l.sizeAndSpacing()
+	l.window = window{}
+}
+
+// decrease lowers the limit, and waits for the effect.
+func (l *Limit) decrease(now time.Duration, value float64) {
+	l.set(value)
+	l.decreasedAt, l.settled = now, 0
+}
+
+// settle takes a result that may still show the limit before the last decrease.
+func (l *Limit) settle(now time.Duration, r result) {
+	if r.start >= l.decreasedAt {
+		l.settled += r.successes
+	}
+	if l.settled*l.baseline.callsPerSuccess() < max(math.Floor(l.value), 1) {
+		return
+	}
+	if l.state == shedding {
+		l.endShedding(now)
+	}
+	l.decreasedAt = 0
 }

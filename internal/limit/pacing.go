@@ -1,0 +1,62 @@
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+// pacing says how starts are spaced out. A rate limit counts starts, not calls in flight, and refuses a burst of
+// them even when their average is fine.
+type pacing uint8
+
+const (
+	// unpaced starts a call as soon as a slot is free.
+	unpaced pacing = iota
+	// smoothed breaks up bursts, at little cost against a cap. It follows any unexplained failure.
+	smoothed
+	// paced makes the limit a rate: that many starts in one normal latency. It follows signs of a rate limit.
+	paced
+)
+
+const (
+	// smoothSpacing is the time between smoothed starts, as a share of that between paced ones.
+	smoothSpacing = 0.6
+	// maxSpacing is the longest time between paced starts.
+	maxSpacing = time.Hour
+	// rareFailures is the most failures for each success at which the service counts as having none of its own.
+	rareFailures = 0.01
+)
+
+// isRate reports whether the limit's fraction counts. Otherwise it is rounded down.
+func (l *Limit) isRate() bool { return l.pacing == paced || l.value < 1 }
+
+func (l *Limit) sizeAndSpacing() (int32, time.Duration) {
+	even := float64(l.slots.latency) / l.value
+	switch {
+	case l.isRate():
+		return int32(math.Ceil(l.value)), max(time.Duration(even), 1)
+	case l.pacing == smoothed && l.baseline.failuresPerSuccess() < rareFailures:
+		// A service's own quick failures would use up the starts, so those are not smoothed.
+		return int32(l.value), time.Duration(smoothSpacing * even)
+	}
+	return int32(l.value), 0
+}
+
+// countPacedStart notes whether a call was waiting for its turn, which shows that there is demand for a higher rate.
+func (l *Limit) countPacedStart(now time.Duration) {
+	if late := now - l.slots.startedAt - l.slots.spacing; late < max(l.slots.spacing/4, timerPrecision) {
+		l.window.onTime++
+	} else {
+		l.window.onTime--
+	}
+}
+
+// takeFirstLatency gives a baseline to a limit that has seen only failures.
+func (l *Limit) takeFirstLatency(r result) {
+	r.failures = 0
+	l.baseline.add(r)
+	if l.value < 1 { // Keep the spacing as it is.
+		l.value = min(float64(r.latency)/float64(l.slots.spacing), 1)
+	}
+	l.set(l.value)
+}

@@ -1,0 +1,131 @@
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// The safe level is safeShare of what was sustained before the failures. If they come while the limit is still
+	// holding, that was too high: it becomes relapseShare of what has been sustained since, but falls to no less than
+	// relapseFloor of the limit, since an outage sustains nothing.
+	safeShare    = 0.97
+	relapseShare = 0.93
+	relapseFloor = 0.6
+	// A paced limit loses little for each failure, so after a relapse it drops to the safe level, by at most this.
+	pacedRelapseFloor = 0.85
+
+	// The limit holds for holdPerFailure successes after each unexplained failure, so that looking for more capacity
+	// costs under 3% of calls. The failures that used up the slack count holdPerSlack each.
+	holdPerFailure = 35
+	holdPerSlack   = 20
+	// A hold is at most maxHoldRounds rounds of at least minHoldRound calls. A relapse keeps keptHoldRounds of it.
+	maxHoldRounds  = 50
+	minHoldRound   = 3
+	keptHoldRounds = 20
+	// If a hint stopped all calls, as it does for a group, the hold is longer by holdPerPause times the hint.
+	holdPerPause = 20
+	// When a hold ends, what it sustained keeps this weight. The growth that follows then raises the next safe level.
+	heldWeight = 1.0 / 8
+
+	// A cap stops refusing at its own level. A rate limit goes on until its next token, which takes the limit below
+	// undershoot of the safe level, or just below that level if the limit is under smallLimit.
+	undershoot = 0.8
+	smallLimit = 4
+
+	// maxStrikes is how many times failures may come back before a hold ends, until they are put to a test.
+	maxStrikes = 4
+)
+
+// recovery has what the limit needs to come back from failures.
+type recovery struct {
+	safe float64 // the limit doubles back up to this level
+	hold float64 // successes to go until it may grow past that
+	peak float64 // the limit at the first strike
+
+	// Since the first strike: the successes, and the calls in rounds. Rounds measure time, but only while there is
+	// demand, so the ratio is the level that the service has sustained.
+	passed, rounds float64
+
+	// A strike is an unexplained failure after the success of a call that started after the last strike.
+	// So one overload or outage is about one strike, however many calls it fails.
+	strikeAt  time.Duration
+	strikes   int8
+	succeeded bool
+}
+
+func (c *recovery) sustained() float64 {
+	if c.rounds == 0 {
+		return 0
+	}
+	return c.passed / c.rounds
+}
+
+func (c *recovery) trackRecovery(r result) {
+	c.passed += r.successes
+	c.rounds += r.calls() / r.level
+	if r.successes == 0 {
+		return
+	}
+	if !c.succeeded && r.start >= c.strikeAt {
+		c.succeeded = true
+		if c.strikes == 1 { // Leave out the calls that were in flight, and an outage.
+			c.passed, c.rounds = 0, 0
+		}
+	}
+	if c.hold > 0 && c.hold <= r.successes {
+		c.passed, c.rounds = heldWeight*c.passed, heldWeight*c.rounds
+	}
+	c.hold = max(c.hold-r.successes, 0)
+}
+
+func (l *Limit) startShedding() {
+	sustained := min(l.sustained()*l.baseline.callsPerSuccess(), l.value)
+	switch {
+	case l.state == dipping:
+		l.safe = relapseShare * l.resume
+	case l.hold > 0:
+		l.safe = max(relapseShare*sustained, relapseFloor*l.value)
+	default:
+		l.safe = safeShare * sustained
+	}
+	if l.hold == 0 || l.state == testing {
+		l.strikes, l.peak, l.passed, l.rounds = 0, l.value, 0, 0
+	}
+	l.hold = min(l.hold, keptHoldRounds*l.value) + holdPerSlack*l.surplus
+	l.state = shedding
+}
+
+func (l *Limit) countStrike(now time.Duration) {
+	if !l.succeeded {
+		return
+	}
+	l.succeeded, l.strikeAt = false, now
+	l.strikes++
+	if l.strikes >= maxStrikes {
+		l.startTest(now)
+	}
+}
+
+// endShedding follows a round with no unexplained failure.
+func (l *Limit) endShedding(now time.Duration) {
+	l.state, l.step, l.surplus = steady, 0, 0
+	l.boundHold()
+	if l.hint > 0 && now-l.decreasedAt >= l.hint {
+		l.hold += holdPerPause * max(l.safe, l.value) * float64(l.hint) / float64(l.slots.latency)
+	}
+	fellTooFar := l.value < undershoot*l.safe || l.value < min(l.safe, smallLimit)
+	if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
+		l.pacing = paced
+	}
+	if l.pacing != paced {
+		l.safe = math.Round(l.safe)
+	} else if l.strikes > 1 {
+		l.value = min(l.value, max(l.safe, pacedRelapseFloor*l.value))
+	}
+	l.grow()
+}
+
+func (l *Limit) boundHold() {
+	l.hold = min(l.hold, maxHoldRounds*max(l.safe, l.value, minHoldRound)*l.baseline.callsPerSuccess())
+}
