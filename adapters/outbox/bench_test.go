@@ -176,3 +176,19 @@ func BenchmarkWaiting(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkPutWhileRunning puts single items from one goroutine. One in five fails once.
+func BenchmarkPutWhileRunning(b *testing.B) {
+	box := open[event](b, tempPath(b), outbox.Options{})
+	stop := background(box, func(ctx context.Context, e event) error {
+		if e.N%5 == 0 && stage.AttemptNumber(ctx) == 1 {
+			return errDown
+		}
+		return nil
+	}, stage.Config[event]{Workers: 64, Policy: every(10 * time.Millisecond)})
+	for n := 0; b.Loop(); n++ {
+		require.NoError(b, box.Put(b.Context(), event{n, body}))
+	}
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "items/s")
+	require.NoError(b, stop())
+}

@@ -15,6 +15,7 @@ import (
 const (
 	defaultMaxItemSize = 16 << 20
 	maxItemSize        = 256 << 20
+	defaultMaxBytes    = 64 << 20
 )
 
 // codec turns items into bytes and back. Its Marshal is nil for JSON.
@@ -24,12 +25,15 @@ func newCodec[T any](o Options) (codec[T], error) {
 	switch {
 	case o.MaxItemSize < 0 || o.MaxItemSize > maxItemSize:
 		return codec[T]{}, fmt.Errorf("MaxItemSize is %d; it must be from 0 to %d", o.MaxItemSize, maxItemSize)
+	case o.MaxBytes < 0:
+		return codec[T]{}, fmt.Errorf("MaxBytes is %d; it must be 0 or more", o.MaxBytes)
 	case (o.Marshal == nil) != (o.Unmarshal == nil):
 		return codec[T]{}, errors.New("only one of Marshal and Unmarshal is set; set both or neither")
 	case o.Unmarshal == nil:
 		o.Unmarshal = json.Unmarshal
 	}
 	o.MaxItemSize = cmp.Or(o.MaxItemSize, defaultMaxItemSize)
+	o.MaxBytes = cmp.Or(o.MaxBytes, defaultMaxBytes)
 	return codec[T](o), nil
 }
 
@@ -53,6 +57,14 @@ func (c *codec[T]) decode(record []byte, item *T) (err error) {
 	}
 	defer catch(&err)
 	return c.Unmarshal(bytes.Clone(data), item)
+}
+
+// tryDecode returns the zero value for a record that cannot be decoded.
+func (c *codec[T]) tryDecode(record []byte) (item T, decoded bool) {
+	if c.decode(record, &item) != nil {
+		return *new(T), false
+	}
+	return item, true
 }
 
 // catch, when deferred, turns a panic in the user's code into *err.

@@ -88,3 +88,48 @@ func ExampleOutbox_DeadLetters() {
 	// 1 cellar declined unknown sensor
 	// {1 0} <nil>
 }
+
+type Webhook struct{ Host, Event string }
+
+func (w Webhook) Endpoint() string { return w.Host }
+
+func ExampleOutbox_Drain() {
+	dir, _ := os.MkdirTemp("", "outbox")
+	defer os.RemoveAll(dir)
+	box, err := outbox.Open[Webhook](filepath.Join(dir, "webhooks.db"), outbox.Options{})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer box.Close()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	if err := box.Put(ctx, Webhook{"example.com", "order.paid"}); err != nil {
+		log.Panic(err)
+	}
+	post := func(context.Context, Webhook) error {
+		time.AfterFunc(time.Second, stop) // The example does not wait for the retries.
+		return errors.New("503 Service Unavailable")
+	}
+
+	err = box.Drain(ctx, post, stage.Config[Webhook]{
+		Workers: 64,
+		Group:   stage.Grouping[Webhook]{Of: Webhook.Endpoint, Workers: 8, Breaker: &stage.BreakerConfig{}},
+		Policy: stage.Policy{
+			MaxAttempts:    7,
+			AttemptTimeout: 15 * time.Second,
+			Backoff:        strategy.Schedule(5*time.Second, 5*time.Minute, 2*time.Hour, 10*time.Hour, 24*time.Hour, 36*time.Hour),
+		},
+	})
+	fmt.Println(errors.Is(err, context.Canceled))
+
+	ctx = context.Background()
+	for item, err := range box.Items(ctx, outbox.Filter{Group: "example.com"}) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(item.ID, item.Progress.Attempts, item.Err)
+	}
+	// Output:
+	// true
+	// 1 1 503 Service Unavailable
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -129,6 +131,7 @@ func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
 	if delegated(t) {
 		return
 	}
+	hashed := func(item string) string { return fmt.Sprint(crc32.ChecksumIEEE([]byte(item))) }
 	for name, tc := range map[string]struct {
 		size   int
 		c      config
@@ -137,6 +140,10 @@ func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
 		"small items":             {100, config{}, 0},
 		"large items":             {50_000, config{}, 0},
 		"large items in disorder": {9000, config{Key: lastByte}, 3 * time.Minute},
+		"after an outage":         {200, config{}, 3 * time.Minute},
+		"with keys":               {200, config{Key: hashed}, 3 * time.Minute},
+		"with Dedupe":             {200, config{Key: hashed, Dedupe: true}, 3 * time.Minute},
+		"with groups":             {200, config{Group: stage.Grouping[string]{Of: lastByte, Workers: 8}}, 3 * time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {

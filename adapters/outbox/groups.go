@@ -1,52 +1,98 @@
 package outbox
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/door"
 )
 
-// grouping keeps one group from filling the stage: items beyond its share, or
-// under a server's hint, queue in the file. A group with a queue always has a
-// visit, or a wake-up in due.
+// grouping keeps the stage from filling with items that it cannot call. A group has
+// only as many there as it can soon use, and the rest queue in the file. It has two
+// queues: one for fresh items, and one for retries.
+//
+// A group with a queue has one entry in due, or else is blocked. Each time that
+// entry is used it sends one item and goes to the back, so groups take turns.
 type grouping[T any] struct {
-	share   int
-	members map[string][]*visit[T]
-	held    map[string]time.Duration // until when
+	calls, share int // the most calls for one group at once, and the most items in flight
+	groups       map[string]*groupState[T]
+	expired      []hooks.Event // for OnGiveUp
+}
+
+// groupState exists while a group has items in flight, is held or is failing.
+type groupState[T any] struct {
+	members   []*delivery[T]
+	held      bool // by a server's hint, or by Every
+	heldUntil time.Duration
+	blocked   bool // its queues wait for a change to this state
+	retryNext bool // while it is blocked, its entry's preferRetry
+	outage
 }
 
 func (r *run[T]) startGrouping(t *txn) {
-	c := &r.config
-	calls := max(c.Workers, 1)
-	calls = min(calls, cmp.Or(c.Group.Workers, calls), c.MaxPending)
+	c := r.config
+	if c.Group.Of == nil {
+		return
+	}
+	workers := max(c.Workers, 1)
+	r.calls = min(workers, cmp.Or(c.Group.Workers, workers), c.MaxPending)
 	// One more for each call, ready for when that ends.
-	r.share = calls + min(calls, (c.MaxPending-calls)/2)
-	r.members, r.held = map[string][]*visit[T]{}, map[string]time.Duration{}
+	r.share = r.calls + min(r.calls, (c.MaxPending-r.calls)/2)
+	r.groups = map[string]*groupState[T]{}
 
 	hints := t.bucket(holds).Cursor()
 	for group, record := hints.First(); group != nil; group, record = hints.Next() {
-		r.rest(t, string(group), readProgress(record).at(r.clock.Now()).wait)
+		r.hold(t, string(group), readProgress(record).at(r.clock.Now()).wait)
 	}
 }
 
-// offer sends an item that is due to the stage, or to the queue of its group.
-// One that comes from that queue goes ahead of the rest.
-func (r *run[T]) offer(t *txn, it *item[T], queued bool) {
-	if it.group != "" && (r.busy(it.group) || (!queued && hasQueue(t, it.group))) {
-		r.enqueue(t, it)
-	} else {
-		r.send(it)
+func (r *run[T]) stateOf(group string) *groupState[T] {
+	if r.groups[group] == nil {
+		r.groups[group] = new(groupState[T])
 	}
+	return r.groups[group]
 }
 
-func (r *run[T]) enqueue(t *txn, it *item[T]) {
-	t.put(groupQueues, append([]byte(it.group), idKey(r.nextSerial())...), it.record())
+func (r *run[T]) isHeld(group string) bool {
+	g := r.groups[group]
+	return g != nil && g.held
 }
 
-func (r *run[T]) busy(group string) bool {
-	_, held := r.held[group]
-	return held || len(r.members[group]) >= r.share
+// queueOf returns the prefix in groupQueues of one of a group's two queues.
+func queueOf(group string, retries bool) string {
+	if retries {
+		return group + "r"
+	}
+	return group + "f"
+}
+
+// wants reports whether a group can use another fresh item, or another retry.
+func (r *run[T]) wants(group string, retry bool) bool {
+	g := r.groups[group]
+	switch {
+	case g == nil:
+		return true
+	case g.held:
+		return false
+	}
+	oneAtATime, probing := r.config.Group.Every > 0, r.isDown(g)
+	active, bytes := 0, 0
+	for _, d := range g.members {
+		if d.state == unstarted && (oneAtATime || (probing && d.isRetry == retry)) {
+			return false
+		}
+		if d.state != failed { // One that a breaker keeps waits for the success of another.
+			active, bytes = active+1, bytes+d.size
+		}
+	}
+	return active < r.calls || (active < r.share && bytes < r.codec.MaxBytes/4)
+}
+
+// maySkipQueue reports whether an item can be sent without queueing.
+func (r *run[T]) maySkipQueue(t *txn, it *item[T]) bool {
+	return r.hasRoom() && r.wants(it.group, it.isRetry) && !hasQueue(t, it.group)
 }
 
 func hasQueue(t *txn, group string) bool {
@@ -54,59 +100,138 @@ func hasQueue(t *txn, group string) bool {
 	return key != nil
 }
 
-func (r *run[T]) joinGroup(v *visit[T], group string) {
-	if group != "" {
-		r.members[group] = append(r.members[group], v)
+func (r *run[T]) enqueue(t *txn, it *item[T], at slot) {
+	if !hasQueue(t, it.group) {
+		r.giveTurn(t, it.group, false)
+	}
+	t.put(groupQueues, append([]byte(queueOf(it.group, it.isRetry)), at.key()...), it.record())
+	if g := r.groups[it.group]; g != nil && r.isDown(g) {
+		r.unblock(t, it.group) // It may be wanted as a probe.
 	}
 }
 
-func (r *run[T]) leaveGroup(t *txn, v *visit[T], group string) {
-	if group == "" {
+// giveTurn puts a group at the back of the line.
+func (r *run[T]) giveTurn(t *txn, group string, retryFirst bool) {
+	e := dueEntry{key: group}
+	if retryFirst {
+		e.flags = preferRetry
+	}
+	r.putDue(t, e, r.nextSlot(0), false)
+}
+
+// serveGroup takes one item from a group's queues, which take turns.
+func (r *run[T]) serveGroup(t *txn, group string, retryFirst bool) {
+	g := r.groups[group]
+	for _, retry := range []bool{retryFirst, !retryFirst} {
+		key, record := t.first(groupQueues, queueOf(group, retry))
+		expired := key != nil && g != nil && slotOf(key).instant < g.expiredBefore
+		if key == nil || (!expired && !r.wants(group, retry)) {
+			continue
+		}
+		if !expired && !retry && g != nil && r.isDown(g) {
+			// The newest is the best probe, since it may be the oldest that are at fault.
+			key, record = t.last(groupQueues, queueOf(group, retry))
+		}
+		queuedAt := slotOf(key)
+		e := take(t, groupQueues, key, record)
+		if hasQueue(t, group) {
+			r.giveTurn(t, group, !retry)
+		}
+		switch it := r.loadEntry(t, e); {
+		case it == nil:
+		case it.group != group: // Another item has come to the front of its key.
+			r.offer(t, it, slot{})
+		case expired:
+			r.expire(t, it)
+		default:
+			r.offer(t, it, queuedAt)
+		}
 		return
 	}
-	r.members[group] = slices.DeleteFunc(r.members[group], func(m *visit[T]) bool { return m == v })
-	if len(r.members[group]) == 0 {
-		delete(r.members, group)
-	}
-	r.nudge(t, group)
+	g.blocked, g.retryNext = true, retryFirst
 }
 
-// nudge gives a group's queue its next turn. A ticket with no ID is a wake-up.
-func (r *run[T]) nudge(t *txn, group string) {
-	if hasQueue(t, group) {
-		r.schedule(t, ticket{lane: group}, 0)
+// unblock follows each change that may let a group take more. It also drops the
+// state of a group that needs none.
+func (r *run[T]) unblock(t *txn, group string) {
+	g := r.groups[group]
+	if g.blocked && (!g.held || g.expiredBefore > 0) {
+		g.blocked = false
+		r.giveTurn(t, group, g.retryNext)
 	}
-}
-
-// wakeGroup ends a hold that is over, and takes one item from the group's queue.
-func (r *run[T]) wakeGroup(t *txn, group string) {
-	if until, held := r.held[group]; held && until <= r.now() {
-		delete(r.held, group)
-		t.delete(holds, []byte(group))
-	}
-	if key, record := t.first(groupQueues, group); key != nil && !r.busy(group) {
-		k := readTicket(record)
-		t.delete(groupQueues, bytes.Clone(key))
-		r.redeem(t, k, true)
-		r.nudge(t, group)
+	if len(g.members) == 0 && !g.held && !r.isDown(g) && (g.failures == 0 || !hasQueue(t, group)) {
+		delete(r.groups, group)
 	}
 }
 
-// holdGroup stores a server's hint, and takes the group's items out of the stage.
-func (r *run[T]) holdGroup(t *txn, group string, hint time.Duration) {
-	if group == "" || sum(r.now(), hint) <= r.held[group] {
+func (r *run[T]) joinGroup(d *delivery[T]) {
+	if d.group != "" {
+		g := r.stateOf(d.group)
+		g.members = append(g.members, d)
+	}
+}
+
+func (r *run[T]) leaveGroup(t *txn, d *delivery[T]) {
+	if d.group != "" {
+		g := r.groups[d.group]
+		g.members = slices.DeleteFunc(g.members, func(m *delivery[T]) bool { return m == d })
+		r.unblock(t, d.group)
+	}
+}
+
+func (r *run[T]) groupCallStarted(t *txn, d *delivery[T]) {
+	if d.group == "" {
 		return
 	}
-	t.put(holds, []byte(group), progress{saved: r.clock.Now(), wait: hint}.record())
-	r.rest(t, group, hint)
-	for _, v := range slices.Clone(r.members[group]) {
-		if !v.called {
-			r.enqueue(t, r.recall(t, v))
+	if every := r.config.Group.Every; every > 0 {
+		r.hold(t, d.group, every)
+	} else if r.isDown(r.groups[d.group]) {
+		r.unblock(t, d.group) // The next probe must not wait for this one.
+	}
+}
+
+// groupCallEnded stores a server's hint, and follows the group's breaker.
+func (r *run[T]) groupCallEnded(t *txn, d *delivery[T], s door.Status, p progress) {
+	if d.group == "" {
+		return
+	}
+	g := r.groups[d.group]
+	wasDown := r.isDown(g)
+	r.followBreaker(g, s, p.lastErr)
+	if p.hint > 0 && sum(r.now(), p.hint) > g.heldUntil {
+		t.put(holds, []byte(d.group), progress{saved: p.saved, wait: p.hint}.record())
+		r.hold(t, d.group, p.hint)
+	}
+	if p.hint > 0 || (r.isDown(g) && !wasDown) {
+		r.recallGroup(t, g)
+	}
+	r.unblock(t, d.group)
+}
+
+// recallGroup moves a group's items from the stage back to their places in its queues.
+func (r *run[T]) recallGroup(t *txn, g *groupState[T]) {
+	for _, d := range slices.Clone(g.members) {
+		if d.state != unstarted || d.removed != notRemoved {
+			continue
+		}
+		recalled := r.recall(t, d)
+		if recalled {
+			r.enqueue(t, &d.item, d.queuedAt)
 		}
 	}
 }
 
-func (r *run[T]) rest(t *txn, group string, wait time.Duration) {
-	r.held[group] = sum(r.now(), wait)
-	r.schedule(t, ticket{lane: group}, wait)
+func (r *run[T]) hold(t *txn, group string, wait time.Duration) {
+	g := r.stateOf(group)
+	g.held, g.heldUntil = true, max(g.heldUntil, sum(r.now(), wait))
+	r.putDue(t, dueEntry{key: group, flags: endsHold}, r.nextSlot(wait), false)
+}
+
+// endHold ends a group's hold, unless that has been extended.
+func (r *run[T]) endHold(t *txn, group string) {
+	if r.isHeld(group) && r.groups[group].heldUntil <= r.now() {
+		r.groups[group].held = false
+		t.delete(holds, []byte(group))
+		r.unblock(t, group)
+	}
 }

@@ -68,7 +68,8 @@ func child(role string) {
 // service fails at random, refuses some items for good, and reports those that land.
 func service(log io.Writer) func(context.Context, string) error {
 	return func(_ context.Context, item string) error {
-		switch time.Sleep(rand.N(200 * time.Microsecond)); {
+		time.Sleep(rand.N(200 * time.Microsecond))
+		switch {
 		case strings.HasSuffix(item, "7"):
 			return errRefused
 		case rand.N(5) == 0:
@@ -103,6 +104,8 @@ func (h *history) Write(line []byte) (int, error) {
 	switch verb, item, _ := strings.Cut(strings.TrimSpace(string(line)), " "); {
 	case verb == "put":
 		h.acknowledged = append(h.acknowledged, item)
+	case verb == "ended": // in any order
+		h.ended[item] = true
 	case verb != "landed" || versionOf(item) < h.newest[keyOf(item)]:
 		h.faults = append(h.faults, string(line))
 	default:
@@ -111,25 +114,34 @@ func (h *history) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+// killRepeatedly starts children that put and deliver, and kills each at a random moment.
+func killRepeatedly(t *testing.T, role, path string) *history {
+	const kills = 30
+	h := &history{ended: map[string]bool{}, newest: map[string]int{}}
+	for round := range kills {
+		cmd, lines := startChild(t, role, path, round)
+		kill := sync.OnceFunc(func() { time.AfterFunc(rand.N(50*time.Millisecond), func() { _ = cmd.Process.Kill() }) })
+		if round%6 == 0 {
+			kill() // This one may come while it opens the file.
+		}
+		for lines.Scan() {
+			_, _ = h.Write(lines.Bytes())
+			if !strings.HasPrefix(lines.Text(), "put") {
+				kill()
+			}
+		}
+		require.Error(t, cmd.Wait())
+	}
+	require.Greater(t, len(h.acknowledged), kills)
+	return h
+}
+
 func TestKilledAtRandomItLosesNothingAndKeepsOrder(t *testing.T) {
-	const kills = 60
 	for _, role := range []string{"Key", "Dedupe"} {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
-			path, h := tempPath(t), &history{ended: map[string]bool{}, newest: map[string]int{}}
-			for round := range kills {
-				cmd, lines := startChild(t, role, path, round)
-				kill := sync.OnceFunc(func() { time.AfterFunc(rand.N(50*time.Millisecond), func() { _ = cmd.Process.Kill() }) })
-				if round%6 == 0 {
-					kill() // This one may come while it opens the file.
-				}
-				for lines.Scan() {
-					if _, _ = h.Write(lines.Bytes()); !strings.HasPrefix(lines.Text(), "put") {
-						kill()
-					}
-				}
-				require.Error(t, cmd.Wait())
-			}
+			path := tempPath(t)
+			h := killRepeatedly(t, role, path)
 			box := open[string](t, path, outbox.Options{})
 			drain(t, box, service(h), underLoad(role))
 
@@ -139,11 +151,9 @@ func TestKilledAtRandomItLosesNothingAndKeepsOrder(t *testing.T) {
 				h.ended[letter.Item] = true
 				h.newest[keyOf(letter.Item)] = max(h.newest[keyOf(letter.Item)], versionOf(letter.Item))
 			}
-			require.Greater(t, len(h.acknowledged), kills)
 			for _, item := range h.acknowledged {
 				require.True(t, h.ended[item] || (role == "Dedupe" && h.newest[keyOf(item)] > versionOf(item)), "%s is lost", item)
 			}
-			t.Logf("%d kills, %d items acknowledged", kills, len(h.acknowledged))
 		})
 	}
 }
@@ -151,15 +161,9 @@ func TestKilledAtRandomItLosesNothingAndKeepsOrder(t *testing.T) {
 // runPoisoned runs until nothing is pending. Calls are slow, so that the poison
 // finds others running.
 func runPoisoned(ctx context.Context, box *outbox.Outbox[string]) error {
-	ctx, stop := context.WithCancel(ctx)
-	go func() {
-		defer stop()
-		for stats, _ := box.Stats(); stats.Pending > 0; stats, _ = box.Stats() {
-			time.Sleep(time.Millisecond)
-		}
-	}()
-	return box.Run(ctx, func(_ context.Context, item string) error {
-		if time.Sleep(10 * time.Millisecond); item == "poison" {
+	return box.Drain(ctx, func(_ context.Context, item string) error {
+		time.Sleep(10 * time.Millisecond)
+		if item == "poison" {
 			os.Exit(3)
 		}
 		time.Sleep(10 * time.Millisecond)

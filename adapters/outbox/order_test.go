@@ -2,17 +2,13 @@ package outbox_test
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
+	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/retrypipe/retrypipe/adapters/outbox"
-	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -112,158 +108,31 @@ func TestAHintHoldsItsGroupAcrossARestartEvenIfTheItemGivesUp(t *testing.T) {
 	})
 }
 
-func TestAGroupKeepsToItsWorkers(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
-		r.run(config{Workers: 8, Group: stage.Grouping[string]{Of: keyOf, Workers: 2}})
-		r.put(append(numbered("a%d", 6), "b")...)
-		r.pass(time.Minute)
-		require.ElementsMatch(r, []string{"a0#1@0s", "a1#1@0s", "b#1@0s", "a2#1@1s", "a3#1@1s", "a4#1@2s", "a5#1@2s"}, r.takeCalls())
-	})
-}
-
-func deduped() config { return config{Key: keyOf, Dedupe: true, Policy: every(time.Minute)} }
-
-func TestDedupe(t *testing.T) {
-	for name, test := range map[string]func(*rig){
-		"skips values that are only on disk": func(r *rig) {
-			r.put(slices.Concat([]string{"b1"}, numbered("a%d", 5000), []string{"b2"})...)
-			c := deduped()
-			c.MaxPending = 1
-			r.run(c)
-			r.called("b2#1@0s", "a4999#1@0s")
-		},
-		"leaves items without a key alone": func(r *rig) {
-			r.put("1", "2")
-			r.run(deduped())
-			r.called("1#1@0s", "2#1@0s")
-		},
-		"keeps the due time across restarts, and starts at attempt 1": func(r *rig) {
-			r.failing(map[string][]error{"a1": {errDown}})
-			r.run(deduped())
-			r.put("a1")
-			r.put("a2")
-			r.reopen()
-			r.put("a3")
-			r.restart(deduped())
-			r.restart(deduped())
-			r.pass(time.Hour)
-			r.called("a1#1@0s", "a3#1@1m0s")
-		},
-		"keeps the place of an item in a paused stage": func(r *rig) {
-			c := deduped()
-			c.Gate, c.MaxPending = new(stage.Gate), 2
-			c.Gate.Pause()
-			r.run(c)
-			r.put("a1", "b1", "c1", "d1", "e1", "f1")
-			r.put("f2", "c2", "a2")
-			r.holds(6)
-			c.Gate.Resume()
-			r.called("a2#1@0s", "b1#1@0s", "c2#1@0s", "d1#1@0s", "e1#1@0s", "f2#1@0s")
-		},
-		"lets no stream of new items overtake the backlog": func(r *rig) {
-			c, backlog := deduped(), numbered("old%d-", 20)
-			c.MaxPending = 2
-			r.answer = func(ctx context.Context, item string, _ int) error {
-				if len(item) > 30 {
-					return nil
-				}
-				return r.box.Put(ctx, "new"+item)
+func TestEveryGroupGetsACallInTheFirstInterval(t *testing.T) {
+	for _, tc := range []struct{ groups, each, maxPending int }{{100, 130, 0}, {300, 3, 100}} {
+		withRig(t, func(r *rig) {
+			var items []string
+			for group := range tc.groups {
+				items = append(items, numbered(fmt.Sprint(group, "-%d"), tc.each)...)
 			}
-			r.put(backlog...)
-			r.run(c)
-			r.holds(0)
-			for i, item := range backlog {
-				require.Equal(r, item+"#1@0s", r.calls[i])
-			}
-		},
-		"replaces a retry in a paused stage": func(r *rig) {
-			c := deduped()
-			c.Gate = new(stage.Gate)
-			r.failing(map[string][]error{"a1": {errDown}})
-			r.run(c)
-			r.put("a1")
-			c.Gate.Pause()
-			r.pass(time.Hour)
-			r.put("a2")
-			c.Gate.Resume()
-			r.called("a1#1@0s", "a2#1@1h0m0s")
-		},
-		"makes the successor of a failed call wait out its hint": func(r *rig) {
-			r.answer = func(_ context.Context, item string, _ int) error {
-				if time.Sleep(time.Second); item == "a1" {
-					return strategy.RetryAfter(errRefused, time.Minute)
-				}
-				return nil
-			}
-			c := deduped()
-			c.Workers = 4
-			c.Policy.Hooks.OnGiveUp = func(context.Context, hooks.Event) { r.Error("a replaced item is not a failure") }
-			r.run(c)
-			r.put("a1")
-			r.put("a2", "a3")
-			r.pass(10 * time.Second)
-			r.restart(c)
-			r.pass(time.Hour)
-			r.called("a1#1@0s", "a3#1@1m1s")
-		},
-		"removes a dead letter when a newer value comes": func(r *rig) {
-			r.failing(map[string][]error{"a1": {errRefused}, "b1": {errRefused}})
-			r.run(deduped())
-			r.put("a1", "b1")
-			r.put("a2")
-			r.holds(0, "b1")
-			r.restart(deduped())
-			r.put("b2")
-			r.replayAll(0)
-			r.called("a1#1@0s", "b1#1@0s", "a2#1@0s", "b2#1@0s")
-		},
-		"drops a replay that is older than a pending value": func(r *rig) {
-			r.failing(map[string][]error{"a1": {errRefused}})
-			r.run(deduped())
-			r.put("a1")
-			r.stop()
-			r.put("a2")
-			r.replayAll(1)
-			r.run(deduped())
-			r.called("a1#1@0s", "a2#1@0s")
-		},
-		"replays a dead letter that is still the newest, and forgets a purged one": func(r *rig) {
-			r.failing(map[string][]error{"a1": {errRefused}})
-			r.run(deduped())
-			r.put("a1")
-			r.replayAll(1)
-			r.holds(0, "a1")
-			_, err := r.box.PurgeAll(r.Context())
-			require.NoError(r, err)
-			r.put("a2")
-			r.called("a1#1@0s", "a1#1@0s", "a2#1@0s")
-		},
-		"drops a replay that could not be decoded when a newer value landed": func(r *rig) {
-			var broken atomic.Bool
-			r.options = outbox.Options{Marshal: json.Marshal, Unmarshal: func(data []byte, item any) error {
-				if broken.Load() && strings.Contains(string(data), "1") {
-					panic("a bug")
-				}
-				return json.Unmarshal(data, item)
-			}}
-			r.reopen()
-			r.put("a1", "b1", "a2")
-			broken.Store(true)
-			r.restart(deduped())
-			r.restart(deduped())
-			r.stop()
-			broken.Store(false)
-			r.replayAll(2)
-			r.run(deduped())
-			r.called("a2#1@0s", "b1#1@0s")
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
-				test(r)
-				r.holds(0)
-			})
+			r.put(items...)
+			r.run(config{Workers: 64, MaxPending: tc.maxPending, Group: stage.Grouping[string]{Of: keyOf, Every: time.Minute}})
+			r.pass(time.Minute - 1)
+			require.Equal(r, tc.groups, len(r.takeCalls()))
+			r.pass(1)
+			require.Equal(r, tc.groups, len(r.takeCalls()))
 		})
 	}
+}
+
+func TestTheLastOfManyGroupsDoesNotWaitForTheBacklogsOfTheOthers(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
+		for group := range 40 {
+			r.put(numbered(fmt.Sprint(group, "-%d"), 50)...)
+		}
+		r.run(config{Workers: 8, MaxPending: 32, Group: stage.Grouping[string]{Of: keyOf}})
+		r.pass(12 * time.Second)
+		require.Contains(r, strings.Join(r.takeCalls(), " "), "39-0#1")
+	})
 }

@@ -5,13 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // The errors of this package match these with [errors.Is].
 var (
 	// ErrClosed means that [Outbox.Close] was called.
 	ErrClosed = errors.New("it is closed")
-	// ErrRunning means that another [Outbox.Run] has not returned.
+	// ErrRunning means that another Run, Drain or Stream has not ended.
 	ErrRunning = errors.New("it is running already")
 	// ErrLocked means that the file is open elsewhere.
 	ErrLocked = errors.New("the file is locked; another process or Outbox has it open")
@@ -37,6 +39,10 @@ type Options struct {
 	// MaxItemSize is the most bytes that one encoded item may have, up to
 	// 256 MiB. Zero means 16 MiB.
 	MaxItemSize int
+	// MaxBytes bounds the encoded size of the items that are in memory for
+	// delivery. One item may pass it, and so may one for each worker of a Run.
+	// Zero means 64 MiB.
+	MaxBytes int
 }
 
 // Stats counts the items in the file.
@@ -50,22 +56,25 @@ type Stats struct {
 // Outbox is a file of items to deliver. Its methods are safe for concurrent use,
 // and all but Close may be called from the function or a hook.
 type Outbox[T any] struct {
-	path   string
-	codec  codec[T]
-	writer *writer
+	path    string
+	codec   codec[T]
+	writer  *writer
+	figures Figures
 
 	mu      sync.Mutex
 	closing bool
-	stopRun context.CancelCauseFunc // nil unless a Run is under way
+	running *run[T]          // nil unless one is under way
+	config  *stage.Config[T] // of the latest run
 	runs    sync.WaitGroup
 }
 
 // Open opens the outbox at path. If the file is missing or empty it makes a new
 // one, which only its owner can read. A file that it refuses is left unchanged.
 func Open[T any](path string, options Options) (*Outbox[T], error) {
-	o := &Outbox[T]{path: path}
+	o := &Outbox[T]{path: path, config: withDefaults(stage.Config[T]{})}
 	var err error
-	if o.codec, err = newCodec[T](options); err != nil {
+	o.codec, err = newCodec[T](options)
+	if err != nil {
 		return nil, o.named(err)
 	}
 	f, err := openFile(path)
@@ -73,6 +82,7 @@ func Open[T any](path string, options Options) (*Outbox[T], error) {
 		return nil, o.named(err)
 	}
 	o.writer = startWriter(f)
+	o.figures.writer = o.writer
 	return o, nil
 }
 
@@ -109,14 +119,14 @@ func (o *Outbox[T]) Stats() (Stats, error) {
 	return stats, o.named(err)
 }
 
-// Close stops a Run as its context would, finishes the writes that are under way
+// Close stops a Run or a Stream as its context would, finishes the writes that are under way
 // and releases the file. It is safe to call twice, but not from the function or a
 // hook, which it would wait for.
 func (o *Outbox[T]) Close() error {
 	o.mu.Lock()
 	o.closing = true
-	if o.stopRun != nil {
-		o.stopRun(ErrClosed)
+	if o.running != nil {
+		o.running.stop(ErrClosed)
 	}
 	o.mu.Unlock()
 	o.runs.Wait()

@@ -2,7 +2,6 @@ package outbox_test
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -22,8 +22,6 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		child(role)
 	}
-	_ = flag.Set("rapid.seed", "1") // The command line can still change these.
-	_ = flag.Set("rapid.checks", "60")
 	m.Run()
 }
 
@@ -96,6 +94,10 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 			}
 			if rapid.Bool().Draw(rt, "grouped") {
 				c.Group = stage.Grouping[update]{Of: func(u update) string { return u.Group }, Workers: rapid.IntRange(0, 2).Draw(rt, "share")}
+				c.Group.Every = time.Duration(rapid.IntRange(0, 1).Draw(rt, "every")) * time.Second
+				if threshold := rapid.IntRange(0, 2).Draw(rt, "threshold"); threshold > 0 {
+					c.Group.Breaker = &stage.BreakerConfig{Threshold: threshold}
+				}
 			}
 			l := &ledger{running: map[string]bool{}, newest: map[string]int{}, landed: map[int]int{}, ordering: true}
 			box, err := outbox.Open[update](tempPath(t), outbox.Options{})
@@ -111,7 +113,8 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 			}
 
 			var all []update
-			for _, action := range rapid.SliceOfN(rapid.IntRange(0, 8), 5, 30).Draw(rt, "actions") {
+			canceled := map[int]bool{}
+			for _, action := range rapid.SliceOfN(rapid.IntRange(0, 10), 5, 30).Draw(rt, "actions") {
 				switch action {
 				case 0, 1, 2:
 					batch := updates.Draw(rt, "updates")
@@ -133,6 +136,16 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 					c.Gate.Resume()
 				case 8:
 					replay()
+				case 9:
+					_, err := box.RetryNow(rt.Context(), uint64(rapid.IntRange(0, len(all)).Draw(rt, "retried")))
+					require.NoError(rt, err)
+				case 10:
+					version := rapid.IntRange(0, len(all)).Draw(rt, "canceled") // It is the item's ID too.
+					found, err := box.Cancel(rt.Context(), uint64(version))
+					require.NoError(rt, err)
+					if found > 0 {
+						canceled[version] = true
+					}
 				}
 			}
 			c.Gate.Resume()
@@ -143,9 +156,13 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 
 			require.Empty(rt, l.faults)
 			require.Zero(rt, statsOf(t, box))
+			for version := range canceled { // It may have replaced older ones.
+				key := all[version-1].Key
+				l.newest[key] = max(l.newest[key], version)
+			}
 			for _, u := range all {
 				replaced := c.Dedupe && u.Key != "" && l.newest[u.Key] > u.Version
-				require.True(rt, l.landed[u.Version] == 1 || (replaced && l.landed[u.Version] == 0), "%+v landed %d times", u, l.landed[u.Version])
+				require.True(rt, l.landed[u.Version] == 1 || ((replaced || canceled[u.Version]) && l.landed[u.Version] == 0), "%+v landed %d times", u, l.landed[u.Version])
 			}
 		})
 	})

@@ -66,6 +66,21 @@ func idKey(id uint64) []byte { return binary.BigEndian.AppendUint64(nil, id) }
 // idOf reads the number at the end of a key.
 func idOf(key []byte) uint64 { return binary.BigEndian.Uint64(key[len(key)-idSize:]) }
 
+// idRecord stores an ID, and the token that it is stored under, if it is under one.
+func idRecord(id uint64, token string) []byte { return seal(append(idKey(id), token...)) }
+
+// readID is the inverse of idRecord. It returns 0 for a record that is missing or damaged.
+func readID(record []byte, token string) uint64 {
+	if len(record) == idSize && token != "" { // version 1
+		return idOf(record)
+	}
+	body, intact := unseal(record)
+	if !intact || len(body) < idSize || string(body[idSize:]) != token {
+		return 0
+	}
+	return idOf(body[:idSize])
+}
+
 // token stands for a key or a group's name in the file. It is short, never
 // empty, and never the start of another. A short name stays readable, so that
 // names which are close in order share a page.
@@ -116,7 +131,7 @@ type progress struct {
 	lastErr string
 }
 
-// slot is a key of the bucket due.
+// slot orders the entries of the index: by time, and then by arrival.
 type slot struct {
 	instant time.Duration
 	serial  uint64
@@ -125,6 +140,11 @@ type slot struct {
 func (s slot) key() []byte {
 	key := binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(s.instant))
 	return binary.BigEndian.AppendUint64(key, s.serial)
+}
+
+// slotOf reads the slot at the end of a key.
+func slotOf(key []byte) slot {
+	return slot{time.Duration(idOf(key[:len(key)-idSize])), idOf(key)}
 }
 
 func (p progress) record() []byte {

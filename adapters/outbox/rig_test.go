@@ -70,11 +70,7 @@ func deadOf[T any](t testing.TB, box *outbox.Outbox[T]) (letters []outbox.DeadLe
 // drain runs until nothing is pending.
 func drain[T any](t testing.TB, box *outbox.Outbox[T], fn func(context.Context, T) error, c stage.Config[T]) {
 	t.Helper()
-	stop := background(box, fn, c)
-	for deadline := time.Now().Add(5 * time.Minute); statsOf(t, box).Pending > 0 && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
-	require.NoError(t, stop())
+	require.NoError(t, box.Drain(t.Context(), fn, c))
 	require.Zero(t, statsOf(t, box).Pending)
 }
 
@@ -114,15 +110,17 @@ func (r *rig) failing(errs map[string][]error) {
 }
 
 func (r *rig) reopen() {
-	if r.stop(); r.box != nil {
+	r.stop()
+	if r.box != nil {
 		require.NoError(r, r.box.Close())
 	}
 	r.box = open[string](r.T, r.path, r.options)
 }
 
-func (r *rig) run(c config) {
+// service returns a function that records its calls, and answers them.
+func (r *rig) service() func(context.Context, string) error {
 	answer := r.answer
-	r.stopRun = background(r.box, func(ctx context.Context, item string) error {
+	return func(ctx context.Context, item string) error {
 		attempt := stage.AttemptNumber(ctx)
 		r.mu.Lock()
 		r.calls = append(r.calls, fmt.Sprintf("%s#%d@%v", item, attempt, time.Since(r.began)))
@@ -131,7 +129,11 @@ func (r *rig) run(c config) {
 			return nil
 		}
 		return answer(ctx, item, attempt)
-	}, c)
+	}
+}
+
+func (r *rig) run(c config) {
+	r.stopRun = background(r.box, r.service(), c)
 	synctest.Wait()
 }
 
@@ -179,11 +181,19 @@ func (r *rig) holds(pending int, dead ...string) {
 	}
 }
 
+// found checks the results of an action, and lets the run act on it.
+func (r *rig) found(want int) func(int, error) {
+	return func(n int, err error) {
+		r.Helper()
+		require.NoError(r, err)
+		require.Equal(r, want, n)
+		synctest.Wait()
+	}
+}
+
 func (r *rig) replayAll(want int) {
 	r.Helper()
-	n, err := r.box.ReplayAll(r.Context())
-	require.NoError(r, err)
-	require.Equal(r, want, n)
+	r.found(want)(r.box.ReplayAll(r.Context()))
 }
 
 // numbered returns n items made from format and a number.

@@ -4,26 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/stage"
-	"github.com/retrypipe/retrypipe/strategy"
 )
-
-// The shortest waits that these allow add up to more than a day.
-const defaultMaxAttempts = 600
-
-var defaultBackoff = strategy.Exponential(time.Second).Max(5 * time.Minute).Jitter(strategy.EqualJitter)
-
-const defaultMaxRetryAfter = 24 * time.Hour
-
-// readAhead is the most items that stand ready at the stage's input.
-const readAhead = 512
 
 // Run calls fn for the items in the file and for those put later, until ctx ends.
 // It then returns nil, once running calls have ended and all is on disk. It
@@ -35,145 +26,177 @@ const readAhead = 512
 //   - Unset, MaxAttempts is 600, Backoff is
 //     Exponential(1s).Max(5m).Jitter(EqualJitter) and MaxRetryAfter is 24 hours.
 //     Together they ride out an outage of a day.
+//   - Unset, a breaker's MaxHold is 7 days. Each Run counts it anew.
+//   - MaxPending bounds the items in memory, not the backlog.
 //   - Ordered delivers one item at a time, in the order in which they were put,
 //     since the call is an item's only result.
-//   - Journal must be nil.
+//   - Journal and Group.MaxBacklog are refused.
 //
 // Key, Group.Of and Unmarshal run between writes, more than once for an item.
 // They must be quick, give the same answer each time, and not call the Outbox.
 // Items that end in them become dead letters, and no hook is called.
 func (o *Outbox[T]) Run(ctx context.Context, fn func(context.Context, T) error, c stage.Config[T]) error {
-	switch {
-	case fn == nil:
-		return o.named(errors.New("fn is nil"))
-	case c.Journal != nil:
-		return o.named(fmt.Errorf("Config.Journal is a %T; it must be nil, since the outbox is the journal", c.Journal))
-	}
-	if err := c.Validate(); err != nil {
-		return o.named(err)
-	}
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	if err := o.beginRun(stop); err != nil {
-		return o.named(err)
-	}
-	defer o.endRun()
-	return o.named(newRun(ctx, stop, o, fn, withDefaults(c)).deliver())
+	return o.named(o.deliver(ctx, fn, c, false))
 }
 
-func (o *Outbox[T]) beginRun(stop context.CancelCauseFunc) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	switch {
-	case o.closing:
-		return ErrClosed
-	case o.stopRun != nil:
-		return ErrRunning
+// Drain is [Outbox.Run], until no item is pending. It waits for retries, and dead
+// letters are no error. If ctx ends first, it returns the cause.
+func (o *Outbox[T]) Drain(ctx context.Context, fn func(context.Context, T) error, c stage.Config[T]) error {
+	return o.named(o.deliver(ctx, fn, c, true))
+}
+
+func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) error, c stage.Config[T], untilEmpty bool) error {
+	if fn == nil {
+		return errors.New("fn is nil")
 	}
-	o.stopRun = stop
-	o.runs.Add(1)
-	return nil
-}
-
-func (o *Outbox[T]) endRun() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.stopRun = nil
-	o.runs.Done()
-}
-
-func withDefaults[T any](c stage.Config[T]) stage.Config[T] {
-	p := &c.Policy
-	p.MaxAttempts = cmp.Or(p.MaxAttempts, defaultMaxAttempts)
-	p.MaxRetryAfter = cmp.Or(p.MaxRetryAfter, defaultMaxRetryAfter)
-	if p.Backoff == nil {
-		p.Backoff = defaultBackoff
+	if err := validate(&c); err != nil {
+		return err
 	}
-	if p.Clock == nil {
-		p.Clock = clock.New()
-	}
-	c.MaxPending = cmp.Or(c.MaxPending, stage.DefaultMaxPending)
-	return c
-}
-
-// run moves items between the file and a stage. An item visits the stage for
-// one attempt at a time:
-//
-//	        its key is busy            its group is busy or held
-//	items ─────────────────► lanes      ┌───────────────────────► queues
-//	  │                        │        │                           │
-//	  └──────────► due ◄───────┘        │                           ▼
-//	                ▲ └─────────────────┴───────────────────────► stage ──► gone, or dead
-//	                └───────────────────────────────────────────────┘ a retry
-//
-// The stage makes the calls and every decision about a failure.
-type run[T any] struct {
-	ctx    context.Context
-	stop   context.CancelCauseFunc
-	fn     func(context.Context, T) error
-	config stage.Config[T]
-	codec  *codec[T]
-	writer *writer
-	stage  *stage.Stage[*visit[T], struct{}]
-	in     chan *visit[T]
-	clock  clock.Clock
-	epoch  time.Time // instants count from it, by the monotonic clock
-	alarm  *clockutil.Timers[struct{}]
-
-	// The rest belongs to the writer's goroutine.
-	err     error // of the first transaction that failed
-	serial  uint64
-	alarmed clockutil.Handle // the alarm's one value
-	scanned uint64           // items up to this ID are in the index or the stage
-	deduping[T]
-	grouping[T]
-}
-
-func newRun[T any](ctx context.Context, stop context.CancelCauseFunc, o *Outbox[T],
-	fn func(context.Context, T) error, c stage.Config[T]) *run[T] {
-	r := &run[T]{
-		ctx: ctx, stop: stop, fn: fn, config: c, codec: &o.codec, writer: o.writer,
-		in:    make(chan *visit[T], min(c.MaxPending, readAhead)),
-		clock: c.Policy.Clock,
-		epoch: c.Policy.Clock.Now(),
-		alarm: clockutil.NewTimers[struct{}](c.Policy.Clock),
-	}
-	r.stage = stage.Retry(r.call, r.stageConfig())
-	return r
-}
-
-func (r *run[T]) deliver() error {
-	results, err := r.stage.Start(r.ctx, r.in)
+	r, err := o.newRun(ctx, withDefaults(c))
 	if err != nil {
 		return err
 	}
-	if err = r.writer.do(r.attach); err != nil {
-		r.stop(err)
-	}
-	var ringer sync.WaitGroup
-	ringer.Go(r.ring)
-	for range results { // Save has had each of them.
-	}
-	r.stop(nil)
-	ringer.Wait()
+	defer o.forget(r)
+	r.untilEmpty = untilEmpty
 
-	unsaved := r.writer.do(r.detach)
-	if err = cmp.Or(err, r.err, unsaved); err == nil && errors.Is(context.Cause(r.ctx), ErrClosed) {
-		return ErrClosed
+	c = *r.config
+	c.Ordered = false // The index sends one item at a time.
+	s := stage.Retry(func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, fn(ctx, item) }, c)
+	d, err := door.Open(r.ctx, s, door.Options[T]{
+		Tagged: true, Indexed: true, Park: true, Journal: r, OnRoom: o.writer.wake,
+	})
+	if err != nil {
+		return err
+	}
+	o.figures.follow(s, &r.waiting)
+	defer o.figures.keep()
+
+	r.start(d)
+	for results, tags := d.Receive(); len(results) > 0; results, tags = d.Receive() {
+		for i, result := range results {
+			if result.Outcome == hooks.Pending { // The journal has dealt with the others.
+				parked := tags[i].(*delivery[T])
+				o.writer.submit(func(t *txn) { r.park(t, parked) })
+			}
+		}
+	}
+	err = r.finish()
+	if err == nil && untilEmpty && !r.emptied {
+		return context.Cause(r.ctx)
 	}
 	return err
 }
 
-func (r *run[T]) attach(t *txn) {
-	r.writer.follower = r
-	t.clear(due, keyQueues, groupQueues)
-	r.startDeduping(t)
-	r.startGrouping(t)
+// consumer is where a run sends its items: the door of a stage, or a stream.
+type consumer[T any] interface {
+	Room() int
+	Send(T, door.Tag) bool
+	Recall(door.Tag) bool
+	Cancel(door.Tag) bool
+	RetryNow(door.Tag) bool
 }
 
-func (r *run[T]) detach(t *txn) {
-	r.writer.follower = nil
-	t.clear(due, keyQueues, groupQueues)
+// run moves items between the file and a consumer. An item is in memory for one
+// attempt at a time:
+//
+//	       its key is busy                 its group must wait
+//	items ────────────────► keyQueues     ┌───────────────────► groupQueues
+//	  │                        │          │                          │
+//	  └──────────► due ◄───────┘          │                          ▼
+//	                ▲ └───────────────────┴───────────────────► consumer ──► gone, or dead
+//	                └────────────────────────────────────────────────┘ a retry
+//
+// A stage makes the calls, and decides what follows a failure.
+type run[T any] struct {
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	config     *stage.Config[T]
+	untilEmpty bool // it stops when no item is pending
+	skipWaits  bool // it ignores the waits that are stored
+	codec      *codec[T]
+	writer     *writer
+	consumer   consumer[T]
+	clock      clock.Clock
+	epoch      time.Time // instants count from it, by the monotonic clock
+	timer      *clockutil.Timers[struct{}]
+	goroutines sync.WaitGroup
+	startErr   error
+	waiting    atomic.Int64 // the items that wait out a delay in the file
+
+	// The rest belongs to the writer's goroutine.
+	err         error // of the first transaction that failed
+	emptied     bool  // it stopped because of untilEmpty
+	serial      uint64
+	timerHandle clockutil.Handle
+	scanned     uint64 // items up to this ID are in the index or in flight
+	lacksSpace  bool   // the last step left work undone, because the disk is full
+	flights[T]
+	deduping[T]
+	grouping[T]
+}
+
+// newRun makes the outbox's one run. The caller must forget it when it has ended.
+func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T]) (*run[T], error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case o.closing:
+		return nil, ErrClosed
+	case o.running != nil:
+		return nil, ErrRunning
+	}
+	r := &run[T]{
+		config: c, codec: &o.codec, writer: o.writer,
+		clock: c.Policy.Clock, epoch: c.Policy.Clock.Now(), timer: clockutil.NewTimers[struct{}](c.Policy.Clock),
+	}
+	r.ctx, r.stop = context.WithCancelCause(ctx)
+	r.inFlight = map[uint64]*delivery[T]{}
+	o.running, o.config = r, c
+	o.runs.Add(1)
+	return r, nil
+}
+
+func (o *Outbox[T]) forget(r *run[T]) {
+	r.stop(nil)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.running = nil
+	o.runs.Done()
+}
+
+// start begins to send items to c. An error stops the run, and finish returns it.
+func (r *run[T]) start(c consumer[T]) {
+	r.consumer = c
+	r.startErr = r.writer.do(func(t *txn) {
+		r.writer.follower = r
+		t.clear(due, keyQueues, groupQueues)
+		if first, _ := t.next(items, 0); first != 0 {
+			r.scanned = first - 1
+		} else {
+			r.scanned = t.lastID()
+		}
+		r.startDeduping(t)
+		r.startGrouping(t)
+	})
+	if r.startErr != nil {
+		r.stop(r.startErr)
+	}
+	r.goroutines.Go(r.wakeOnTimer)
+}
+
+// finish waits until all is on disk, and returns what went wrong, if anything did.
+func (r *run[T]) finish() error {
+	r.stop(nil)
+	unsaved := r.writer.do(func(t *txn) {
+		r.writer.follower = nil
+		t.clear(due, keyQueues, groupQueues)
+	})
+	r.goroutines.Wait()
+	err := cmp.Or(r.startErr, r.err, unsaved)
+	if err == nil && errors.Is(context.Cause(r.ctx), ErrClosed) {
+		return ErrClosed
+	}
+	return err
 }
 
 // fail ends the run, whose memory no longer agrees with the file.
@@ -183,9 +206,9 @@ func (r *run[T]) fail(err error) {
 	r.stop(err)
 }
 
-func (r *run[T]) ring() {
+func (r *run[T]) wakeOnTimer() {
 	for r.ctx.Err() == nil {
-		_, _ = r.alarm.Next(r.ctx, nil) // Its error is the context's.
+		_, _ = r.timer.Next(r.ctx, nil) // Its error is the context's.
 		r.writer.wake()
 	}
 }

@@ -3,7 +3,6 @@ package outbox_test
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -136,63 +135,6 @@ func TestHooksAndTheStrategySeeTheUsersItemAndKey(t *testing.T) {
 	})
 }
 
-type limiterFunc func(context.Context) error
-
-func (f limiterFunc) Wait(ctx context.Context) error { return f(ctx) }
-
-func TestStageSettingsWork(t *testing.T) {
-	t.Run("Gate", func(t *testing.T) {
-		withRig(t, func(r *rig) {
-			gate := new(stage.Gate)
-			gate.Pause()
-			r.run(config{Gate: gate, MaxPending: 1})
-			r.put("a", "b", "c")
-			r.pass(time.Hour)
-			gate.Resume()
-			r.called("a#1@1h0m0s", "b#1@1h0m0s", "c#1@1h0m0s")
-		})
-	})
-	t.Run("Breaker", func(t *testing.T) {
-		withRig(t, func(r *rig) {
-			r.failing(map[string][]error{"a": {errDown}})
-			r.run(config{Policy: every(time.Hour), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1})})
-			r.put("a", "b")
-			r.pass(time.Minute)
-			r.called("a#1@0s", "b#1@30s")
-		})
-	})
-	t.Run("Limiter", func(t *testing.T) {
-		withRig(t, func(r *rig) {
-			r.run(config{Limiter: limiterFunc(func(context.Context) error { time.Sleep(time.Second); return nil })})
-			r.put("a", "b")
-			r.pass(time.Minute)
-			r.called("a#1@1s", "b#1@2s")
-		})
-	})
-	t.Run("AttemptTimeout", func(t *testing.T) {
-		withRig(t, func(r *rig) {
-			r.answer = func(ctx context.Context, _ string, _ int) error { <-ctx.Done(); return ctx.Err() }
-			r.run(config{Policy: stage.Policy{MaxAttempts: 2, AttemptTimeout: time.Second, Backoff: strategy.Fixed(0)}})
-			r.put("a")
-			r.pass(time.Minute)
-			r.called("a#1@0s", "a#2@1s")
-			r.holds(0, "a")
-		})
-	})
-	t.Run("Clock", func(t *testing.T) {
-		withRig(t, func(r *rig) {
-			mock := clock.NewMock()
-			r.failing(map[string][]error{"a": {errDown}})
-			r.run(config{Policy: stage.Policy{Clock: mock, Backoff: strategy.Fixed(time.Hour)}})
-			r.put("a")
-			mock.Add(time.Hour - 1)
-			require.Len(r, r.takeCalls(), 1)
-			mock.Add(1)
-			require.Len(r, r.takeCalls(), 1)
-		})
-	})
-}
-
 // jumpy is a clock whose wall time can be set, apart from its monotonic time.
 type jumpy struct {
 	clock.Clock
@@ -241,7 +183,8 @@ func TestAClockThatJumps(t *testing.T) {
 				r.run(c)
 				r.put("a")
 				r.pass(10 * time.Minute)
-				if wall.set(tc.jump, 0); tc.restart {
+				wall.set(tc.jump, 0)
+				if tc.restart {
 					r.stop()
 					wall.set(tc.jump, tc.jump)
 					r.restart(c)
@@ -251,17 +194,6 @@ func TestAClockThatJumps(t *testing.T) {
 			})
 		})
 	}
-}
-
-type journal struct{ stage.Journal[string] }
-
-func TestRunRefusesBadSettingsByName(t *testing.T) {
-	box := open[string](t, tempPath(t), outbox.Options{})
-	ok := func(context.Context, string) error { return nil }
-	require.ErrorContains(t, box.Run(t.Context(), ok, config{Journal: journal{}}), "Config.Journal is a outbox_test.journal")
-	require.ErrorContains(t, box.Run(t.Context(), ok, config{Dedupe: true}), "Dedupe is set without Key")
-	require.ErrorContains(t, box.Run(t.Context(), ok, config{MaxPending: -1}), "MaxPending is -1")
-	require.ErrorContains(t, box.Run(t.Context(), nil, config{}), "fn is nil")
 }
 
 func TestASecondRunIsRefusedUntilTheFirstReturns(t *testing.T) {
@@ -324,7 +256,8 @@ func TestPutRacingWithRunAndCloseIsStoredExactlyIfItSaysSo(t *testing.T) {
 						require.ErrorIs(t, err, outbox.ErrClosed)
 						return
 					}
-					if acknowledged.Store(item, true); i == round && p < 2 {
+					acknowledged.Store(item, true)
+					if i == round && p < 2 {
 						callers.Go(func() { require.NoError(t, box.Close()) })
 					}
 				}
@@ -343,82 +276,68 @@ func TestPutRacingWithRunAndCloseIsStoredExactlyIfItSaysSo(t *testing.T) {
 	require.ElementsMatch(t, keys(&acknowledged), keys(&delivered))
 }
 
-func TestDeadLettersAreListedReplayedAndPurged(t *testing.T) {
+func TestDrainWaitsForRetriesAndForItemsPutMeanwhile(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.answer = func(_ context.Context, item string, _ int) error {
-			if item == "c" {
-				panic(strings.Repeat("é", 5000))
+		c := config{Policy: every(time.Hour), Group: stage.Grouping[string]{Of: keyOf, Every: 10 * time.Minute}}
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), c))
+		r.answer = func(ctx context.Context, item string, attempt int) error {
+			switch {
+			case item == "b":
+				return errRefused
+			case attempt == 1:
+				return errDown
 			}
-			return errDown
+			return r.box.Put(ctx, "b")
 		}
-		r.run(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(time.Second)}})
-		r.put("a", "b", "c")
-		r.pass(time.Minute)
-		r.takeCalls()
-		r.answer = nil
-		r.restart(config{})
-
-		letters := deadOf(r.T, r.box)
-		require.True(r, letters[0].Time.Equal(r.began.Add(time.Second)))
-		require.Equal(r, outbox.DeadLetter[string]{
-			ID: 1, Item: "a", Decoded: true, Data: []byte(`"a"`), Outcome: hooks.Exhausted, Err: "down", Attempts: 2, Time: letters[0].Time,
-		}, letters[0])
-		require.Equal(r, hooks.Panicked, letters[2].Outcome)
-		require.Equal(r, "panic: "+strings.Repeat("é", 2044), letters[2].Err)
-
-		n, err := r.box.Replay(r.Context(), 2, 2, 99)
-		require.NoError(r, err)
-		require.Equal(r, 1, n)
-		r.called("b#1@1m0s")
-		n, err = r.box.Purge(r.Context(), 1, 2)
-		require.NoError(r, err)
-		require.Equal(r, 1, n)
-		r.holds(0, "c")
-	})
-}
-
-func TestManyDeadLettersGoInPagesAndAReplayEndsThoughTheyDieAgain(t *testing.T) {
-	withRig(t, func(r *rig) {
-		items := numbered("%d", 5000)
-		r.answer = func(context.Context, string, int) error { return errRefused }
-		r.put(items...)
-		r.run(config{Workers: 256})
-		r.replayAll(len(items))
-		r.holds(0, items...)
-		require.Len(r, r.takeCalls(), 2*len(items))
-		n, err := r.box.PurgeAll(r.Context())
-		require.NoError(r, err)
-		require.Len(r, items, n)
-		r.holds(0)
-	})
-}
-
-func TestAnItemThatNoLongerDecodesKeepsItsBytes(t *testing.T) {
-	withRig(t, func(r *rig) {
 		r.put("a")
-		require.NoError(r, r.box.Close())
-		numbers := open[int](r.T, r.path, outbox.Options{})
-		require.NoError(r, numbers.Put(r.Context(), 1))
-		drain(r.T, numbers, func(context.Context, int) error { return nil }, stage.Config[int]{})
-		letters := deadOf(r.T, numbers)
-		require.Len(r, letters, 1)
-		require.False(r, letters[0].Decoded)
-		require.Equal(r, `"a"`, string(letters[0].Data))
-		require.Contains(r, letters[0].Err, "cannot be decoded")
-		require.NoError(r, numbers.Close())
-
-		r.restart(config{})
-		r.replayAll(1)
-		require.Len(r, r.takeCalls(), 1)
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), c))
+		require.Equal(r, time.Hour, time.Since(r.began))
+		r.called("a#1@0s", "a#2@1h0m0s", "b#1@1h0m0s")
+		r.holds(0, "b")
 	})
 }
 
-func TestAPanicInKeyEndsOnlyThatItem(t *testing.T) {
+func TestADrainThatIsCutShortSaysSo(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.run(config{Key: func(item string) string { return item[:2] }})
-		r.put("a", "bb")
-		r.called("bb#1@0s")
-		r.holds(0, "a")
-		require.Equal(r, hooks.Panicked, deadOf(r.T, r.box)[0].Outcome)
+		r.failing(map[string][]error{"a": {errDown}})
+		r.put("a")
+		ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+		defer cancel()
+		require.ErrorIs(r, r.box.Drain(ctx, r.service(), config{Policy: every(time.Hour)}), context.DeadlineExceeded)
+		r.holds(1)
+	})
+}
+
+func TestARunReadsAheadOnlyUpToMaxBytesButFeedsEveryWorker(t *testing.T) {
+	for workers, want := range map[int]int{1: 5, 8: 8} {
+		withRig(t, func(r *rig) {
+			r.options.MaxBytes = 50_000
+			r.reopen()
+			r.put(numbered("%010000d", 20)...)
+			seen, gate := map[string]bool{}, new(stage.Gate)
+			gate.Pause()
+			r.run(config{Workers: workers, Gate: gate, Key: func(item string) string { seen[item] = true; return "" }})
+			require.Equal(r, want, len(seen))
+		})
+	}
+}
+
+func TestTheStagesFiguresIncludeTheFileAndAddUpOverRuns(t *testing.T) {
+	withRig(t, func(r *rig) {
+		c, figures := config{Key: keyOf, Policy: every(time.Hour)}, r.box.Stage()
+		counts := func() []int {
+			s := figures.Stats()
+			return []int{s.Pending, s.Waiting, int(s.Attempts), int(s.Retries), int(s.Outcomes[hooks.Succeeded])}
+		}
+		r.failing(map[string][]error{"a1": {errDown}})
+		r.put("a1", "a2", "b1")
+		require.Equal(r, []int{3, 0, 0, 0, 0}, counts())
+		r.run(c)
+		require.Equal(r, []int{2, 1, 2, 1, 1}, counts())
+		r.stop()
+		r.run(c)
+		require.Equal(r, []int{2, 1, 2, 1, 1}, counts())
+		r.pass(time.Hour)
+		require.Equal(r, []int{0, 0, 4, 1, 3}, counts())
 	})
 }

@@ -18,9 +18,9 @@ const (
 	meta
 
 	// The index. It depends on the settings, so each run builds its own.
-	due         // by instant and serial number: a dueEntry
+	due         // by slot: a dueEntry
 	keyQueues   // by key and ID: nothing
-	groupQueues // by group and serial number: a dueEntry
+	groupQueues // by group, kind and slot: a dueEntry
 )
 
 var bucketNames = [...]string{"items", "dead", "progress", "holds", "newest", "retrypipe.outbox", "due", "lanes", "queues"}
@@ -131,6 +131,22 @@ func (t *txn) first(b bucket, token string) (key, value []byte) {
 	return key, value
 }
 
+// last returns the last entry under a prefix whose last byte is below 0xff, or nil.
+func (t *txn) last(b bucket, prefix string) (key, value []byte) {
+	after := []byte(prefix)
+	after[len(after)-1]++
+	cursor := t.bucket(b).Cursor()
+	if key, _ = cursor.Seek(after); key == nil {
+		key, value = cursor.Last()
+	} else {
+		key, value = cursor.Prev()
+	}
+	if !bytes.HasPrefix(key, []byte(prefix)) {
+		return nil, nil
+	}
+	return key, value
+}
+
 // next returns the first item or dead letter after an ID, or an ID of 0.
 func (t *txn) next(b bucket, after uint64) (id uint64, record []byte) {
 	key, record := t.seek(b, idKey(after+1))
@@ -147,6 +163,8 @@ func (t *txn) countRead(record []byte) {
 }
 
 func (t *txn) full() bool { return t.reads >= maxTxnReads || t.bytesRead >= maxTxnBytes }
+
+func (t *txn) halfFull() bool { return t.reads >= maxTxnReads/2 || t.bytesRead >= maxTxnBytes/2 }
 
 // lastID returns the ID of the last item that was put. IDs start at 1.
 func (t *txn) lastID() uint64 { return t.bucket(items).Sequence() }

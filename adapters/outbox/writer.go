@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 )
 
@@ -20,7 +21,7 @@ type writer struct {
 	closed bool
 }
 
-// follower is a run, as the writer and the dead letters see it.
+// follower is a run, as the writer and the changes that it runs see it.
 type follower interface {
 	// step does the work that the time or the file's contents call for.
 	step(*txn)
@@ -29,6 +30,10 @@ type follower interface {
 	// replayed and purged tell it of a dead letter that has gone.
 	replayed(t *txn, id uint64, record []byte)
 	purged(t *txn, id uint64, record []byte)
+	// retryNow ends the wait of a pending item, but not a server's hint.
+	retryNow(t *txn, id uint64)
+	// canceling tells it of a pending item that is about to be removed.
+	canceling(t *txn, id uint64)
 }
 
 // batch is the work of one transaction.
@@ -114,6 +119,11 @@ func (w *writer) work() {
 		w.stats = w.file.tally.Stats
 		w.mu.Unlock()
 		close(b.done)
+		if len(b.puts) > 0 {
+			// A caller that puts in a loop is back in microseconds, and can then share the
+			// next commit instead of waiting for its end. See BenchmarkPutWhileRunning.
+			runtime.Gosched()
+		}
 	}
 	w.closeErr = w.file.close()
 }
