@@ -132,7 +132,7 @@ func (r *run[In, Out]) engineConfig() engine.Config {
 		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
 		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey,
 		ReportAll: r.journal != nil, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
-		LateStart: r.startsLate(), Park: r.options.Park,
+		LateStart: r.startsLate(), Park: r.options.Park, MaxHold: r.options.MaxHold,
 	}
 	switch {
 	case r.breaker != nil:

@@ -14,7 +14,6 @@ import (
 
 const (
 	defaultThreshold = 5
-	defaultMaxHold   = time.Hour
 
 	// The default pause between probes is a tenth of the outage so far. Every other
 	// probe may go to a bad item, so delivery resumes within a fifth.
@@ -27,7 +26,7 @@ const (
 type Config struct {
 	Threshold int
 	Cooldown  time.Duration
-	MaxHold   time.Duration
+	MaxHold   time.Duration // for the engine
 }
 
 // Mark orders the starts and the failures of calls. A later one is greater, and
@@ -133,17 +132,8 @@ func (b *Breaker) Hold(now time.Duration) {
 	}
 }
 
-// HeldTooLong reports whether an item that has wanted a call since the given
-// instant has been held for MaxHold with no success.
-func (b *Breaker) HeldTooLong(now, since time.Duration) bool { return now >= b.Expiry(since) }
-
-// Expiry returns when HeldTooLong becomes true, unless a call succeeds.
-func (b *Breaker) Expiry(since time.Duration) time.Duration {
-	if b.heldSince == 0 {
-		return instant.Never
-	}
-	return instant.After(max(since, b.heldSince), cmp.Or(b.MaxHold, defaultMaxHold))
-}
+// HeldSince returns since when b has held items with no success, or zero.
+func (b *Breaker) HeldSince() time.Duration { return b.heldSince }
 
 // Hint keeps probes from starting before end.
 func (b *Breaker) Hint(end time.Duration) { b.hintEnd = max(b.hintEnd, end) }

@@ -94,6 +94,8 @@ type Options[In any] struct {
 	// DefaultBreaker gives a stage with no breaker a default one, for each group
 	// if it has groups. stage.NoBreaker overrules it.
 	DefaultBreaker bool
+	// MaxHold is used where a breaker's MaxHold is zero.
+	MaxHold time.Duration
 	// Shed makes the items that an open breaker would hold end at once, as Declined
 	// with stage.ErrBreakerOpen, but for the probes.
 	Shed bool

@@ -62,7 +62,7 @@ func (e *Engine) Admit(t *Traits) ID {
 	e.pending++
 	e.notePeak()
 	if e.config.Ordered {
-		e.order.add(id)
+		e.order.Add(&e.order.all, id)
 	}
 	if t == nil {
 		e.activate(id, it, readyFresh)

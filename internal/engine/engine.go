@@ -32,6 +32,7 @@ const (
 	DefaultMaxPending      = 10_000
 	DefaultMaxAttempts     = 4
 	DefaultAdaptiveWorkers = 1000
+	DefaultMaxHold         = time.Hour
 )
 
 // Unlimited is the MaxAttempts that never runs out.
@@ -57,6 +58,8 @@ type Config struct {
 	// them from running at the same time.
 	Breaker *breaker.Breaker
 	Shed    Shedding
+	// MaxHold is used where a breaker has none. Zero means 1 hour.
+	MaxHold time.Duration
 
 	// ReportFailures and ReportAll say which items that end outside a call must
 	// pass through [Engine.TakeEnding], for a hook or for the journal.

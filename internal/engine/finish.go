@@ -54,7 +54,7 @@ func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 		e.leaveGroup(id)
 	}
 	if e.config.Ordered {
-		e.finishInOrder(it)
+		e.finishInOrder(id, it)
 	} else {
 		e.emit(id, it)
 	}

@@ -80,6 +80,7 @@ const (
 	tracked                        // it has an entry in outages.records
 	counted                        // one of its failures has counted towards opening the breaker
 	toHold                         // when its wait is over, it is held
+	unordered                      // under Ordered, its result has no place in the order
 )
 
 func (it *item) has(m marks) bool { return it.marks&m != 0 }

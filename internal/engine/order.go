@@ -5,27 +5,39 @@ import "github.com/retrypipe/retrypipe/internal/slab"
 // arrivalOrder chains the items in the order in which they came, for Ordered. A
 // result that is early keeps its ID, so it counts towards MaxPending.
 type arrivalOrder struct {
-	oldest, newest ID
-	after          slab.Column[ID]
+	slab.Chains
+	all slab.Chain
 }
 
-func (o *arrivalOrder) add(id ID) {
-	if o.oldest == 0 {
-		o.oldest = id
-	} else {
-		*o.after.At(o.newest) = id
+// finishInOrder emits a result once it has no unfinished item before it.
+func (e *Engine) finishInOrder(id ID, it *item) {
+	if it.has(unordered) {
+		e.emit(id, it)
+		return
 	}
-	o.newest = id
-}
-
-// finishInOrder emits the results that have no unfinished item before them.
-func (e *Engine) finishInOrder(it *item) {
 	e.move(it, early)
-	for o := &e.order; o.oldest != 0; o.oldest = o.after.Take(o.oldest) {
-		oldest := e.items.At(o.oldest)
-		if oldest.state != early {
-			return
-		}
-		e.emit(o.oldest, oldest)
+	e.emitOldest()
+}
+
+func (e *Engine) emitOldest() {
+	o := &e.order
+	for id := o.all.First(); id != 0 && e.items.At(id).state == early; id = o.all.First() {
+		o.Remove(&o.all, id)
+		e.emit(id, e.items.At(id))
 	}
+}
+
+// leaveOrder lets the result of an item leave as soon as it has one, and the later
+// ones pass it. Nobody wants an item whose own context has ended, and its source may
+// be waiting to take it back.
+func (e *Engine) leaveOrder(id ID, it *item) {
+	if it.has(unordered) || it.state == finished {
+		return
+	}
+	it.marks |= unordered
+	e.order.Remove(&e.order.all, id)
+	if it.state == early {
+		e.emit(id, it)
+	}
+	e.emitOldest()
 }

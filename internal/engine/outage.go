@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -155,7 +156,7 @@ func (e *Engine) breakerRefusal(id ID, it *item) hooks.Outcome {
 	switch gd := e.guardOf(e.groupOf(id)); {
 	case e.sheds(gd) && e.links.Time(id) > e.now:
 		return hooks.Declined
-	case (gd.Open() || it.has(toHold)) && it.attempts > 0 && e.heldTooLong(gd, id, it):
+	case (gd.Open() || it.has(toHold)) && it.attempts > 0 && e.outages.now >= e.expiryOf(gd, id, it):
 		return hooks.Expired
 	}
 	return hooks.Pending
@@ -279,14 +280,23 @@ func (e *Engine) release(gd *guard) {
 	}
 }
 
-func (e *Engine) heldTooLong(gd *guard, id ID, it *item) bool {
-	return e.config.MaxAttempts != Unlimited && gd.HeldTooLong(e.outages.now, e.peekRecord(id, it).wantingSince)
+// expiry returns when an item that has wanted a call since the given instant will
+// have been held for MaxHold, unless a call succeeds.
+func (e *Engine) expiry(gd *guard, since time.Duration) time.Duration {
+	if gd.HeldSince() == 0 || e.config.MaxAttempts == Unlimited {
+		return instant.Never
+	}
+	return instant.After(max(since, gd.HeldSince()), cmp.Or(gd.MaxHold, e.config.MaxHold, DefaultMaxHold))
+}
+
+func (e *Engine) expiryOf(gd *guard, id ID, it *item) time.Duration {
+	return e.expiry(gd, e.peekRecord(id, it).wantingSince)
 }
 
 // expire ends the items that gd has held for MaxHold. A call of g has just failed.
 func (e *Engine) expire(gd *guard, g *group) {
 	now := e.outages.now
-	if e.config.MaxAttempts == Unlimited || !gd.HeldTooLong(now, 0) || now < gd.nextExpiry {
+	if now < max(e.expiry(gd, 0), gd.nextExpiry) {
 		return
 	}
 	var ids []ID
@@ -302,10 +312,10 @@ func (e *Engine) expire(gd *guard, g *group) {
 			ids = e.readyItems(ids, other)
 		}
 	}
-	next := gd.Expiry(now)
+	next := e.expiry(gd, now)
 	for _, id := range ids {
 		it := e.items.At(id)
-		if expiry := gd.Expiry(e.peekRecord(id, it).wantingSince); expiry > now {
+		if expiry := e.expiryOf(gd, id, it); expiry > now {
 			next = min(next, expiry)
 			continue
 		}

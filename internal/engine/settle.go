@@ -122,6 +122,9 @@ func (e *Engine) Interference(id ID) Reason {
 // running item ends when it is settled, unless its job has an outcome.
 func (e *Engine) Withdraw(id ID, why Reason) bool {
 	it := e.items.At(id)
+	if why == ContextEnded && e.config.Ordered {
+		e.leaveOrder(id, it)
+	}
 	switch {
 	case !it.state.live():
 		return false

@@ -66,7 +66,7 @@ func (e *Engine) Trim(now time.Duration) {
 	e.members.Trim(e.InUse)
 	e.keys.entries.Trim(e.InUse)
 	e.outages.records.Trim(e.InUse)
-	e.order.after.Trim(e.InUse)
+	e.order.Trim(e.InUse)
 	e.backlog.Trim(e.InUse)
 	e.items.Trim(e.InUse)
 	e.only.ready.freed = append(freedHeap(nil), e.only.ready.freed...)
