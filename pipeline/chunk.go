@@ -1,7 +1,10 @@
 package pipeline
 
 import (
+	"context"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -14,7 +17,8 @@ type Chunking struct {
 	// Size is the most values in a chunk, at least 1.
 	Size int
 	// Linger is how long the first value of a chunk waits for the rest. Zero means
-	// until the stream ends.
+	// until the stream ends; but after Ack, Commit or MaxWeight it means 1s, since the
+	// source may be waiting for the values in the chunk.
 	Linger time.Duration
 	// Clock times Linger. Nil means real time.
 	Clock clock.Clock
@@ -31,59 +35,145 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 		} else if c.Linger < 0 {
 			r.refuse(fmt.Errorf("Chunking.Linger is %v; it must be 0 or more", c.Linger))
 		}
-		return func(emit func([]T)) {
-			values, finished := make(chan T, min(c.Size, handOff)), false
-			feed(r, values, upstream)
-			defer drain(r, values, &finished)
-			rung, ring := alarm.Signal()
-			ch := chunker[T]{Chunking: c, values: values, rung: rung, alarm: alarm.New(alarm.NewTimeline(c.Clock), ring)}
-			for first := range values {
-				emit(ch.fill(first))
-			}
-			finished = true
+		step := &chunkStep[T]{Chunking: c, run: r}
+		if c.Linger == 0 && upstream.tracked {
+			step.Linger = time.Second
 		}
+		limit := min(c.Size, math.MaxInt-handOff) + min(c.Size, handOff)
+		step.values = newQueue[T](r, limit, 1, upstream.tracking)
+		return flow[[]T]{func(emit emitter[[]T]) {
+			spawn(r, upstream, step.values.push, step.values.close)
+			step.each(emit)
+		}, upstream.tracking}
 	}}
 }
 
-type chunker[T any] struct {
+// chunkStep is a Chunk. Values stay in its queue until their chunk leaves.
+type chunkStep[T any] struct {
 	Chunking
-	values <-chan T
-	rung   <-chan struct{}
-	alarm  alarm.Alarm
+	run    *run
+	values *queue[T]
 }
 
-// fill returns the chunk that starts with first.
-func (c *chunker[T]) fill(first T) []T {
-	defer c.alarm.Stop()
-	var due time.Duration
-	if c.Linger > 0 {
-		due = alarm.After(c.alarm.Now(), c.Linger)
-	}
-	chunk := append(make([]T, 0, min(c.Size, 4*handOff)), first)
-	for len(chunk) < c.Size {
-		value, ok := c.next(due)
-		if !ok {
-			break
+func (s *chunkStep[T]) each(emit emitter[[]T]) {
+	rung, ring := alarm.Signal()
+	timer := alarm.New(alarm.NewTimeline(s.Clock), ring)
+	var taken, rest []entry[T]
+	open := true
+	s.run.runToEnd(func() {
+		for open {
+			for len(rest) > 0 {
+				n := alikeAtFront(rest)
+				values, t := newChunk(rest[:n])
+				rest = rest[n:]
+				emit(values, t)
+			}
+			s.gather(&timer, rung)
+			taken, open = s.values.take(s.Size, taken[:0])
+			rest = taken
+			if s.values.isSwept {
+				rest = slices.DeleteFunc(rest, s.discard)
+			}
 		}
-		chunk = append(chunk, value)
-	}
-	return chunk
+	})
 }
 
-// next returns a value, unless the stream ends or due comes first. It arms the
-// timer only when it has to wait.
-func (c *chunker[T]) next(due time.Duration) (value T, ok bool) {
-	select {
-	case value, ok = <-c.values:
-		return value, ok
-	default:
+// gather waits until a chunk is full, its first value has lingered, or the stream has ended.
+func (s *chunkStep[T]) gather(timer *alarm.Alarm, rung <-chan struct{}) {
+	if s.Linger == 0 {
+		s.values.await(s.Size, nil)
+		return
 	}
-	for ; c.alarm.Set(due); c.alarm.Stop() {
-		select {
-		case value, ok = <-c.values:
-			return value, ok
-		case <-c.rung:
+	if s.values.await(1, nil) >= s.Size {
+		return // It needs no timer.
+	}
+	defer timer.Stop()
+	for due := alarm.After(timer.Now(), s.Linger); timer.Set(due); timer.Stop() {
+		if s.values.await(s.Size, rung) != interrupted {
+			return
 		}
 	}
-	return value, false
+}
+
+// discard drops a value whose own context has ended since the last sweep.
+func (s *chunkStep[T]) discard(e entry[T]) bool {
+	if !s.run.canDiscard(e.token) {
+		return false
+	}
+	e.token.release(cutOff, nil)
+	return true
+}
+
+// alikeAtFront returns how many entries can go in one chunk with the first. A value
+// that is held back must not keep one that is not from the sink.
+func alikeAtFront[T any](entries []entry[T]) int {
+	isHeldBack := entries[0].token.has(flagHeldBack)
+	for i := range entries {
+		if entries[i].token.has(flagHeldBack) != isHeldBack {
+			return i
+		}
+	}
+	return len(entries)
+}
+
+// newChunk moves the entries into a chunk, and returns it with its token.
+func newChunk[T any](entries []entry[T]) ([]T, *token) {
+	values := make([]T, len(entries))
+	var parts []*token
+	for i := range entries {
+		values[i] = entries[i].value
+		if t := entries[i].token; t != nil {
+			parts = append(slices.Grow(parts, len(entries)-i), t)
+		}
+	}
+	clear(entries)
+	if parts == nil {
+		return values, nil
+	}
+	record := &chunkRecord{parts: parts}
+	record.owner = record
+	record.flags.Store(parts[0].flags.Load() & flagHeldBack)
+	if len(parts) == len(values) {
+		record.setContext()
+	}
+	return values, &record.token
+}
+
+// chunkRecord owns the token of a chunk.
+type chunkRecord struct {
+	token
+	parts  []*token       // of the values that are tracked
+	linked *linkedContext // token.ctx, if the values have different contexts
+}
+
+// setContext gives the chunk a context that ends when those of all its values have.
+func (r *chunkRecord) setContext() {
+	var contexts []context.Context
+	for _, part := range r.parts {
+		switch {
+		case part.ctx == nil:
+			return
+		case len(contexts) == 0 || !isSameContext(part.ctx, contexts[len(contexts)-1]):
+			contexts = append(contexts, part.ctx)
+		}
+	}
+	r.ctx = contexts[0]
+	if len(contexts) > 1 {
+		r.linked = link(context.Background(), nil, contexts...)
+		r.ctx = r.linked
+	}
+}
+
+func (r *chunkRecord) settle(weight *token) {
+	r.linked.free()
+	for _, part := range r.parts {
+		part.release(r.ending(), weight)
+	}
+}
+
+func (r *chunkRecord) addOrigins(set *originSet) (found bool) {
+	for _, part := range r.parts {
+		found = part.owner.addOrigins(set) || found
+	}
+	return found
 }

@@ -2,36 +2,8 @@ package pipeline
 
 import (
 	"context"
-	"fmt"
+	"errors"
 )
-
-// Error is what a sink returns after a stop.
-type Error struct {
-	// Err is the cause.
-	Err error
-	// Unfinished is every item that was still inside. A failure that was not
-	// dead-lettered keeps its outcome, and the item that ForEach failed on is
-	// CallbackFailed. The rest are Canceled; values between steps stand under the
-	// name of the next stage, or "sink", with 0 attempts. Those under "sink" have
-	// been through every stage, so a replay should not send them again.
-	Unfinished []Failure
-
-	step string // where the cause arose, if in a step
-}
-
-func (e *Error) Error() string {
-	where, items := "", "items"
-	if e.step != "" {
-		where = fmt.Sprintf(" at %q", e.step)
-	}
-	if len(e.Unfinished) == 1 {
-		items = "item"
-	}
-	return fmt.Sprintf("pipeline: stopped%s with %d %s unfinished: %v", where, len(e.Unfinished), items, e.Err)
-}
-
-// Unwrap returns the cause.
-func (e *Error) Unwrap() error { return e.Err }
 
 // DeadLetters gives fn the failures of the steps before it, back to the previous
 // DeadLetters, so that they do not stop the pipeline. It gets real failures only,
@@ -41,37 +13,56 @@ func (e *Error) Unwrap() error { return e.Err }
 // failure is in [Error.Unfinished].
 func (s Stream[T]) DeadLetters(fn func(context.Context, Failure) error) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
+		if fn == nil {
+			r.refuse(errors.New("the function of DeadLetters is nil"))
+		}
+		if r.letterLock == nil {
+			r.letterLock = make(chan struct{}, 1)
+		}
 		sc.deadLetters = &deadLetters{fn: fn}
 		return s.plan(r, sc)
 	}}
 }
 
 type deadLetters struct {
-	fn  func(context.Context, Failure) error
-	err error // the first that fn returned; guarded by run.letterTurn
+	fn     func(context.Context, Failure) error
+	broken bool // fn has failed; guarded by run.letterLock
 }
 
-// fail sees to an item that a step gave up on.
-func (r *run) fail(sc scope, f Failure) {
-	step, err := f.Stage, f.Err
-	if sc.deadLetters != nil {
-		if step, err = "dead letters", sc.deadLetters.post(r, f); err == nil {
-			return
+// fail takes an item that a step gave up on, with its token. It reports whether
+// DeadLetters has accepted the item.
+func (r *run) fail(sc scope, f Failure, t *token) (accepted bool) {
+	d := sc.deadLetters
+	if d != nil {
+		select {
+		case r.letterLock <- struct{}{}:
+			defer func() { <-r.letterLock }()
+		case <-t.done():
 		}
 	}
-	r.keep(f)
-	r.halt(step, err)
+	switch {
+	case t.hasEnded():
+		r.drop(f, t)
+	case d == nil:
+		r.beginStop(f.Stage, f.Err, closeSink)
+		r.keep(f, t)
+	case d.broken:
+		r.keep(f, t)
+	default:
+		return d.post(r, f, t)
+	}
+	return false
 }
 
-func (d *deadLetters) post(r *run, f Failure) (err error) {
-	r.letterTurn <- struct{}{}
-	defer func() {
-		d.err = err
-		<-r.letterTurn
-	}()
-	if d.err != nil {
-		return d.err
+func (d *deadLetters) post(r *run, f Failure, t *token) (accepted bool) {
+	f.Origins = t.origins()
+	accepted = try(func() error { return d.fn(r.sinkCtx, f) }, func(err error) {
+		d.broken = true
+		r.stop("dead letters", err, closeSink)
+		r.keep(f, t)
+	})
+	if accepted {
+		t.release(finished, nil)
 	}
-	defer catch(&err)
-	return d.fn(r.ctx, f)
+	return accepted
 }

@@ -72,7 +72,7 @@ func ExampleError() {
 func ExampleReplay() {
 	ctx := context.Background()
 	var file bytes.Buffer
-	keep := func(_ context.Context, f pipeline.Failure) error { return json.NewEncoder(&file).Encode(f) }
+	keep := pipeline.WriteFailures(&file)
 	fetch := stage.Retry(download, stage.Config[string]{Name: "fetch", Policy: stage.Policy{MaxAttempts: 1}})
 	if _, err := pipeline.Then(pipeline.From(slices.Values([]string{"/a"})), fetch).DeadLetters(keep).Collect(ctx); err != nil {
 		fmt.Println(err)
@@ -113,4 +113,59 @@ func ExampleStream_Until() {
 	})
 	fmt.Println(numbers.Until(stop).Collect(context.Background()))
 	// Output: [1 2 3] <nil>
+}
+
+// A run resumes after the last line that was saved.
+func ExampleStream_Commit() {
+	ctx, file, saved := context.Background(), strings.NewReader("/a\n/b\n\n/c\n"), 1
+	fetch := stage.Retry(download, stage.Config[string]{Ordered: true})
+
+	lines := pipeline.Filter(pipeline.Lines(file), func(l pipeline.Line) bool { return l.Number > saved })
+	var position int
+	lines = lines.Commit(pipeline.Commits[pipeline.Line]{Save: func(_ context.Context, l pipeline.Line) error {
+		position = l.Number // A real program writes this to a file.
+		return nil
+	}})
+	pages, err := pipeline.Then(pipeline.Map(lines, func(l pipeline.Line) string { return l.Text }), fetch).Collect(ctx)
+
+	fmt.Println(pages, err, position)
+	// Output: [page /b page /c] <nil> 4
+}
+
+func ExampleParse() {
+	numbers := pipeline.Parse(pipeline.From(slices.Values([]string{"[1, 2]", "[3", "[4]"})), func(text string) (list []int, err error) {
+		err = json.Unmarshal([]byte(text), &list)
+		return list, err
+	})
+	fmt.Println(numbers.DeadLetters(logFailure).Collect(context.Background()))
+	// Output:
+	// [3 declined unexpected end of JSON input
+	// [1 2 4] <nil>
+}
+
+func ExampleFork() {
+	storeIn := func(place string) *stage.Stage[string, string] {
+		return stage.Retry(func(_ context.Context, row string) (string, error) { return row + " in " + place, nil }, stage.Config[string]{Name: place})
+	}
+	rows, index, archive := pipeline.From(slices.Values([]string{"row"})), storeIn("the index"), storeIn("the archive")
+
+	stored := pipeline.Fork(rows,
+		func(s pipeline.Stream[string]) pipeline.Stream[string] { return pipeline.Then(s, index) },
+		func(s pipeline.Stream[string]) pipeline.Stream[string] { return pipeline.Then(s, archive) })
+
+	_ = stored.ForEach(context.Background(), func(_ context.Context, where string) error {
+		_, err := fmt.Println(where)
+		return err
+	})
+	// Unordered output:
+	// row in the index
+	// row in the archive
+}
+
+func ExampleThenOr() {
+	urls := pipeline.From(slices.Values([]string{"/gone"}))
+	fetch := stage.Retry(download, stage.Config[string]{})
+	fromCache := stage.Retry(func(_ context.Context, url string) (string, error) { return "old copy of " + url, nil }, stage.Config[string]{})
+	fmt.Println(pipeline.ThenOr(urls, fetch, fromCache).Collect(context.Background()))
+	// Output: [old copy of /gone] <nil>
 }

@@ -27,6 +27,13 @@ type Failure struct {
 	fromInterface bool // the step's input is of an interface type, so a replay cannot know the type of Item
 }
 
+func newFailure[T any](step string, item T, err error, attempts int, outcome hooks.Outcome) Failure {
+	return Failure{
+		Stage: step, Item: item, Err: err, Attempts: attempts, Outcome: outcome,
+		fromInterface: reflect.TypeFor[T]().Kind() == reflect.Interface,
+	}
+}
+
 // failureLine is the JSON of a Failure.
 type failureLine struct {
 	Stage    string          `json:"stage"`

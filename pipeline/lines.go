@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,13 +16,13 @@ type Line struct {
 }
 
 // maxLine bounds the memory that a file with no line breaks can take.
-const maxLine = 64 << 20
+const maxLine = 128 << 20
 
 // Lines returns the lines of r that have more than white space. Lines may end in LF,
 // CRLF or CR. A byte order mark is removed, and if it is that of UTF-16, the text is
 // converted to UTF-8. Other bytes stay as they are.
 //
-// A line over 64 MiB is a failure of the step "lines-1", whose item is a [Line] with
+// A line over 128 MiB is a failure of the step "lines-1", whose item is a [Line] with
 // no text. An error from r stops the pipeline. A stop cannot interrupt a read that blocks.
 func Lines(r io.Reader) Stream[Line] {
 	return lineSource(r, "lines", maxLine, func(file *lineFile, yield func(Line) bool) error {
@@ -44,21 +43,21 @@ type lineFile struct {
 	reject func(item any, err error) // makes the current line a failure
 }
 
-// lineSource returns a source of the values that read finds in r.
-func lineSource[T any](r io.Reader, kind string, limit int, read func(*lineFile, func(T) bool) error) Stream[T] {
-	return Stream[T]{func(run *run, sc scope) flow[T] {
-		if r == nil {
-			run.refuse(fmt.Errorf("%s: the reader is nil", kind))
+// lineSource returns a source of the values that read finds in a file.
+func lineSource[T any](in io.Reader, kind string, limit int, read func(*lineFile, func(T) bool) error) Stream[T] {
+	return Stream[T]{func(r *run, sc scope) flow[T] {
+		if in == nil {
+			r.refuse(fmt.Errorf("%s: the reader is nil", kind))
 		}
-		name := run.register(kind, "")
-		return Generate(func(_ context.Context, yield func(T) bool) error {
-			file := &lineFile{kind: kind, wanted: func() bool { return wanted(run, sc) }}
-			file.Reader = lines.NewReader(r, limit, file.wanted)
+		name := r.register(kind, "")
+		return source(func(_ *run, _ scope, yield func(T) bool) error {
+			file := &lineFile{kind: kind, wanted: func() bool { return wanted(r, sc.until) }}
+			file.Reader = lines.NewReader(in, limit, file.wanted)
 			file.reject = func(item any, err error) {
-				run.fail(sc, Failure{Stage: name, Item: item, Err: file.at(err), Attempts: 1, Outcome: hooks.Declined})
+				r.fail(sc, Failure{Stage: name, Item: item, Err: file.at(err), Attempts: 1, Outcome: hooks.Declined}, nil)
 			}
 			return read(file, yield)
-		}).plan(run, sc)
+		}).plan(r, sc)
 	}}
 }
 

@@ -17,11 +17,14 @@ func TestLinesAreNumberedAsAnEditorDoes(t *testing.T) {
 }
 
 func TestALineOverTheLimitIsAFailureWithItsNumber(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads 128 MiB")
+	}
 	var dead letters
-	file := io.MultiReader(strings.NewReader("a\n"), io.LimitReader(endless{}, 65<<20), strings.NewReader("\nb\n"))
+	file := io.MultiReader(strings.NewReader("a\n"), io.LimitReader(endless{}, 129<<20), strings.NewReader("\nb\n"))
 	wantValues(t, pipeline.Lines(file).DeadLetters(dead.keep), pipeline.Line{Number: 1, Text: "a"}, pipeline.Line{Number: 3, Text: "b"})
 	require.Equal(t, []string{"lines-1 {2 } declined 1"}, lines(dead))
-	require.ErrorContains(t, dead[0].Err, "line 2: it is over the limit of 64 MiB")
+	require.ErrorContains(t, dead[0].Err, "line 2: it is over the limit of 128 MiB")
 }
 
 func TestAReadErrorStopsLinesAndYieldsNoHalfLine(t *testing.T) {

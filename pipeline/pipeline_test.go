@@ -25,7 +25,10 @@ var (
 	errOther = errors.New("other")
 )
 
-type config = stage.Config[int]
+type (
+	config = stage.Config[int]
+	ints   = pipeline.Stream[int]
+)
 
 // virtually runs a test in virtual time. The test fails if it leaves a goroutine behind.
 func virtually(t *testing.T, name string, test func(*testing.T)) {
@@ -39,7 +42,8 @@ func of(values ...int) pipeline.Stream[int] { return pipeline.From(slices.Values
 func counting(n int, taken *int) pipeline.Stream[int] {
 	return pipeline.From(func(yield func(int) bool) {
 		for i := range n {
-			if *taken++; !yield(i) {
+			*taken++
+			if !yield(i) {
 				return
 			}
 		}
@@ -49,7 +53,8 @@ func counting(n int, taken *int) pipeline.Stream[int] {
 // refusing passes items on after a time, except the bad ones.
 func refusing(c config, takes time.Duration, bad ...int) *stage.Stage[int, int] {
 	return stage.Retry(func(_ context.Context, item int) (int, error) {
-		if time.Sleep(takes); slices.Contains(bad, item) {
+		time.Sleep(takes)
+		if slices.Contains(bad, item) {
 			return 0, errBad
 		}
 		return item, nil
@@ -96,19 +101,31 @@ func TestBadPipelinesAreRefusedBeforeAnyWork(t *testing.T) {
 		used := named("used")
 		wantValues(t, pipeline.Then(of(), used))
 		for want, s := range map[string]pipeline.Stream[int]{
-			`two steps are named "a"`:    pipeline.Then(pipeline.Then(source, named("a")), named("a")),
-			`two steps are named "sink"`: pipeline.Then(source, named("sink")),
-			`"b": Workers is -1`:         pipeline.Then(pipeline.Then(source, named("a")), refusing(config{Name: "b", Workers: -1}, 0)),
-			"started before":             pipeline.Then(source, used),
-			"stage of Then is nil":       pipeline.Then[int, int](source, nil),
-			"has no source":              pipeline.Merge(source, pipeline.Stream[int]{}),
-			"Chunking.Size is 0":         flat(pipeline.Chunking{}),
-			"Chunking.Linger is -1ns":    flat(pipeline.Chunking{Size: 1, Linger: -1}),
-			"channel of FromChan is nil": pipeline.FromChan[int](nil),
+			`two steps are named "a"`:       pipeline.Then(pipeline.Then(source, named("a")), named("a")),
+			`two steps are named "sink"`:    pipeline.Then(source, named("sink")),
+			`"b": Workers is -1`:            pipeline.Then(pipeline.Then(source, named("a")), refusing(config{Name: "b", Workers: -1}, 0)),
+			"started before":                pipeline.Then(source, used),
+			"stage of Then is nil":          pipeline.Then[int, int](source, nil),
+			"has no source":                 pipeline.Merge(source, pipeline.Stream[int]{}),
+			"Chunking.Size is 0":            flat(pipeline.Chunking{}),
+			"Chunking.Linger is -1ns":       flat(pipeline.Chunking{Size: 1, Linger: -1}),
+			"channel of FromChan is nil":    pipeline.FromChan[int](nil),
+			"DeadLetters is nil":            source.DeadLetters(nil),
+			"replay: the reader is nil":     pipeline.Replay[int](nil, "a"),
+			"Acks.Done is nil":              source.Ack(pipeline.Acks[int]{}),
+			"Commits.Save is nil":           source.Commit(pipeline.Commits[int]{}),
+			"Commits.Every is -1ns":         source.Commit(pipeline.Commits[int]{Save: new(log).save, Every: -1}),
+			"MaxWeight is -1":               source.MaxWeight(-1, nil),
+			"stage of ThenOr is nil":        pipeline.ThenOr(source, named("a"), nil),
+			"Fork has no branches":          pipeline.Fork[int, int](source),
+			"branch 2 of Fork is nil":       pipeline.Fork(source, unchanged, nil),
+			"branch 1 of Fork does not use": pipeline.Fork(source, func(ints) ints { return of() }),
+			"Fork has an Until":             pipeline.Fork(source, func(s ints) ints { return s.Until(nil) }),
 		} {
 			_, err := s.Collect(t.Context())
 			require.ErrorContains(t, err, want)
 		}
+		require.ErrorContains(t, source.ForEach(t.Context(), nil), "ForEach is nil")
 		require.Zero(t, taken)
 	})
 }
@@ -259,15 +276,6 @@ func TestStops(t *testing.T) {
 			break
 		}
 		require.Len(t, stopped(t, wait(), pipeline.ErrBreak).Unfinished, taken-1)
-	})
-	virtually(t, "a panic in the sink goes on to its caller, and leaves nothing running", func(t *testing.T) {
-		taken := 0
-		long := pipeline.Chunk(pipeline.Merge(pipeline.Then(counting(1e9, &taken), refusing(config{}, 0))), pipeline.Chunking{Size: 1})
-		for _, s := range []pipeline.Stream[int]{of(1), pipeline.Then(pipeline.FlatMap(long, slices.Clone), refusing(config{}, 0))} {
-			require.PanicsWithValue(t, "bug", func() {
-				_ = s.ForEach(t.Context(), func(context.Context, int) error { panic("bug") })
-			})
-		}
 	})
 	virtually(t, "a source that exits its goroutine is no clean end", func(t *testing.T) {
 		_, err := pipeline.Merge(pipeline.From(func(func(int) bool) { runtime.Goexit() })).Collect(t.Context())

@@ -29,3 +29,16 @@ func panicError(value any) error {
 	}
 	return &stage.PanicError{Value: value, Stack: debug.Stack()}
 }
+
+// try is protect for code that can also return an error. It reports whether that code succeeded.
+func try(call func() error, onError func(error)) (ok bool) {
+	var err error
+	protect(func() {
+		err = call()
+		ok = err == nil
+	}, onError)
+	if err != nil {
+		onError(err)
+	}
+	return ok
+}

@@ -4,69 +4,58 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
-
-	"github.com/retrypipe/retrypipe/hooks"
 )
-
-// Stream describes a source and the steps after it. The zero Stream has no source,
-// and a sink refuses it.
-type Stream[T any] struct {
-	build func(*run, scope) flow[T]
-}
-
-// A flow passes each value to emit, on the caller's goroutine, and returns when
-// it has no more. Steps that need no goroutine are thus plain calls. emit always
-// takes the value, even after a stop, so every flow runs to its end.
-type flow[T any] func(emit func(T))
-
-// scope is what the steps after a step have set for it.
-type scope struct {
-	deadLetters *deadLetters
-	until       []<-chan struct{}
-}
-
-func (s Stream[T]) plan(r *run, sc scope) flow[T] {
-	if s.build == nil {
-		r.refuse(errors.New("a Stream has no source; make one with From, FromChan, Generate or Replay"))
-		return nil
-	}
-	return s.build(r, sc)
-}
 
 // run is one run of a pipeline.
 type run struct {
-	ctx    context.Context
+	parent context.Context // the caller's
+	ctx    context.Context // ends at a stop
 	cancel context.CancelCauseFunc
 
-	// Filled in while the streams are planned.
-	names   map[string]bool
-	unnamed map[string]int // by kind of step
-	stages  []startable
-	invalid error
+	// These are filled in while the streams are planned.
+	steps      []step
+	invalid    error
+	stages     []stageStarter
+	trackers   []tracker // from the sources on
+	sweeper    sweeper
+	letterLock chan struct{} // full while a DeadLetters function runs
+	shutdown
 
-	goroutines sync.WaitGroup
-	letterTurn chan struct{} // full while a DeadLetters function runs
+	flows      sync.WaitGroup // the goroutines that move values
+	sources    atomic.Int32   // that are running
 	sinkClosed atomic.Bool
 
-	mu     sync.Mutex
-	report Error
+	mu sync.Mutex
+	stopRecord
 }
 
-type startable struct {
-	start func() error
-	undo  func()
+type step struct {
+	name     string
+	numbered string // the kind of step, if its name was made from that
+}
+
+// stageStarter is a stage that has been planned.
+type stageStarter interface {
+	start() error
+	abort() // ends a stage that was started and has had no item
+}
+
+// tracker is an Ack or a Commit.
+type tracker interface {
+	start()
+	// finish makes the last calls, and waits for them. By then no value is left in
+	// the pipeline, and the trackers after this one have finished.
+	finish()
 }
 
 const sinkName = "sink"
 
 func newRun(ctx context.Context) *run {
-	r := &run{
-		names:      map[string]bool{sinkName: true},
-		unnamed:    map[string]int{},
-		letterTurn: make(chan struct{}, 1),
-	}
+	r := &run{parent: ctx}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r
 }
@@ -80,15 +69,21 @@ func (r *run) refuse(err error) {
 
 // register returns the name of a step: its own, or its kind and a number.
 func (r *run) register(kind, name string) string {
+	added := step{name: name}
 	if name == "" {
-		r.unnamed[kind]++
-		name = fmt.Sprintf("%s-%d", kind, r.unnamed[kind])
+		number := 1
+		for _, s := range r.steps {
+			if s.numbered == kind {
+				number++
+			}
+		}
+		added = step{kind + "-" + strconv.Itoa(number), kind}
 	}
-	if r.names[name] {
-		r.refuse(fmt.Errorf("two steps are named %q; a failure could not say where to replay it", name))
+	if added.name == sinkName || slices.ContainsFunc(r.steps, func(s step) bool { return s.name == added.name }) {
+		r.refuse(fmt.Errorf("two steps are named %q; a failure could not say where to replay it", added.name))
 	}
-	r.names[name] = true
-	return name
+	r.steps = append(r.steps, added)
+	return added.name
 }
 
 // start starts every stage or none, before any source runs.
@@ -99,101 +94,59 @@ func (r *run) start() error {
 	for i, s := range r.stages {
 		if err := s.start(); err != nil {
 			for _, started := range r.stages[:i] {
-				started.undo()
+				started.abort()
 			}
 			return fmt.Errorf("pipeline: %w", err)
 		}
 	}
+	r.watchForStop()
+	for _, t := range r.trackers {
+		t.start()
+	}
 	return nil
 }
 
-// stop cancels the pipeline because of err, and reports whether it was the first reason.
-func (r *run) stop(step string, err error) (first bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ctx.Err() != nil {
-		return false
-	}
-	r.report.Err, r.report.step = err, step
-	r.cancel(err)
-	return true
-}
-
-// halt is stop for a lost item: no later value may pass it into the sink.
-func (r *run) halt(step string, err error) {
-	if r.stop(step, err) {
-		r.sinkClosed.Store(true)
+// finish waits until no value is left, and ends the trackers from the sink back.
+func (r *run) finish() {
+	r.flows.Wait()
+	r.sweeper.wait()
+	r.noteFlowsEnded()
+	for _, t := range r.trackers {
+		defer t.finish() // Deferred, so that Goexit in one does not skip the others.
 	}
 }
 
-func (r *run) keep(f Failure) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.report.Unfinished = append(r.report.Unfinished, f)
-}
-
-// strand keeps a value that a stop left in front of a step.
-func (r *run) strand(step string, item any) {
-	r.keep(Failure{Stage: step, Item: item, Err: r.reason(), Outcome: hooks.Canceled})
-}
-
-// reason returns an error that matches both the context's error and its cause.
-func (r *run) reason() error {
-	err, cause := r.ctx.Err(), context.Cause(r.ctx)
-	if errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w (cause: %w)", err, cause)
-}
-
-// result returns what the sink returns, once nothing runs.
-func (r *run) result() error {
-	if r.ctx.Err() == nil {
-		return nil
-	}
-	if r.report.Err == nil {
-		r.report.Err = r.reason()
-	}
-	return &r.report
-}
-
-// feed runs each flow on a goroutine of its own, and closes c after the last.
-// The caller must receive until then, if need be with drain.
-func feed[T any](r *run, c chan<- T, flows ...flow[T]) {
-	var left atomic.Int64
-	left.Store(int64(len(flows)))
-	for _, f := range flows {
-		r.goroutines.Go(func() {
-			returned := false
-			defer func() {
-				if !returned {
-					r.halt("", errUnwound)
-				}
-				if left.Add(-1) == 0 {
-					close(c)
-				}
-			}()
-			f(func(value T) { c <- value })
-			returned = true
-		})
-	}
+// spawn runs a flow on a goroutine of its own, and then calls closeOutput.
+func spawn[T any](r *run, f flow[T], emit emitter[T], closeOutput func()) {
+	r.flows.Go(func() {
+		defer closeOutput()
+		returned := false
+		defer r.haltUnless(&returned)
+		f.each(emit)
+		returned = true
+	})
 }
 
 var errUnwound = errors.New("a goroutine of the pipeline panicked or exited")
 
-// drain, when deferred, frees the goroutines that feed c if a panic in the sink
-// has cut the receiving short.
-func drain[T any](r *run, c <-chan T, finished *bool) {
-	if !*finished {
-		r.halt("", errUnwound)
-		for range c { // There is no one left to give the values to.
-		}
+// haltUnless, when deferred, stops the pipeline if the goroutine is being unwound.
+func (r *run) haltUnless(returned *bool) {
+	if !*returned {
+		r.beginStop("", errUnwound, closeSink)
 	}
 }
 
-// catch, when deferred, turns a panic into *err.
-func catch(err *error) {
-	if value := recover(); value != nil {
-		*err = panicError(value)
-	}
+// runToEnd calls loop. If Goexit, or a panic in a loop over All, unwinds it, the
+// pipeline stops and loop is called again, so that the values it holds are accounted
+// for. loop must keep its position outside itself, and move on before it emits.
+func (r *run) runToEnd(loop func()) {
+	returned := false
+	defer func() {
+		if !returned {
+			r.haltUnless(&returned)
+			r.runToEnd(loop)
+		}
+	}()
+	loop()
+	returned = true
 }

@@ -12,62 +12,141 @@ import (
 var ErrBreak = errors.New("the loop over All ended early")
 
 // ForEach runs the pipeline, and calls fn for each value, one at a time, on the
-// caller's goroutine. The context that fn gets ends when the pipeline stops.
+// caller's goroutine. An error or a panic from fn stops the pipeline.
 //
 // It returns nil, an [*Error] after a stop, or a plain error if bad settings kept
-// anything from running. A panic in fn stops the pipeline, and then goes on.
-func (s Stream[T]) ForEach(ctx context.Context, fn func(context.Context, T) error) error {
-	return s.sink(ctx, func(r *run, value T) error {
-		err := fn(r.ctx, value)
-		if err != nil {
-			r.keep(Failure{Stage: sinkName, Item: value, Err: err, Attempts: 1, Outcome: hooks.CallbackFailed})
-		}
-		return err
-	})
+// anything from running.
+func (s Stream[T]) ForEach(ctx context.Context, fn func(context.Context, T) error) (err error) {
+	if fn == nil {
+		return errors.New("pipeline: the function of ForEach is nil")
+	}
+	s.runInto(ctx, &sink[T]{fn: fn, usesContext: true}, &err)
+	return err
+}
+
+// Drain is [Stream.ForEach] with nothing to do, for a pipeline whose last stage does the work.
+func (s Stream[T]) Drain(ctx context.Context) (err error) {
+	s.runInto(ctx, &sink[T]{fn: func(context.Context, T) error { return nil }}, &err)
+	return err
 }
 
 // Collect runs the pipeline and returns its values. With an error, which is as for
 // [Stream.ForEach], it returns the values so far.
 func (s Stream[T]) Collect(ctx context.Context) (values []T, err error) {
-	err = s.sink(ctx, func(_ *run, value T) error {
+	s.runInto(ctx, &sink[T]{fn: func(_ context.Context, value T) error {
 		values = append(values, value)
 		return nil
-	})
+	}}, &err)
 	return values, err
 }
 
 // All returns a sequence that runs the pipeline, and a function to call after the
-// loop, which returns the error of [Stream.ForEach]. Leaving the loop early is a
-// stop, with [ErrBreak] as its cause.
+// loop, which returns the error of [Stream.ForEach]. Leaving the loop early is a stop,
+// with [ErrBreak] as its cause; the value at which the loop was left counts as accepted.
+// A panic in the loop stops the pipeline, and then goes on.
 func (s Stream[T]) All(ctx context.Context) (iter.Seq[T], func() error) {
 	var err error
 	seq := func(yield func(T) bool) {
-		err = s.sink(ctx, func(_ *run, value T) error {
+		k := &sink[T]{isLoop: true}
+		k.fn = func(_ context.Context, value T) error {
 			if !yield(value) {
-				return ErrBreak
+				k.close(ErrBreak)
 			}
 			return nil
-		})
+		}
+		s.runInto(ctx, k, &err)
 	}
 	return seq, func() error { return err }
 }
 
-// sink runs the pipeline, and gives values to accept until it returns an error.
-func (s Stream[T]) sink(ctx context.Context, accept func(*run, T) error) error {
+// runInto runs the pipeline. It sets *err even if its goroutine is being unwound.
+func (s Stream[T]) runInto(ctx context.Context, k *sink[T], err *error) {
 	r := newRun(ctx)
-	defer r.goroutines.Wait()
 	defer r.cancel(nil)
 	values := s.plan(r, scope{})
-	if err := r.start(); err != nil {
-		return err
+	*err = r.start()
+	if *err != nil {
+		return
 	}
-	values(func(value T) {
-		if r.sinkClosed.Load() {
-			r.strand(sinkName, value)
-		} else if err := accept(r, value); err != nil {
-			r.sinkClosed.Store(true)
-			r.stop(sinkName, err)
+	k.run = r
+	defer func() {
+		*err = r.result()
+		k.linked.free()
+		r.stopWatching()
+	}()
+	defer r.finish()
+	returned := false
+	defer r.haltUnless(&returned)
+	values.each(k.take)
+	returned = true
+}
+
+// sink is the end of a pipeline.
+type sink[T any] struct {
+	run         *run
+	fn          func(context.Context, T) error
+	usesContext bool
+	isLoop      bool // fn runs the body of a range loop, whose panic Go does not let us stop
+
+	own    context.Context // of the last value that had one
+	linked *linkedContext  // ends with own or with the sink's context
+}
+
+// take is the emitter that feeds the sink.
+func (k *sink[T]) take(value T, t *token) {
+	r := k.run
+	if r.sinkClosed.Load() || t.has(flagHeldBack) {
+		r.keep(newFailure(sinkName, value, nil, 0, hooks.Canceled), t)
+		return
+	}
+	if t.hasEnded() {
+		r.drop(newFailure(sinkName, value, nil, 0, hooks.Canceled), t)
+		return
+	}
+	ctx := r.sinkCtx
+	if t.context() != nil && k.usesContext {
+		ctx = k.contextFor(t.ctx)
+	}
+
+	// This is protect, written out, since it runs for each value of every pipeline.
+	returned := false
+	defer func() {
+		switch {
+		case returned:
+		case k.isLoop:
+			k.fail(value, t, errUnwound, hooks.Panicked)
+		default:
+			k.fail(value, t, panicError(recover()), hooks.Panicked)
 		}
-	})
-	return r.result()
+	}()
+	err := k.fn(ctx, value)
+	returned = true
+
+	switch {
+	case err == nil:
+		t.release(finished, nil)
+	case r.canDiscard(t): // The call was cut off by the value's own context.
+		t.release(cutOff, nil)
+	default:
+		k.fail(value, t, err, hooks.CallbackFailed)
+	}
+}
+
+func (k *sink[T]) contextFor(own context.Context) context.Context {
+	if !isSameContext(own, k.own) {
+		k.linked.free()
+		k.own, k.linked = own, either(own, k.run.sinkCtx)
+	}
+	return k.linked
+}
+
+func (k *sink[T]) fail(value T, t *token, err error, outcome hooks.Outcome) {
+	k.run.keep(newFailure(sinkName, value, err, 1, outcome), t)
+	k.close(err)
+}
+
+// close stops the pipeline, and lets no more values into the sink.
+func (k *sink[T]) close(err error) {
+	k.run.stop(sinkName, err, closeSink)
+	k.run.sinkClosed.Store(true)
 }

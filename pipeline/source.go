@@ -10,7 +10,7 @@ import (
 // From returns a stream of the values of seq, which must not block: a stop cannot
 // interrupt it. For a source that can block or fail, use [Generate].
 func From[T any](seq iter.Seq[T]) Stream[T] {
-	return Generate(func(_ context.Context, yield func(T) bool) error {
+	return source(func(_ *run, _ scope, yield func(T) bool) error {
 		seq(yield)
 		return nil
 	})
@@ -48,48 +48,58 @@ func FromChan[T any](c <-chan T) Stream[T] {
 // An error or a panic from fn stops the pipeline, unless it is the context's own
 // error after [Stream.Until].
 func Generate[T any](fn func(ctx context.Context, yield func(T) bool) error) Stream[T] {
+	return source(func(r *run, sc scope, yield func(T) bool) error {
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		for _, stop := range sc.until {
+			r.flows.Go(func() {
+				select {
+				case <-stop:
+					cancel()
+				case <-ctx.Done():
+				}
+			})
+		}
+		return fn(ctx, yield)
+	})
+}
+
+// source returns a stream of the values that produce yields.
+func source[T any](produce func(r *run, sc scope, yield func(T) bool) error) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
-		return func(emit func(T)) {
-			if !wanted(r, sc) {
+		return flow[T]{each: func(emit emitter[T]) {
+			if !wanted(r, sc.until) {
 				return
 			}
-			ctx, cancel := context.WithCancel(r.ctx)
-			defer cancel()
-			for _, stop := range sc.until {
-				r.goroutines.Go(func() {
-					select {
-					case <-stop:
-						cancel()
-					case <-ctx.Done():
-					}
-				})
-			}
+			r.sources.Add(1)
+			defer r.sources.Add(-1)
 
-			emitting := false // A panic from downstream is the sink's, and goes on to its caller.
+			emitting := false // A panic from downstream is from a loop over All, and must go on.
 			defer func() {
 				if emitting {
 					return
 				}
 				if value := recover(); value != nil {
-					r.stop("", panicError(value))
+					r.stop("", panicError(value), keepSinkOpen)
 				}
 			}()
-			err := fn(ctx, func(value T) bool {
+			err := produce(r, sc, func(value T) bool {
 				emitting = true
-				emit(value)
+				emit(value, nil)
 				emitting = false
-				return wanted(r, sc)
+				return wanted(r, sc.until)
 			})
-			if err != nil && (wanted(r, sc) || !errors.Is(err, context.Canceled)) {
-				r.stop("", err)
+			obeyedUntil := errors.Is(err, context.Canceled) && !wanted(r, sc.until) && !r.isStopping()
+			if err != nil && !obeyedUntil {
+				r.stop("", err, keepSinkOpen)
 			}
-		}
+		}}
 	}}
 }
 
 // wanted reports whether a source should go on.
-func wanted(r *run, sc scope) bool {
-	for _, stop := range sc.until {
+func wanted(r *run, until []<-chan struct{}) bool {
+	for _, stop := range until {
 		select {
 		case <-stop:
 			return false

@@ -31,7 +31,7 @@ var timeType = reflect.TypeFor[time.Time]()
 func (c *comparison) difference(put, got reflect.Value) string {
 	switch t := put.Type(); {
 	case t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
-		return changedUnless(instant(put) == instant(got))
+		return changedUnless(instant(put).Equal(instant(got)))
 	case t == reflect.TypeFor[json.RawMessage]():
 		return changedUnless(bytes.Equal(compact(put.Bytes()), compact(got.Bytes())))
 	}
@@ -176,7 +176,7 @@ func textOf(v reflect.Value) string {
 	if !v.CanInterface() {
 		return ""
 	}
-	marshaler, ok := v.Interface().(encoding.TextMarshaler)
+	marshaler, ok := reflect.TypeAssert[encoding.TextMarshaler](v)
 	if !ok {
 		return ""
 	}

@@ -1,0 +1,42 @@
+package pipeline_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/pipeline"
+)
+
+// BenchmarkStep times each step with no stage. bench/peers has whole pipelines.
+func BenchmarkStep(b *testing.B) {
+	chunks := func(size int) func(ints) ints {
+		return func(s ints) ints {
+			return pipeline.FlatMap(pipeline.Chunk(s, pipeline.Chunking{Size: size}), func(chunk []int) []int { return chunk })
+		}
+	}
+	for _, step := range []struct {
+		name string
+		add  func(ints) ints
+	}{
+		{"none", unchanged},
+		{"Map", func(s ints) ints { return pipeline.Map(s, itself) }},
+		{"Merge", func(s ints) ints { return pipeline.Merge(s) }},
+		{"Fork", func(s ints) ints { return pipeline.Fork(s, unchanged, unchanged) }},
+		{"Chunk10", chunks(10)},
+		{"Chunk500", chunks(500)},
+		{"Commit", func(s ints) ints {
+			return s.Commit(pipeline.Commits[int]{Save: func(context.Context, int) error { return nil }})
+		}},
+		{"Ack", func(s ints) ints {
+			return s.Ack(pipeline.Acks[int]{Done: func(context.Context, []int) error { return nil }})
+		}},
+		{"MaxWeight", func(s ints) ints { return s.MaxWeight(1000, nil) }},
+	} {
+		b.Run(step.name, func(b *testing.B) {
+			b.ReportAllocs()
+			require.NoError(b, step.add(counting(b.N, new(0))).Drain(b.Context()))
+		})
+	}
+}

@@ -1,0 +1,206 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+)
+
+// Commits says how [Stream.Commit] saves a source's position.
+type Commits[T any] struct {
+	// Save gets the newest value of a partition that is finished, and has nothing
+	// unfinished before it. Calls do not overlap, and a value that has been saved is
+	// not saved again. An error or a panic stops the pipeline. At the end Save runs once
+	// more for each partition that has moved on, also after an error.
+	Save func(context.Context, T) error
+	// Partition names the sequence that a value is part of. Nil means there is one.
+	Partition func(T) string
+	// Every is the least time between two saves of a partition, but for the last. Zero means 1s.
+	Every time.Duration
+	// Clock times Every. Nil means real time.
+	Clock clock.Clock
+}
+
+// Commit returns s, and saves how far its values are finished, for a source that
+// resumes from a position, such as a log or a file. The package doc says when a value
+// is finished. The position never passes a value that was cut off. Commit takes memory
+// for the unfinished values, and not for the finished ones behind one that is stuck.
+func (s Stream[T]) Commit(c Commits[T]) Stream[T] {
+	return Stream[T]{func(r *run, sc scope) flow[T] {
+		upstream := s.plan(r, sc)
+		if c.Save == nil {
+			r.refuse(errors.New("Commits.Save is nil"))
+		} else if c.Every < 0 {
+			r.refuse(fmt.Errorf("Commits.Every is %v; it must be 0 or more", c.Every))
+		}
+		step := &commitStep[T]{Commits: c, transformStep: newTransformStep[T](r, sc, "commit"), partitions: map[string]*partition[T]{}}
+		step.onSave = callback{step: step.name, name: "Save"}
+		step.woken, step.wake = alarm.Signal()
+		r.trackers = append(r.trackers, step)
+		r.addClock(c.Clock, 0)
+		return flow[T]{func(emit emitter[T]) {
+			upstream.each(func(value T, parent *token) { step.admit(value, parent, emit) })
+		}, upstream.or(tracking{tracked: true, acknowledged: true})}
+	}}
+}
+
+// commitStep is a Commit. Each of its partitions is in one of three states:
+//
+//   - waiting: its first record has flagAwaited, and makes it ready when it is settled;
+//   - ready: the saver is about to look at it;
+//   - resting: it was saved less than Every ago, and the saver will look at it again then.
+type commitStep[T any] struct {
+	Commits[T]
+	transformStep[T]
+	onSave callback
+	saver  sync.WaitGroup // the goroutine that calls Save
+	woken  <-chan struct{}
+	wake   func() // signals woken
+
+	// isFrozen is set when a value of no known partition was cut off. No later value
+	// may be saved, as it might pass that one.
+	isFrozen bool
+	records  pool[commitRecord[T]]
+
+	mu         sync.Mutex
+	partitions map[string]*partition[T]
+	latest     *partition[T] // of the last value; it spares most values the map
+	ready      []*partition[T]
+	spent      []*commitRecord[T] // space for the records that go back to the pool
+	isEnding   bool
+}
+
+func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
+	name, ok := "", s.Partition == nil
+	if !ok {
+		protect(func() { name, ok = s.Partition(value), true }, func(err error) {
+			if !s.run.fail(s.scope, newFailure(s.name, value, err, 1, hooks.Panicked), parent) {
+				s.isFrozen = true
+			}
+		})
+	}
+	switch {
+	case !ok:
+	case s.isFrozen:
+		emit(value, parent)
+	default:
+		record := s.records.get()
+		record.adopt(record, parent)
+		record.value = value
+		s.append(name, record)
+		emit(value, &record.token)
+	}
+}
+
+func (s *commitStep[T]) append(name string, record *commitRecord[T]) {
+	s.mu.Lock()
+	if s.latest == nil || s.latest.name != name {
+		s.latest = s.partitions[name]
+	}
+	if s.latest == nil {
+		s.latest = &partition[T]{step: s, name: name}
+		s.partitions[name] = s.latest
+		record.flags.Or(flagAwaited)
+	}
+	s.latest.append(record)
+	s.mu.Unlock()
+}
+
+func (s *commitStep[T]) compactAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.partitions {
+		p.compact()
+	}
+}
+
+func (s *commitStep[T]) makeReady(p *partition[T]) {
+	s.mu.Lock()
+	s.ready = append(s.ready, p)
+	s.mu.Unlock()
+	s.wake()
+}
+
+func (s *commitStep[T]) start() { s.saver.Go(s.saveWhenDue) }
+
+// saveWhenDue saves partitions until the pipeline ends or a save fails.
+func (s *commitStep[T]) saveWhenDue() {
+	timer := alarm.New(alarm.NewTimeline(s.Clock), s.wake)
+	defer timer.Stop()
+	var resting []*partition[T] // by due time, as all rest equally long
+	for {
+		s.mu.Lock()
+		ready, isEnding := s.ready, s.isEnding
+		s.ready = nil
+		s.mu.Unlock()
+		if isEnding {
+			return
+		}
+		for now := timer.Now(); len(resting) > 0 && resting[0].due <= now; resting = resting[1:] {
+			ready = append(ready, resting[0])
+		}
+		for _, p := range ready {
+			if !s.advanceOrWait(p) {
+				continue
+			}
+			if !s.save(p) {
+				return
+			}
+			p.due = alarm.After(timer.Now(), cmp.Or(s.Every, time.Second))
+			resting = append(resting, p)
+		}
+		if len(resting) == 0 || timer.Set(resting[0].due) {
+			<-s.woken
+		}
+		timer.Stop()
+	}
+}
+
+// advanceOrWait reports whether p has a value to save. If not, p is left waiting, or
+// forgotten if it is empty.
+func (s *commitStep[T]) advanceOrWait(p *partition[T]) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.advance()
+	switch {
+	case p.isUnsaved:
+	case len(p.records) == 0:
+		delete(s.partitions, p.name)
+		s.latest = nil
+	case isFinished(p.records[0].flags.Or(flagAwaited)):
+		p.advance() // It was finished just before the flag was set.
+	}
+	return p.isUnsaved
+}
+
+func (s *commitStep[T]) save(p *partition[T]) bool {
+	saved := s.run.acknowledge(&s.onSave, func(ctx context.Context) error { return s.Save(ctx, p.position) })
+	if saved {
+		var zero T
+		p.position, p.isUnsaved = zero, false
+	}
+	return saved
+}
+
+func (s *commitStep[T]) finish() {
+	s.mu.Lock()
+	s.isEnding = true
+	s.mu.Unlock()
+	s.wake()
+	s.saver.Wait()
+	for _, name := range slices.Sorted(maps.Keys(s.partitions)) {
+		if p := s.partitions[name]; s.advanceOrWait(p) {
+			s.save(p)
+		}
+	}
+}

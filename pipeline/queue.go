@@ -1,0 +1,205 @@
+package pipeline
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/retrypipe/retrypipe/internal/alarm"
+)
+
+// handOff is the most values that wait between two goroutines. It lets them work in
+// bursts, where they would otherwise alternate for each value.
+const handOff = 256
+
+// queue carries values from the goroutines of its writers to that of its one reader,
+// which takes all that are at hand at once. Nobody is woken unless they wait.
+type queue[T any] struct {
+	run     *run
+	limit   int  // at this length, push waits
+	isSwept bool // its values may have contexts of their own
+
+	ready <-chan struct{}
+	wake  func() // signals ready
+
+	mu      sync.Mutex
+	entries []entry[T] // those before head have been taken
+	head    int
+	writers int           // that have not closed
+	wanted  int           // the length that the reader waits for; 0 if it does not wait
+	room    chan struct{} // closed to wake the writers; nil if none waits
+}
+
+type entry[T any] struct {
+	value T
+	token *token
+}
+
+// newQueue must be called while the streams are planned.
+func newQueue[T any](r *run, limit, writers int, t tracking) *queue[T] {
+	q := &queue[T]{run: r, limit: limit, writers: writers, isSwept: t.ownContexts}
+	q.ready, q.wake = alarm.Signal()
+	if q.isSwept {
+		r.sweeper.queues = append(r.sweeper.queues, q)
+	}
+	return q
+}
+
+func (q *queue[T]) len() int { return len(q.entries) - q.head }
+
+// push adds a value, once there is room. It is an emitter.
+func (q *queue[T]) push(value T, t *token) {
+	q.mu.Lock()
+	if q.len() >= q.limit {
+		q.unlockAndWait(t.done())
+		// The length is not checked again, or a fast writer could keep a slow one out for ever.
+		q.mu.Lock()
+	}
+	q.addAndUnlock(value, t)
+}
+
+// add is push with no wait.
+func (q *queue[T]) add(value T, t *token) {
+	q.mu.Lock()
+	q.addAndUnlock(value, t)
+}
+
+func (q *queue[T]) addAndUnlock(value T, t *token) {
+	// Under the lock, so that a context that ends is seen either here or by its sweep.
+	if t != nil && q.run.canDiscard(t) {
+		q.mu.Unlock()
+		t.release(cutOff, nil)
+		return
+	}
+	q.entries = append(q.entries, entry[T]{value, t})
+	if q.wanted > 0 && q.len() >= q.wanted {
+		q.wanted = 0
+		q.wake()
+	}
+	q.mu.Unlock()
+}
+
+// waitForRoom returns once the queue has room, or abort is closed.
+func (q *queue[T]) waitForRoom(abort <-chan struct{}) {
+	q.mu.Lock()
+	if q.len() < q.limit {
+		q.mu.Unlock()
+		return
+	}
+	q.unlockAndWait(abort)
+}
+
+func (q *queue[T]) unlockAndWait(abort <-chan struct{}) {
+	if q.room == nil {
+		q.room = make(chan struct{})
+	}
+	room := q.room
+	q.mu.Unlock()
+	select {
+	case <-room:
+	case <-abort:
+	}
+}
+
+// close says that one writer has no more values.
+func (q *queue[T]) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writers--
+	q.wake()
+}
+
+// interrupted is returned by await in place of a length.
+const interrupted = -1
+
+// await waits until the queue has n values or no writers, or for interrupt. It
+// returns the length.
+func (q *queue[T]) await(n int, interrupt <-chan struct{}) int {
+	for {
+		q.mu.Lock()
+		if length := q.len(); length >= n || q.writers == 0 {
+			q.wanted = 0
+			q.mu.Unlock()
+			return length
+		}
+		q.wanted = n
+		q.wakeWriters(q.limit - 1) // They may have been left waiting after a take.
+		q.mu.Unlock()
+		select {
+		case <-q.ready:
+		case <-interrupt:
+			return interrupted
+		}
+	}
+}
+
+// take moves up to n entries to the empty buffer, and returns that. open is false
+// if there were none, and none will come.
+func (q *queue[T]) take(n int, buffer []entry[T]) (_ []entry[T], open bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.head == 0 && len(q.entries) <= n {
+		buffer, q.entries = q.entries, buffer
+	} else {
+		front := q.entries[q.head:][:min(n, q.len())]
+		buffer = append(buffer, front...)
+		clear(front)
+		q.head += len(front)
+	}
+	if q.head >= q.len() {
+		q.entries, q.head = slices.Delete(q.entries, 0, q.head), 0
+	}
+	q.wakeWriters(q.limit / 2) // Not sooner, so that each writer can add many values.
+	return buffer, len(buffer) > 0 || q.writers > 0
+}
+
+// wakeWriters wakes those that wait, if the queue has at most the given length.
+func (q *queue[T]) wakeWriters(length int) {
+	if q.room != nil && q.len() <= length {
+		close(q.room)
+		q.room = nil
+	}
+}
+
+// each is the reader's loop: it emits the values until every writer has closed.
+func (q *queue[T]) each(emit emitter[T]) {
+	atOnce := q.limit
+	if q.isSwept {
+		atOnce = 1 // While emit blocks, the others must be where a sweep finds them.
+	}
+	var batch []entry[T]
+	next, open := 0, true
+	q.run.runToEnd(func() {
+		for open {
+			for next < len(batch) {
+				e := batch[next]
+				batch[next] = entry[T]{}
+				next++
+				emit(e.value, e.token)
+			}
+			batch, open = q.take(atOnce, batch[:0])
+			next = 0
+			if len(batch) == 0 {
+				q.await(1, nil)
+			}
+		}
+	})
+}
+
+// sweep drops the values whose own contexts have ended.
+func (q *queue[T]) sweep() {
+	var dropped []*token
+	q.mu.Lock()
+	kept := slices.DeleteFunc(q.entries[q.head:], func(e entry[T]) bool {
+		discard := q.run.canDiscard(e.token)
+		if discard {
+			dropped = append(dropped, e.token)
+		}
+		return discard
+	})
+	q.entries = q.entries[:q.head+len(kept)]
+	q.wakeWriters(q.limit - 1)
+	q.mu.Unlock()
+	for _, t := range dropped {
+		t.release(cutOff, nil)
+	}
+}

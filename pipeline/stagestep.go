@@ -1,0 +1,219 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// stageStep joins a stage to the pipeline. The goroutine of the flow before it sends
+// the items, and that of the flow after it receives the results.
+type stageStep[In, Out any] struct {
+	run       *run
+	scope     scope
+	name      string
+	stage     *stage.Stage[In, Out]
+	isOrdered bool
+	options   door.Options[In]
+	door      door.Door[In, Out]
+	fallback  *stageStep[In, Out] // gets the failures, if it is not nil
+
+	// holdsBack is set once an item of an Ordered stage has been cut off. It belongs to the receiver.
+	holdsBack bool
+
+	// The rest is for values with contexts of their own. Such a value must not lie
+	// where the end of its context would go unseen: in a Send that waits, or among the
+	// stage's results while the next step is blocked. So the sender waits for room by
+	// itself, and one more goroutine moves the results to a queue as they come.
+	results *queue[door.Result[In, Out]]
+	hasRoom <-chan struct{}
+	room    int // items that can be sent without asking again; belongs to the sender
+}
+
+func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tracking) *stageStep[In, Out] {
+	info := door.InfoOf(st)
+	s := &stageStep[In, Out]{
+		run: r, scope: sc, name: r.register("stage", st.Name()), stage: st, isOrdered: info.Ordered,
+		options: door.Options[In]{Tagged: t.tracked, DefaultBreaker: t.acknowledged},
+	}
+	if t.ownContexts {
+		// A low MaxPending is there to bound memory, so add little to it.
+		s.results = newQueue[door.Result[In, Out]](r, min(handOff, st.MaxPending()/16+1), 1, t)
+		s.hasRoom, s.options.OnRoom = alarm.Signal()
+		s.options.Context = func(tag door.Tag) context.Context { return tag.(*token).context() }
+	}
+	r.stages = append(r.stages, s)
+	r.addClock(info.Clock, info.Grace)
+	return s
+}
+
+func (s *stageStep[In, Out]) start() (err error) {
+	s.door, err = door.Open(s.run.ctx, s.stage, s.options)
+	return err
+}
+
+func (s *stageStep[In, Out]) abort() {
+	s.door.Stop(nil)
+	s.door.Receive()
+}
+
+// fedBy returns the flow of the stage's successes.
+func (s *stageStep[In, Out]) fedBy(upstream flow[In]) flow[Out] {
+	return flow[Out]{func(emit emitter[Out]) {
+		spawn(s.run, upstream, s.send, s.door.CloseInput)
+		s.forward(emit)
+	}, upstream.tracking}
+}
+
+// send is the emitter that feeds the stage.
+func (s *stageStep[In, Out]) send(item In, t *token) {
+	if s.results != nil && !s.waitForRoom(t) || t.has(flagHeldBack) {
+		s.turnAway(item, t)
+	} else if !s.door.Send(item, t) {
+		s.passOnStop()
+		s.turnAway(item, t)
+	}
+}
+
+// waitForRoom reports false if the value's own context ends first, or the pipeline stops.
+func (s *stageStep[In, Out]) waitForRoom(t *token) bool {
+	for s.room == 0 && !t.hasEnded() {
+		s.results.waitForRoom(t.done())
+		if t.hasEnded() {
+			return false
+		}
+		s.room = min(s.door.Room(), handOff)
+		if s.room > 0 {
+			break
+		}
+		select {
+		case <-s.hasRoom:
+		case <-t.done():
+		case <-s.run.ctx.Done():
+			return false
+		}
+	}
+	if t.hasEnded() {
+		return false
+	}
+	s.room--
+	return true
+}
+
+// turnAway ends an item that does not enter the stage, for a stop or for its own context.
+func (s *stageStep[In, Out]) turnAway(item In, t *token) {
+	if s.run.isStopping() {
+		s.run.keepIn(&s.run.notTaken, newFailure(s.name, item, nil, 0, hooks.Canceled), t)
+	} else {
+		t.release(cutOff, nil)
+	}
+}
+
+// forward sends each result on its way, until the stage has ended.
+func (s *stageStep[In, Out]) forward(emit emitter[Out]) {
+	if s.fallback != nil {
+		defer s.fallback.door.CloseInput()
+	}
+	if s.results == nil {
+		s.receive(emit)
+		return
+	}
+	s.run.flows.Go(s.queueResults)
+	s.results.each(func(result door.Result[In, Out], t *token) { s.route(&result, t, emit) })
+}
+
+func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
+	var results []door.Result[In, Out]
+	var tags []door.Tag
+	next := 0
+	s.run.runToEnd(func() {
+		for {
+			for next < len(results) {
+				result, t := &results[next], tokenAt(tags, next)
+				next++
+				if result.Outcome == hooks.Succeeded && !s.holdsBack {
+					emit(result.Value, t)
+				} else {
+					s.route(result, t, emit)
+				}
+			}
+			results, tags = s.door.Receive()
+			next = 0
+			if len(results) == 0 {
+				s.reportStop()
+				return
+			}
+		}
+	})
+}
+
+func (s *stageStep[In, Out]) queueResults() {
+	defer s.results.close()
+	for results, tags := s.door.Receive(); len(results) > 0; results, tags = s.door.Receive() {
+		for i, result := range results {
+			s.results.add(result, tokenAt(tags, i))
+		}
+	}
+	s.reportStop()
+}
+
+func tokenAt(tags []door.Tag, i int) *token {
+	if len(tags) == 0 {
+		return nil
+	}
+	return tags[i].(*token)
+}
+
+func (s *stageStep[In, Out]) route(result *door.Result[In, Out], t *token, emit emitter[Out]) {
+	switch {
+	case result.Outcome == hooks.Succeeded && s.holdsBack:
+		emit(result.Value, holdBack(t))
+	case result.Outcome == hooks.Succeeded:
+		emit(result.Value, t)
+	case result.Outcome.Failed() && s.fallback != nil:
+		s.fallback.send(result.Input, t)
+	case result.Outcome.Failed():
+		accepted := s.run.fail(s.scope, s.failure(result), t)
+		if !accepted && s.scope.deadLetters != nil {
+			s.noteCutOff()
+		}
+	case result.Cause == door.Stopped:
+		s.passOnStop()
+		s.noteCutOff()
+		s.run.keep(s.failure(result), t)
+	case result.Cause == door.ContextEnded:
+		s.noteCutOff()
+		s.run.drop(s.failure(result), t)
+	default: // It was superseded or withdrawn.
+		t.release(finished, nil)
+	}
+}
+
+func (s *stageStep[In, Out]) failure(result *door.Result[In, Out]) Failure {
+	return newFailure(s.name, result.Input, result.Err, result.Attempts, result.Outcome)
+}
+
+// noteCutOff keeps the later values of an Ordered stage from passing an item that a stop left unfinished.
+func (s *stageStep[In, Out]) noteCutOff() {
+	if s.isOrdered && s.run.isStopping() {
+		s.holdsBack = true
+	}
+}
+
+// passOnStop stops the pipeline, when the stage is known to have stopped.
+func (s *stageStep[In, Out]) passOnStop() {
+	if !s.run.isStopping() {
+		s.run.beginStop(s.name, cmp.Or(s.stage.Err(), context.Canceled), keepSinkOpen)
+	}
+}
+
+// reportStop passes on the error, if any, of a stage that has ended.
+func (s *stageStep[In, Out]) reportStop() {
+	if err := s.stage.Err(); err != nil {
+		s.run.stop(s.name, err, keepSinkOpen)
+	}
+}

@@ -1,0 +1,46 @@
+package pipeline
+
+import "errors"
+
+// Stream describes a source and the steps after it. The zero Stream has no source,
+// and a sink refuses it.
+type Stream[T any] struct {
+	build func(*run, scope) flow[T]
+}
+
+// A flow is a stream that has been planned for one run.
+type flow[T any] struct {
+	// each passes the values to emit, on the caller's goroutine, and returns when it
+	// has no more. Steps that need no goroutine are thus plain calls.
+	each func(emit emitter[T])
+	tracking
+}
+
+// An emitter takes a value, and the duty to release its token, which is nil unless
+// the value is tracked. It does so even after a stop, so every flow runs to its end.
+type emitter[T any] func(T, *token)
+
+// tracking is what the steps before a step have set for it.
+type tracking struct {
+	tracked      bool // by Ack, Commit or MaxWeight
+	acknowledged bool // by Ack or Commit
+	ownContexts  bool // values may have contexts of their own
+}
+
+func (t tracking) or(other tracking) tracking {
+	return tracking{t.tracked || other.tracked, t.acknowledged || other.acknowledged, t.ownContexts || other.ownContexts}
+}
+
+// scope is what the steps after a step have set for it.
+type scope struct {
+	deadLetters *deadLetters
+	until       []<-chan struct{}
+}
+
+func (s Stream[T]) plan(r *run, sc scope) flow[T] {
+	if s.build == nil {
+		r.refuse(errors.New("a Stream has no source; make one with From, FromChan, Generate, Lines or Replay"))
+		return flow[T]{}
+	}
+	return s.build(r, sc)
+}
