@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -27,7 +28,8 @@ type consumer struct {
 
 var errParked = errors.New("an earlier event of its key was not applied")
 
-// consume runs until the feed is closed, ctx ends, or park or commit fails.
+// consume runs until the feed is closed, ctx ends, or park or commit fails. Commit
+// gives the stage a breaker, so an outage of the store parks no key.
 func (c consumer) consume(ctx context.Context, feed <-chan event) error {
 	var parked sync.Map
 	for _, key := range c.parked {
@@ -42,30 +44,15 @@ func (c consumer) consume(ctx context.Context, feed <-chan event) error {
 		Name:    "apply",
 		Workers: 8,
 		Key:     func(e event) string { return e.key },
-		Ordered: true,
 		Policy: stage.Policy{Hooks: hooks.Hooks{
-			// The hook ends before the key's next call starts. The loop below would be too late.
+			// The hook ends before the key's next call starts. DeadLetters would be too late.
 			OnGiveUp: func(_ context.Context, e hooks.Event) { parked.Store(e.Key, true) },
 		}},
 	})
-	results, err := apply.Start(ctx, feed)
-	if err != nil {
-		return err
-	}
-	defer apply.Close()
-
-	for r := range results {
-		if r.Outcome == hooks.Canceled {
-			return r.Err // Later events may have succeeded, but a commit must not pass this one.
-		}
-		if r.Err != nil {
-			if err := c.park(r.Input, r.Err); err != nil {
-				return err
-			}
-		}
-		if err := c.commit(r.Input.offset); err != nil {
-			return err
-		}
-	}
-	return apply.Err()
+	events := pipeline.FromChan(feed).Commit(pipeline.Commits[event]{
+		Save: func(_ context.Context, e event) error { return c.commit(e.offset) },
+	})
+	return pipeline.Then(events, apply).
+		DeadLetters(func(_ context.Context, f pipeline.Failure) error { return c.park(f.Item.(event), f.Err) }).
+		Drain(ctx)
 }

@@ -18,15 +18,9 @@ import (
 func Example() {
 	main()
 	// Output:
-	// commit 1
-	// commit 2
-	// commit 3
-	// park   4 (order-2 paid): the payment is unknown
-	// commit 4
-	// commit 5
-	// park   6 (order-2 shipped): an earlier event of its key was not applied
-	// commit 6
-	// commit 7
+	// park 4 (order-2 paid): the payment is unknown
+	// park 6 (order-2 shipped): an earlier event of its key was not applied
+	// committed up to 7
 	// map[order-1:[created paid shipped] order-2:[created] order-3:[created]]
 }
 
@@ -60,14 +54,14 @@ func TestEachKeyIsAppliedInOrderUpToItsFirstGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var events []event
-		var offsets, failures []int
+		var failures []int
 		applied, parked := map[string][]int{}, map[string][]int{}
 		for offset := range 2000 {
 			key, fails := fmt.Sprint("k", random.IntN(40)), random.IntN(3)
 			if random.IntN(100) == 0 {
 				fails = stage.Unlimited
 			}
-			events, offsets, failures = append(events, event{offset: offset, key: key}), append(offsets, offset), append(failures, fails)
+			events, failures = append(events, event{offset: offset, key: key}), append(failures, fails)
 			if fails == stage.Unlimited || parked[key] != nil {
 				parked[key] = append(parked[key], offset)
 			} else {
@@ -80,7 +74,22 @@ func TestEachKeyIsAppliedInOrderUpToItsFirstGap(t *testing.T) {
 		require.NotEmpty(t, parked)
 		require.Equal(t, applied, s.applied)
 		require.Equal(t, parked, s.parked)
-		require.Equal(t, offsets, s.commits)
+		require.IsIncreasing(t, s.commits)
+		require.Equal(t, 1999, s.commits[len(s.commits)-1])
+	})
+}
+
+func TestAnOutageParksNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events []event
+		for offset := range 100 {
+			events = append(events, event{offset: offset, key: fmt.Sprint("k", offset%20)})
+		}
+		up := time.Now().Add(10 * time.Minute)
+		c, s := newConsumer(func(context.Context, event) bool { return time.Now().Before(up) })
+		require.NoError(t, c.consume(t.Context(), feed(events...)))
+		require.Empty(t, s.parked)
+		require.Equal(t, 99, s.commits[len(s.commits)-1])
 	})
 }
 

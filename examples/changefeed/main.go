@@ -1,6 +1,6 @@
 // Changefeed applies a short feed of row changes to a store that fails now and then.
 //
-// Events keep their order for each key, and offsets are committed in feed order.
+// Events keep their order for each key, and a commit never passes one that is unfinished.
 // A key whose event gave up is parked, so that its later events do not land over
 // the gap. The part to copy is consume.go.
 package main
@@ -26,6 +26,7 @@ func main() {
 		event{7, "order-3", "created"},
 	)
 	var mu sync.Mutex
+	var committed int
 	rows := map[string][]string{}
 	err := consumer{
 		apply: func(ctx context.Context, e event) error {
@@ -41,17 +42,18 @@ func main() {
 			return nil
 		},
 		park: func(e event, reason error) error {
-			_, err := fmt.Printf("park   %d (%s %s): %v\n", e.offset, e.key, e.change, reason)
+			_, err := fmt.Printf("park %d (%s %s): %v\n", e.offset, e.key, e.change, reason)
 			return err
 		},
 		commit: func(offset int) error {
-			_, err := fmt.Println("commit", offset)
-			return err
+			committed = offset
+			return nil
 		},
 	}.consume(context.Background(), events)
 	if err != nil {
 		log.Fatal(err)
 	}
+	fmt.Println("committed up to", committed)
 	fmt.Println(rows)
 }
 
