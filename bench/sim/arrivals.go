@@ -46,3 +46,9 @@ func (t *trial) addArrival(e event) (id int32) {
 	t.clients = append(t.clients, client{arrived: t.now})
 	return int32(len(t.clients) - 1)
 }
+
+// addBacklogClient adds a client of a scenario that has endless work.
+func (t *trial) addBacklogClient() {
+	t.clients = append(t.clients, client{arrived: t.now})
+	t.total++
+}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/retrypipe/retrypipe/bench/sim/backend"
 )
 
 // window is the span over which load is counted.
@@ -19,6 +21,9 @@ type counters struct {
 	latencies []time.Duration // one for each success
 	ended     int             // clients
 	finish    time.Duration   // when the latest of them ended
+
+	backend         *backend.Server // of a Backlog
+	limit, capacity []Point         // if trial.recordsCurves
 
 	hasFault            bool
 	faultEnds           time.Duration
@@ -43,6 +48,13 @@ func (t *trial) countSuccess(latency time.Duration) {
 	}
 }
 
+// recordLimit notes the stage's limit on calls at once, if it has changed.
+func (t *trial) recordLimit(limit int) {
+	if n := len(t.limit); n == 0 || t.limit[n-1].Value != float64(limit) {
+		t.limit = append(t.limit, Point{t.now, float64(limit)})
+	}
+}
+
 // countCall notes that a call has reached the server.
 func (t *trial) countCall() {
 	if t.now >= t.windowEnds {
@@ -62,9 +74,11 @@ func (t *trial) closeWindow() {
 
 // measures are one trial's values for the fields of a Report. NaN stands for one that the trial does not have.
 type measures struct {
-	clients int
+	clients         int
+	limit, capacity []Point
 
 	successRate, calls, callsPerSuccess, peakLoad, p50, p99, finish, recovered, recovery float64
+	goodput, refused, slowdown                                                           float64
 }
 
 func (t *trial) measure() measures {
@@ -74,6 +88,14 @@ func (t *trial) measure() measures {
 		clients: t.total, successRate: successes / float64(t.total), calls: float64(t.calls),
 		peakLoad: float64(t.peak) * float64(time.Second/window), finish: t.finish.Seconds(),
 		callsPerSuccess: none, p50: none, p99: none, recovered: none, recovery: none,
+		goodput: none, refused: none, slowdown: none, limit: t.limit, capacity: t.capacity,
+	}
+	if n := len(m.limit); n > 0 && m.limit[n-1].At < t.finish {
+		m.limit = append(m.limit, Point{t.finish, m.limit[n-1].Value})
+	}
+	if t.backend != nil {
+		score := t.backend.Score()
+		m.goodput, m.refused, m.slowdown = score.Goodput, score.Refused, score.Slowdown
 	}
 	if successes > 0 {
 		slices.Sort(t.latencies)

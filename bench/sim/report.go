@@ -26,12 +26,17 @@ type Report struct {
 	// Recovery is, in those trials, the time from the end of the outage or spike until every client that had
 	// a failed attempt had succeeded or given up.
 	Recovery Estimate
+	// Goodput, Refused and Slowdown are those of [backend.Score]. Only a [Backlog] has them.
+	Goodput, Refused, Slowdown Estimate
 
 	// Load is the mean of the calls a second in each LoadStep from the start, up to the last call of any trial.
 	Load     []float64
 	LoadStep time.Duration
 	// Delivered is the mean share of all the clients that had succeeded by each time. It needs Options.Curves.
 	Delivered []Point
+	// Limit is a stage's limit on calls at once in the first trial, and Capacity is that of a [Backlog]. Each value
+	// holds until the next point. They need Options.Curves too.
+	Limit, Capacity []Point
 }
 
 // Point is a value at a time since the start of a trial.
@@ -59,16 +64,24 @@ func summarize(trials []measures, parts []timelines) Report {
 		Finish:          of(func(m measures) float64 { return m.finish }),
 		Recovered:       of(func(m measures) float64 { return m.recovered }),
 		Recovery:        of(func(m measures) float64 { return m.recovery }),
+		Goodput:         of(func(m measures) float64 { return m.goodput }),
+		Refused:         of(func(m measures) float64 { return m.refused }),
+		Slowdown:        of(func(m measures) float64 { return m.slowdown }),
+		Limit:           trials[0].limit,
+		Capacity:        trials[0].capacity,
 	}
 	var load, delivered timeline
 	for _, part := range parts {
 		load.merge(part.load)
 		delivered.merge(part.delivered)
 	}
-	var successes int64
+	var clients, successes int64
+	for _, m := range trials {
+		clients += int64(m.clients)
+	}
 	for i, n := range delivered.bins {
 		successes += n
-		r.Delivered = append(r.Delivered, Point{time.Duration(i+1) * window << delivered.shift, float64(successes) / float64(len(trials)*trials[0].clients)})
+		r.Delivered = append(r.Delivered, Point{time.Duration(i+1) * window << delivered.shift, float64(successes) / float64(clients)})
 	}
 	r.LoadStep = window << load.shift
 	for _, calls := range load.bins {

@@ -4,6 +4,10 @@
 // interval. Each client has one request to make. What follows a failed attempt is up to [stage.Policy.Decide], so
 // the strategies, hooks, limits and budget under test are the real code.
 //
+// The clients retry independently of each other, as callers of [stage.Do] do. With [Options.Stage], their requests
+// go through one stage instead. Its workers, breaker and adaptive limit are the real code too. Clients wait outside
+// while it is full, their wait counts in their latency, and its input ends with the last of them.
+//
 // The same seed gives the same report on any number of cores, and brings the same arrivals whatever the policy.
 // To that end each trial replaces the policy's Clock and Rand, and gets a full Budget of its own, which all its
 // clients share. Trials run at the same time, so a custom strategy or hook must be safe for concurrent use. An
@@ -30,6 +34,9 @@ type Options struct {
 	Seed uint64
 	// OnTrial, if set, is called after each trial, from many goroutines.
 	OnTrial func()
+	// Stage, if set, sends all the clients' requests through one stage with these settings, which are applied on top
+	// of the policy. If it is nil, each client retries on its own.
+	Stage *stage.Settings
 	// Deadline, if set, counts a success as a failure if it comes later than this after the client's arrival.
 	// It changes only the report.
 	Deadline time.Duration
@@ -53,6 +60,9 @@ const (
 func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, error) {
 	if err := validate(s, p, o); err != nil {
 		return Report{}, fmt.Errorf("sim: %w", err)
+	}
+	if o.Stage != nil {
+		p = stage.Config[int]{Policy: p}.With(*o.Stage).Policy
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -109,6 +119,13 @@ func validate(s Scenario, p stage.Policy, o Options) error {
 	}
 	if most := maxExpectedAttempts / s.expectedAttempts(); int64(o.Trials) > most {
 		return &SettingError{"Trials", o.Trials, fmt.Sprintf("at most %d with this many clients", most)}
+	}
+	if o.Stage != nil {
+		return stage.Config[int]{Policy: p}.With(*o.Stage).Validate()
+	}
+	switch s.(type) {
+	case Backlog, *Backlog:
+		return &SettingError{Setting: "Stage", Rule: "set for a Backlog"}
 	}
 	return p.Validate()
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// MaxRequests is the most requests that a [Trace] can have.
+// MaxRequests is the most requests that a [Trace] can have, and the most clients in any trial.
 const MaxRequests = 10_000_000
 
 const maxTraceSpan = 366 * 24 * time.Hour

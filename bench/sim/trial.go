@@ -10,6 +10,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -22,6 +23,8 @@ type trial struct {
 	options  Options
 	policy   stage.Policy
 	hasHooks bool
+	// recordsCurves is set for the one trial whose limit and capacity are reported.
+	recordsCurves bool
 
 	arrivalRandom *rand.Rand // used for nothing else, so that the policy cannot change the arrivals
 	random        *rand.Rand // for the server
@@ -33,11 +36,12 @@ type trial struct {
 	serve   server
 	caller  caller
 
-	streams  []arrivalStream
-	clients  []client // those that have arrived
-	total    int      // the number of clients, arrived or not
-	attempts int64    // started so far
-	running  int      // attempts whose client is still waiting for the answer
+	streams     []arrivalStream
+	clients     []client      // those that have arrived
+	total       int           // the number of clients, arrived or not
+	backlogEnds time.Duration // until then, a new client arrives whenever the stage has room
+	attempts    int64         // started so far
+	running     int           // attempts whose client is still waiting for the answer
 
 	counters
 	timelines // summed over all the trials that have used this value
@@ -60,7 +64,8 @@ type client struct {
 	arrived  time.Duration
 	previous time.Duration // the delay before its latest attempt
 	attempts int
-	err      error // the answer to its latest attempt
+	err      error     // the answer to its latest attempt
+	item     engine.ID // while it is in a stage
 }
 
 // reset prepares the trial with the given number, and reuses the memory of the one before.
@@ -71,8 +76,9 @@ func (t *trial) reset(p stage.Policy, seed, number uint64) {
 	h := p.Hooks
 	*t = trial{
 		ctx: t.ctx, options: t.options, policy: p, arrivalRandom: source(), random: source(),
-		hasHooks: h.ShouldRetry != nil || h.OnRetry != nil || h.OnSuccess != nil || h.OnGiveUp != nil,
-		end:      maxTime, timeout: min(cmp.Or(p.AttemptTimeout, maxTime), maxTime),
+		recordsCurves: t.options.Curves && number == 0,
+		hasHooks:      h.ShouldRetry != nil || h.OnRetry != nil || h.OnSuccess != nil || h.OnGiveUp != nil,
+		end:           maxTime, timeout: min(cmp.Or(p.AttemptTimeout, maxTime), maxTime),
 		queue: t.queue[:0], streams: t.streams[:0], clients: t.clients[:0],
 		counters: counters{latencies: t.latencies[:0]}, timelines: t.timelines,
 	}
@@ -88,11 +94,16 @@ func (c virtualClock) Now() time.Time { return time.Unix(0, int64(*c.now)) }
 
 func (t *trial) play(s Scenario) error {
 	t.serve, t.caller = s.start(t), independentClients{t}
-	limit := cmp.Or(t.options.AttemptLimit, min(1_000_000+5000*int64(t.total), 200_000_000))
+	if t.options.Stage != nil {
+		t.caller = newSimulatedStage(t, *t.options.Stage)
+	}
+	limit := cmp.Or(t.options.AttemptLimit, t.defaultAttemptLimit())
 	for events := 1; len(t.queue) > 0; events++ {
 		e := t.queue.pop()
 		if e.at > t.end {
-			t.finish = t.end
+			if t.ended < t.total { // otherwise the event is a timer that nobody needs
+				t.finish = t.end
+			}
 			break
 		}
 		t.now = e.at
@@ -110,11 +121,22 @@ func (t *trial) play(s Scenario) error {
 		if t.attempts > limit {
 			return fmt.Errorf("%w after %d attempts; allow fewer attempts or wait longer between them", ErrAttemptLimit, limit)
 		}
+		if t.total > MaxRequests {
+			return fmt.Errorf("the stage has taken more than %d items from the backlog; give it fewer workers", MaxRequests)
+		}
 		if events%4096 == 0 && t.ctx.Err() != nil {
 			return t.ctx.Err()
 		}
 	}
 	return nil
+}
+
+func (t *trial) defaultAttemptLimit() int64 {
+	const most = 200_000_000
+	if t.backlogEnds > 0 {
+		return most
+	}
+	return min(1_000_000+5000*int64(t.total), most)
 }
 
 // startAttempt sends the client's next call to the server.

@@ -1,0 +1,199 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// engineEpoch is the engine's instant for the start of a trial, since to the engine zero means no instant.
+const engineEpoch = time.Second
+
+// defaultMaxRetryAfter is that of a zero stage.Policy.
+const defaultMaxRetryAfter = 15 * time.Minute
+
+// simulatedStage is the caller that sends all the clients through one stage. It stands in for the goroutines and the
+// clock of package stage, and leaves every decision to the same engine and to Policy.Decide.
+type simulatedStage struct {
+	t      *trial
+	engine *engine.Engine
+	// heldPolicy decides about an item that has no attempts left, but that the breaker will hold. Such an item waits
+	// only for a server's hint, and takes nothing from the budget.
+	heldPolicy stage.Policy
+
+	admitted int          // clients before this number have been given to the engine; the others wait outside
+	items    []stagedItem // by engine.ID
+	spare    []*engine.Call
+	timerAt  time.Duration // the engine's instant of the one timer event that counts, or 0
+}
+
+type stagedItem struct {
+	client int32
+	call   *engine.Call // while it runs
+	ended  bool         // by the outcome of its own call
+	began  time.Duration
+}
+
+func newSimulatedStage(t *trial, settings stage.Settings) *simulatedStage {
+	c := stage.Config[int]{}.With(settings)
+	config := engine.Config{Workers: c.Workers, MaxPending: c.MaxPending, Adaptive: c.Adaptive, MaxAttempts: t.policy.MaxAttempts}
+	if b := settings.Breaker; b != nil && !b.Disabled {
+		config.Breaker = &breaker.Breaker{Config: breaker.Config{Threshold: b.Threshold, Cooldown: b.Cooldown.Duration, MaxHold: b.MaxHold.Duration}}
+	}
+	s := &simulatedStage{t: t, engine: engine.New(config), heldPolicy: t.policy}
+	s.heldPolicy.MaxAttempts, s.heldPolicy.Backoff = stage.Unlimited, strategy.Fixed(0)
+	s.heldPolicy.Budget, s.heldPolicy.Hooks.OnRetry = nil, nil
+	s.setTimer(engineEpoch) // a backlog has no arrival to start it
+	return s
+}
+
+func (s *simulatedStage) now() time.Duration { return engineEpoch + s.t.now }
+
+func (s *simulatedStage) arrived(int32) {
+	s.engine.SetTime(s.now())
+	s.step()
+}
+
+func (s *simulatedStage) timerFired(e event) {
+	if engineEpoch+e.at == s.timerAt {
+		s.timerAt = 0
+		s.engine.Advance(s.now())
+		s.step()
+	}
+}
+
+func (s *simulatedStage) answered(client int32) {
+	item := &s.items[s.t.clients[client].item]
+	s.engine.SetTime(s.now())
+	s.judge(item)
+	s.engine.Settle(item.call)
+	s.spare = append(s.spare, item.call)
+	s.step()
+}
+
+// judge fills in what came of the item's call.
+func (s *simulatedStage) judge(item *stagedItem) {
+	t, j := s.t, &item.call.Jobs[0]
+	j.Began, j.Err = item.began, t.clients[item.client].err
+	e := t.hookEvent(item.client, max(int(j.Attempts-j.Probes), 1), s.now()-item.began)
+	if j.Err == nil {
+		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
+	} else {
+		policy := &t.policy
+		excused := s.engine.OutOfAttempts(&j.Progress) && s.engine.Excused(j)
+		if excused {
+			policy = &s.heldPolicy
+		}
+		d := policy.Decide(t.ctx, e)
+		hint, _ := strategy.Hint(j.Err)
+		j.Outcome, j.Delay, j.Hold = d.Outcome, d.Delay, excused && d.Outcome == hooks.Pending
+		j.Hint, j.Verdict = min(hint, cmp.Or(policy.MaxRetryAfter, defaultMaxRetryAfter)), engine.Unhealthy
+		if d.Outcome == hooks.Declined {
+			j.Verdict = engine.BadItem
+		}
+		if !excused {
+			t.clients[item.client].previous = d.Delay
+		}
+		e.Err = d.Err
+	}
+	if j.Outcome != hooks.Pending {
+		e.Number, e.Outcome, item.ended = int(j.Attempts), j.Outcome, true
+		t.endClient(item.client, &e)
+	}
+}
+
+// step does all that the stage can do at this instant.
+func (s *simulatedStage) step() {
+	for {
+		s.releaseFinished()
+		s.admit()
+		started := s.startCalls()
+		if started && s.hasInput() {
+			continue // a start can make room
+		}
+		if len(s.engine.Finished()) == 0 {
+			break
+		}
+	}
+	s.setTimer(s.engine.NextDue())
+	if s.t.recordsCurves {
+		s.t.recordLimit(s.engine.Stats().Workers)
+	}
+}
+
+func (s *simulatedStage) releaseFinished() {
+	finished := s.engine.Finished()
+	if len(finished) == 0 {
+		return
+	}
+	for _, f := range finished {
+		if item := &s.items[f.ID]; !item.ended { // the breaker has held it for too long
+			e := s.t.hookEvent(item.client, int(f.Attempts), s.now()-cmp.Or(item.began, s.now()))
+			e.Outcome, e.Err = f.Outcome, errors.Join(stage.ErrBreakerOpen, e.Err)
+			s.t.endClient(item.client, &e)
+		}
+	}
+	s.engine.Release(len(finished))
+	s.engine.ClearFinished()
+}
+
+func (s *simulatedStage) hasInput() bool {
+	return s.admitted < len(s.t.clients) || (s.t.now < s.t.backlogEnds && s.t.total <= MaxRequests)
+}
+
+// admit gives the engine the clients that it has room for, and closes its input after the last.
+func (s *simulatedStage) admit() {
+	t := s.t
+	if s.hasInput() {
+		for room := s.engine.Room(0); room > 0 && s.hasInput(); room-- {
+			if s.admitted == len(t.clients) {
+				t.addBacklogClient()
+			}
+			id := s.engine.Admit(nil)
+			for len(s.items) <= int(id) {
+				s.items = append(s.items, stagedItem{})
+			}
+			s.items[id], t.clients[s.admitted].item = stagedItem{client: int32(s.admitted)}, id
+			s.admitted++
+		}
+	}
+	if s.admitted == t.total && t.now >= t.backlogEnds {
+		s.engine.CloseInput()
+	}
+}
+
+func (s *simulatedStage) startCalls() (started bool) {
+	for {
+		if len(s.spare) == 0 {
+			s.spare = append(s.spare, new(engine.Call))
+		}
+		call := s.spare[len(s.spare)-1]
+		taken := s.engine.Take(call, 1)
+		if !taken {
+			return started
+		}
+		s.spare, started = s.spare[:len(s.spare)-1], true
+		item := &s.items[call.Jobs[0].ID]
+		item.call, item.began = call, cmp.Or(item.began, s.now())
+		s.t.startAttempt(item.client)
+	}
+}
+
+// setTimer makes sure that a timer event comes no later than due, unless that is 0. An event cannot be taken out of
+// the queue, so timerFired ignores the ones that an earlier timer has replaced.
+func (s *simulatedStage) setTimer(due time.Duration) {
+	if due == 0 {
+		return
+	}
+	due = min(max(due, s.now()), 3*maxTime)
+	if s.timerAt == 0 || due < s.timerAt {
+		s.timerAt = due
+		s.t.queue.push(event{at: due - engineEpoch, step: timer})
+	}
+}
