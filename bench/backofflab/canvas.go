@@ -5,6 +5,7 @@ import (
 	"image/color"
 	"math"
 	"strconv"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -14,20 +15,22 @@ import (
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-// palette is that of Okabe and Ito, which readers with colour blindness can tell apart, less its pale yellow.
+// palette is that of Okabe and Ito, which readers with colour blindness can tell apart, without its pale yellow.
 var palette = [...]color.NRGBA{
 	{0x00, 0x00, 0x00, 0xff}, {0xe6, 0x9f, 0x00, 0xff}, {0x56, 0xb4, 0xe9, 0xff}, {0x00, 0x9e, 0x73, 0xff},
 	{0xcc, 0x79, 0xa7, 0xff}, {0x00, 0x72, 0xb2, 0xff}, {0xd5, 0x5e, 0x00, 0xff},
 }
 
-// maxCharted is the most strategies that get a look of their own: each colour solid, then dashed.
+var capacityColor = color.Gray{Y: 0xb8}
+
+// maxCharted is the most strategies that can each have a different line: each colour solid, then dashed.
 const maxCharted = 2 * len(palette)
 
 // outline is a mark: a hollow regular polygon, which stays visible when another falls on it.
 // The marks of package plot have hairline strokes.
 type outline struct {
-	corners int
-	turn    float64 // of a full circle, from a corner at the top
+	corners  int
+	rotation float64 // as a share of a full circle, from a corner at the top
 }
 
 var marks = []outline{{24, 0}, {4, 0.125}, {3, 0}, {4, 0}, {3, 0.5}, {5, 0}}
@@ -35,7 +38,7 @@ var marks = []outline{{24, 0}, {4, 0.125}, {3, 0}, {4, 0}, {3, 0.5}, {5, 0}}
 func (o outline) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) {
 	var points []vg.Point
 	for i := range o.corners + 2 { // one side twice, so that every corner is joined
-		sin, cos := math.Sincos(2 * math.Pi * (o.turn + float64(i)/float64(o.corners)))
+		sin, cos := math.Sincos(2 * math.Pi * (o.rotation + float64(i)/float64(o.corners)))
 		points = append(points, at.Add(vg.Point{X: vg.Length(sin), Y: vg.Length(cos)}.Scale(style.Radius)))
 	}
 	c.StrokeLines(draw.LineStyle{Color: style.Color, Width: style.Radius * 0.4}, points)
@@ -72,7 +75,7 @@ func newPlot(x, y string) *plot.Plot {
 }
 
 func tick(value float64) plot.Tick {
-	return plot.Tick{Value: value, Label: strconv.FormatFloat(value, 'g', 6, 64)}
+	return plot.Tick{Value: value, Label: strconv.FormatFloat(value, 'g', 9, 64)}
 }
 
 // roundTicks marks up to eight multiples of 1, 2 or 5 times a power of ten.
@@ -129,26 +132,54 @@ type legendEntry struct {
 	thumb plot.Thumbnailer
 }
 
-// render draws p as SVG. The legend goes below it, where it can cover no data.
-func render(p *plot.Plot, width, height vg.Length, entries []legendEntry) ([]byte, error) {
-	const margin, row = 12, 16
+// render draws the plots as one SVG, each below the one before. The legend goes last, where it can cover no data.
+func render(width, plotHeight vg.Length, entries []legendEntry, plots ...*plot.Plot) ([]byte, error) {
+	const margin, rowHeight = 10, 15
 	legend := plot.NewLegend()
-	legend.TextStyle.Font, legend.Left, legend.Top, legend.XOffs = sans(11), true, true, 40
-	legend.Padding = row - legend.TextStyle.Height("M")
+	legend.TextStyle.Font, legend.Left, legend.Top = sans(11), true, true
+	legend.Padding = rowHeight - legend.TextStyle.Height("M")
+	var legendHeight vg.Length
 	for _, e := range entries {
-		legend.Add(e.name, e.thumb)
+		lines := wrap(e.name, legend.TextStyle, width-3*margin-legend.ThumbnailWidth)
+		legend.Add(lines[0], e.thumb)
+		for _, line := range lines[1:] {
+			legend.Add(line)
+		}
+		legendHeight += vg.Length(len(lines)) * rowHeight
 	}
-	below := vg.Length(len(entries) * row)
 
-	svg := vgsvg.New(width, height+below)
+	plotsHeight := vg.Length(len(plots)) * plotHeight
+	svg := vgsvg.New(width, plotsHeight+legendHeight+margin)
 	whole := draw.New(svg)
 	whole.SetColor(color.White)
 	whole.Fill(whole.Path())
-	p.Draw(draw.Crop(whole, margin, -margin, below+margin, -margin))
-	legend.Draw(draw.Crop(whole, margin, -margin, 0, -height))
+	var column [][]*plot.Plot
+	for _, p := range plots {
+		column = append(column, []*plot.Plot{p})
+	}
+	area := draw.Crop(whole, margin, -margin, legendHeight+2*margin, -margin)
+	for i, row := range plot.Align(column, draw.Tiles{Rows: len(plots), Cols: 1, PadY: 2 * margin}, area) {
+		plots[i].Draw(row[0])
+	}
+	legend.Draw(draw.Crop(whole, margin, -margin, 0, -plotsHeight))
 
 	var out bytes.Buffer
 	_, err := svg.WriteTo(&out)
 	// Arial has the widths of Liberation Sans, for readers who lack that.
 	return bytes.ReplaceAll(out.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif")), err
+}
+
+// wrap breaks text after commas, into lines that fit the width.
+func wrap(text string, style draw.TextStyle, width vg.Length) []string {
+	parts := strings.SplitAfter(text, ", ")
+	lines := []string{parts[0]}
+	for _, part := range parts[1:] {
+		last := &lines[len(lines)-1]
+		if style.Width(*last+part) <= width {
+			*last += part
+		} else {
+			lines = append(lines, part)
+		}
+	}
+	return lines
 }

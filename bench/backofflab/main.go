@@ -1,7 +1,8 @@
-// Backofflab compares retry strategies on a simulated server, in virtual time.
+// Backofflab compares retry settings on a simulated server, in virtual time.
 //
-// With no flags it compares the usual strategies under contention and prints a table. Run it with --help for the
-// scenarios and their settings. Package bench/sim describes the models and the measures.
+// With no flags it compares the usual strategies under contention and prints a table. --trace makes the server from
+// a request log, --workers sends the requests through a stage, and --best searches for the best settings. Run it with
+// --help for the rest. Package bench/sim describes the models and the measures.
 package main
 
 import (
@@ -11,12 +12,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/retrypipe/retrypipe/bench/sim"
 )
 
 func main() {
@@ -26,14 +23,8 @@ func main() {
 	}
 }
 
-// result is what one strategy did.
-type result struct {
-	candidate
-	sim.Report
-}
-
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	s, err := parseSettings(args)
+	c, err := parseCommand(args)
 	if errors.Is(err, flag.ErrHelp) {
 		_, err = io.WriteString(stdout, usage())
 		return err
@@ -41,44 +32,21 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	results, err := compare(ctx, s, stderr)
+	e, err := newExperiment(c, stderr)
+	if err != nil {
+		return err
+	}
+	err = e.run(ctx)
 	if err != nil {
 		return err
 	}
 
-	if s.json {
-		err = writeJSON(stdout, results)
+	if c.json {
+		err = writeJSON(stdout, e)
 	} else {
-		err = writeTable(stdout, s, results)
+		err = writeTable(stdout, e)
 	}
-	return errors.Join(err,
-		save("--html", s.html, func() ([]byte, error) { return page(s, results) }),
-		save("--svg", s.svg, func() ([]byte, error) { return tradeOffChart(s, results) }))
-}
-
-func compare(ctx context.Context, s *settings, progress io.Writer) ([]result, error) {
-	var done atomic.Int64
-	options := s.options
-	options.OnTrial = func() { done.Add(1) }
-	defer every(2*time.Second, func() {
-		fmt.Fprintf(progress, "%d of %d trials done\n", done.Load(), options.Trials*len(s.candidates))
-	})()
-
-	var results []result
-	for _, c := range s.candidates {
-		policy := s.policy
-		policy.Backoff = c.backoff
-		report, err := sim.Run(ctx, s.model, policy, options)
-		if bad, ok := errors.AsType[*sim.SettingError](err); ok {
-			bad.Setting = "--" + strings.ToLower(bad.Setting) // each flag is named for its field
-			return nil, bad
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%v: %w", c.backoff, err)
-		}
-		results = append(results, result{c, report})
-	}
-	return results, nil
+	return errors.Join(err, save("--html", c.html, e, page), save("--svg", c.svg, e, mainChart))
 }
 
 // every calls f once in each period, until stop is called.
@@ -102,11 +70,11 @@ func every(period time.Duration, f func()) (stop func()) {
 }
 
 // save writes the file that a flag asks for, if it does.
-func save(flagName, path string, render func() ([]byte, error)) error {
+func save(flagName, path string, e *experiment, render func(*experiment) ([]byte, error)) error {
 	if path == "" {
 		return nil
 	}
-	content, err := render()
+	content, err := render(e)
 	if err == nil {
 		err = os.WriteFile(path, content, 0o666)
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	_ "embed"
 	"html/template"
+	"slices"
 )
 
 //go:embed page.html
@@ -17,8 +18,18 @@ type figure struct {
 	SVG     template.HTML
 }
 
+// pageView is what the template shows.
+type pageView struct {
+	Name, About, Command, TableNote string
+	Headings                        []string
+	Rows                            [][]string
+	Notes, Verdict                  []string
+	Settings                        string
+	Charts, Delays                  []figure
+}
+
 // page returns one HTML page, which needs no other file and runs no script.
-func page(s *settings, results []result) ([]byte, error) {
+func page(e *experiment) ([]byte, error) {
 	var failure error
 	// inline trusts a chart as HTML, since vgsvg escapes all the text in it.
 	inline := func(svg []byte, err error) template.HTML {
@@ -26,20 +37,28 @@ func page(s *settings, results []result) ([]byte, error) {
 		_, element, _ := bytes.Cut(svg, []byte("<svg"))
 		return template.HTML("<svg" + string(element))
 	}
-	rows := table(results)
-	view := struct {
-		Name, About, Command, Note string
-		Headings                   []string
-		Rows                       [][]string
-		Load, TradeOff             template.HTML
-		Delays                     []figure
-	}{
-		Name: s.scenario.name, About: s.scenario.about, Command: "backofflab " + s.String(), Note: tableNote,
-		Headings: rows[0], Rows: rows[1:], Load: inline(loadChart(results)), TradeOff: inline(tradeOffChart(s, results)),
+	rows := table(e)
+	view := pageView{
+		Name: e.scenario.name, About: e.scenario.about, Command: "backofflab " + e.command.String(), TableNote: tableNote,
+		Headings: rows[0], Rows: rows[1:], Notes: slices.Concat(e.notes(), e.model.warnings), Verdict: e.verdict,
 	}
-	for i, r := range results {
-		view.Command += " --strategy '" + r.text + "'"
-		view.Delays = append(view.Delays, figure{r.backoff.String(), inline(delayChart(i, r.backoff, s.policy.MaxAttempts))})
+	for _, s := range e.strategies {
+		view.Command += " --strategy " + shellQuote(s.text)
+	}
+	if e.best {
+		settings, err := formatSettings(e.results[0].settings, e.settingsFile)
+		view.Settings, failure = string(settings), err
+	}
+	if e.scenario.isBackend || isAdaptive(e.settings) {
+		view.Charts = append(view.Charts, figure{"Concurrency", inline(limitChart(e))})
+	}
+	if !e.scenario.isBackend {
+		view.Charts = append(view.Charts, figure{"Results and their cost", inline(tradeOffChart(e))})
+	}
+	view.Charts = append(view.Charts, figure{"Over time, as the mean of all trials", inline(loadChart(e))})
+	for i, r := range e.results {
+		chart := inline(delayChart(i, *r.settings.Backoff, int(cmp.Or(r.settings.Attempts, defaultAttempts))))
+		view.Delays = append(view.Delays, figure{r.label, chart})
 	}
 	var out bytes.Buffer
 	err := pageTemplate.Execute(&out, view)

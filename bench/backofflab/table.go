@@ -31,15 +31,29 @@ var columns = []column{
 	{"recovery_seconds", "recovery s", 1, func(r result) sim.Estimate { return r.Recovery }},
 }
 
+// backendColumns come first in a backend scenario.
+var backendColumns = []column{
+	{"goodput", "goodput %", 100, func(r result) sim.Estimate { return r.Goodput }},
+	{"refused_rate", "refused %", 100, func(r result) sim.Estimate { return r.Refused }},
+	{"slowdown", "slowdown", 1, func(r result) sim.Estimate { return r.Slowdown }},
+}
+
+func (e *experiment) columns() []column {
+	if e.scenario.isBackend {
+		return slices.Concat(backendColumns, columns)
+	}
+	return columns
+}
+
 const tableNote = "Means over the trials, ± their 95% confidence interval. p50 and p99 are times to success."
 
 // table returns a row of headings, then a row for each result. It leaves out the measures that none has.
-func table(results []result) [][]string {
-	rows := [][]string{{"strategy"}}
+func table(e *experiment) [][]string {
+	results, rows := e.results, [][]string{{"strategy"}}
 	for _, r := range results {
-		rows = append(rows, []string{r.backoff.String()})
+		rows = append(rows, []string{r.label})
 	}
-	for _, c := range columns {
+	for _, c := range e.columns() {
 		if !slices.ContainsFunc(results, func(r result) bool { return c.of(r).Trials > 0 }) {
 			continue
 		}
@@ -60,6 +74,9 @@ func cell(e sim.Estimate, scale float64) string {
 	switch {
 	case scale != 1 && mean != math.Trunc(mean):
 		decimals = 2
+		if mean < 100 {
+			mean = min(mean, 99.99) // a loss must not show as 100.00
+		}
 	case scale == 1 && mean > 0:
 		decimals = min(max(2-int(math.Floor(math.Log10(mean))), 0), 4)
 	}
@@ -69,30 +86,45 @@ func cell(e sim.Estimate, scale float64) string {
 	return fmt.Sprintf("%.*f ±%.*f", decimals, mean, decimals, margin)
 }
 
-func writeTable(out io.Writer, s *settings, results []result) error {
+// percent gives a share as the table does, without trailing zeros.
+func percent(share float64) string {
+	return strings.TrimSuffix(cell(sim.Estimate{Mean: share, Trials: 1}, 100), ".00") + "%"
+}
+
+func writeTable(out io.Writer, e *experiment) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "%s: %s\n%v\n\n", s.scenario.name, s.scenario.about, s)
-	for _, row := range table(results) {
+	fmt.Fprintf(w, "%s: %s\n%v\n\n", e.scenario.name, e.scenario.about, e.command)
+	for _, row := range table(e) {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
-	fmt.Fprintf(w, "\n%s\n", tableNote)
+	fmt.Fprintf(w, "\n%s\n", strings.Join(slices.Concat([]string{tableNote}, e.notes()), "\n"))
+	if e.best {
+		settings, err := formatSettings(e.results[0].settings, e.settingsFile)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(w, "\n%s\n\nThe best settings, for stage.Settings or --settings:\n%s", strings.Join(e.verdict, "\n"), settings)
+	}
 	return w.Flush()
 }
 
 // writeJSON gives each measure's mean, or null, and under "margins" the half-width of its confidence interval.
-func writeJSON(out io.Writer, results []result) error {
+func writeJSON(out io.Writer, e *experiment) error {
 	var objects []map[string]any
-	for _, r := range results {
+	for _, r := range e.results {
 		margins := map[string]float64{}
 		object := map[string]any{"strategy": r.text, "trials": r.Calls.Trials, "margins": margins}
-		for _, c := range columns {
-			e := c.of(r)
+		if e.best {
+			object["settings"] = r.settings
+		}
+		for _, c := range e.columns() {
+			estimate := c.of(r)
 			object[c.key] = nil
-			if e.Trials > 0 {
-				object[c.key] = e.Mean
+			if estimate.Trials > 0 {
+				object[c.key] = estimate.Mean
 			}
-			if e.Trials > 1 {
-				margins[c.key] = e.Margin
+			if estimate.Trials > 1 {
+				margins[c.key] = estimate.Margin
 			}
 		}
 		objects = append(objects, object)
