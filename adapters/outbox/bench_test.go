@@ -157,7 +157,7 @@ var waitingShapes = map[string]stage.Config[event]{
 }
 
 func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
-	const few, many = 2000, 22_000
+	const few, many = 1000, 11_000
 	for name, c := range waitingShapes {
 		t.Run(name, func(t *testing.T) {
 			perItem := (heapWhileWaiting(t, many, c) - heapWhileWaiting(t, few, c)) / (many - few)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // idsPerCommit keeps an action on many items from delaying the deliveries.
@@ -150,7 +152,7 @@ func (r *run[T]) shortenWait(t *txn, id uint64, wait time.Duration) {
 	p := r.progressOf(t, id)
 	oldSlot := p.slot
 	scheduled := r.isSlotOf(t, oldSlot, id)
-	if p.wait <= wait && (!scheduled || oldSlot.instant <= sum(r.now(), wait)) {
+	if p.wait <= wait && (!scheduled || oldSlot.instant <= instant.After(r.now(), wait)) {
 		return
 	}
 	p.wait, p.slot = wait, r.nextSlot(wait)

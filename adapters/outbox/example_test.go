@@ -107,7 +107,7 @@ func ExampleOutbox_Drain() {
 		log.Panic(err)
 	}
 	post := func(context.Context, Webhook) error {
-		time.AfterFunc(time.Second, stop) // The example does not wait for the retries.
+		time.AfterFunc(time.Second/2, stop) // The example does not wait for the retries.
 		return errors.New("503 Service Unavailable")
 	}
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // grouping keeps the stage from filling with items that it cannot call. A group has
@@ -198,7 +199,7 @@ func (r *run[T]) groupCallEnded(t *txn, d *delivery[T], s door.Status, p progres
 	g := r.groups[d.group]
 	wasDown := r.isDown(g)
 	r.followBreaker(g, s, p.lastErr)
-	if p.hint > 0 && sum(r.now(), p.hint) > g.heldUntil {
+	if p.hint > 0 && instant.After(r.now(), p.hint) > g.heldUntil {
 		t.put(holds, []byte(d.group), progress{saved: p.saved, wait: p.hint}.record())
 		r.hold(t, d.group, p.hint)
 	}
@@ -223,7 +224,7 @@ func (r *run[T]) recallGroup(t *txn, g *groupState[T]) {
 
 func (r *run[T]) hold(t *txn, group string, wait time.Duration) {
 	g := r.stateOf(group)
-	g.held, g.heldUntil = true, max(g.heldUntil, sum(r.now(), wait))
+	g.held, g.heldUntil = true, max(g.heldUntil, instant.After(r.now(), wait))
 	r.putDue(t, dueEntry{key: group, flags: endsHold}, r.nextSlot(wait), false)
 }
 

@@ -68,7 +68,7 @@ func (o *Outbox[T]) latestConfig() *stage.Config[T] {
 
 func (o *Outbox[T]) describe(c *stage.Config[T], s listed) Item[T] {
 	p := readProgress(s.progress)
-	it := Item[T]{ID: s.id, Err: p.lastErr, Progress: stage.Progress{Attempts: p.attempts, Running: p.running, Previous: p.previous}}
+	it := Item[T]{ID: s.id, Err: p.lastErr, Progress: stage.Progress{Attempts: p.attempts, Probes: p.probes, Running: p.running, Previous: p.previous}}
 	if p.attempts > 0 {
 		it.Progress.Began = p.saved.Add(-p.elapsed)
 	}

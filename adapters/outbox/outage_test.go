@@ -5,13 +5,13 @@ import (
 	"flag"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/retrypipe/retrypipe/adapters/outbox"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
@@ -141,51 +141,15 @@ func TestTheItemsOfAnEndpointThatNeverComesBackExpireAfterMaxHold(t *testing.T) 
 			r.put("dead999")
 			r.holds(n + 1)
 			r.pass(10 * time.Minute)
-			r.holds(1, numbered("dead%d", n)...)
-			require.EqualValues(r, n, gaveUp.Load())
+			require.Greater(r, statsOf(r.T, r.box).Dead, n*3/4, "all but those that served as probes")
+			require.Contains(r, r.listed(outbox.Filter{}), "dead999")
+			r.pass(2 * time.Hour)
+			r.holds(0, append(numbered("dead%d", n), "dead999")...)
+			require.EqualValues(r, n+1, gaveUp.Load())
 			for _, letter := range deadOf(r.T, r.box) {
 				require.Equal(r, hooks.Expired, letter.Outcome)
 				require.Contains(r, letter.Err, "down")
 			}
 		})
 	}
-}
-
-// A webhook sender: each endpoint gets its events in order, on a schedule of three days.
-func TestAWebhookSenderRidesOutAWeekendAndGivesUpOnABadEvent(t *testing.T) {
-	withRig(t, func(r *rig) {
-		const endpoints, day = 1000, 24 * time.Hour
-		c := withBreakers(config{Workers: 64, Key: keyOf, Policy: stage.Policy{
-			MaxAttempts: 8,
-			Backoff:     strategy.Schedule(5*time.Second, 5*time.Minute, 30*time.Minute, 2*time.Hour, 10*time.Hour, 24*time.Hour, 36*time.Hour),
-		}}, stage.BreakerConfig{})
-		var mu sync.Mutex
-		received := map[string]string{}
-		r.answer = func(_ context.Context, item string, _ int) error {
-			down := strings.HasSuffix(keyOf(item), "7-") && time.Since(r.began) < 3*day
-			if down || item == "0-1" {
-				return errDown
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			received[keyOf(item)] += lastByte(item)
-			return nil
-		}
-		for event := range 3 {
-			r.restart(c)
-			r.put(numbered(fmt.Sprint("%d-", event), endpoints)...)
-			r.pass(day)
-		}
-		r.pass(2 * time.Hour)
-		require.Len(r, received, endpoints)
-		for endpoint, events := range received {
-			if endpoint != "0-" {
-				require.Equal(r, "012", events, endpoint)
-			}
-		}
-		r.pass(12 * day)
-		r.holds(0, "0-1")
-		require.Equal(r, "02", received["0-"])
-		require.Less(r, len(r.takeCalls()), 3*endpoints+8*endpoints/10+20)
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // The records of the file, which docs/outbox.md describes. A change to any of them
@@ -178,7 +179,7 @@ func readProgress(record []byte) progress {
 // at returns the progress as it stands at a later moment.
 func (p progress) at(now time.Time) progress {
 	passed := max(now.Sub(p.saved), 0)
-	p.saved, p.elapsed = now, sum(p.elapsed, passed)
+	p.saved, p.elapsed = now, instant.After(p.elapsed, passed)
 	p.wait, p.hint = max(p.wait-passed, 0), max(p.hint-passed, 0)
 	return p
 }
@@ -216,6 +217,3 @@ func readDeadLetter(record []byte) (f failure, item []byte) {
 }
 
 func count(n int64) int { return int(min(max(n, 0), math.MaxInt32)) }
-
-// sum adds two durations that are not negative, and stops at the largest.
-func sum(a, b time.Duration) time.Duration { return a + min(b, math.MaxInt64-a) }

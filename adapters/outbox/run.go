@@ -26,7 +26,9 @@ import (
 //   - Unset, MaxAttempts is 600, Backoff is
 //     Exponential(1s).Max(5m).Jitter(EqualJitter) and MaxRetryAfter is 24 hours.
 //     Together they ride out an outage of a day.
-//   - Unset, a breaker's MaxHold is 7 days. Each Run counts it anew.
+//   - Unset, a breaker's MaxHold is the least time that the retries take, and at
+//     least a day; with a strategy of your own, 7 days. For the items in the file
+//     it counts from the start of the Run, and from each one's last probe.
 //   - MaxPending bounds the items in memory, not the backlog.
 //   - Ordered delivers one item at a time, in the order in which they were put,
 //     since the call is an item's only result.
@@ -63,7 +65,7 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	c.Ordered = false // The index sends one item at a time.
 	s := stage.Retry(func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, fn(ctx, item) }, c)
 	d, err := door.Open(r.ctx, s, door.Options[T]{
-		Tagged: true, Indexed: true, Park: true, Journal: r, OnRoom: o.writer.wake,
+		Tagged: true, Indexed: true, Park: true, Journal: r, OnRoom: o.writer.wake, MaxHold: defaultMaxHold(&c.Policy),
 	})
 	if err != nil {
 		return err

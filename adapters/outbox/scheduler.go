@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // spacePoll is how often a run looks for space while the disk is full.
@@ -176,7 +177,7 @@ func (r *run[T]) read(id uint64, record []byte) (*item[T], hooks.Outcome, error)
 // nextSlot returns a slot after a wait, behind all that are due by then.
 func (r *run[T]) nextSlot(wait time.Duration) slot {
 	r.serial++
-	return slot{sum(r.now(), wait), r.serial}
+	return slot{instant.After(r.now(), wait), r.serial}
 }
 
 // schedule makes an entry due when the wait in p, the progress of its item, is over.

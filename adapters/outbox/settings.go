@@ -7,6 +7,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -14,9 +15,8 @@ import (
 const (
 	// The shortest waits that defaultBackoff allows then add up to more than a day.
 	defaultMaxAttempts   = 600
-	defaultMaxRetryAfter = 24 * time.Hour
-	// defaultMaxHold is longer than the usual schedules of webhooks.
-	defaultMaxHold = 7 * 24 * time.Hour
+	defaultMaxRetryAfter = day
+	day                  = 24 * time.Hour
 
 	// These are a stage's defaults.
 	defaultThreshold       = 5
@@ -52,10 +52,30 @@ func withDefaults[T any](c stage.Config[T]) *stage.Config[T] {
 	}
 	if c.Group.Breaker != nil {
 		b := *c.Group.Breaker
-		b.Threshold, b.MaxHold = cmp.Or(b.Threshold, defaultThreshold), cmp.Or(b.MaxHold, defaultMaxHold)
+		b.Threshold, b.MaxHold = cmp.Or(b.Threshold, defaultThreshold), cmp.Or(b.MaxHold, defaultMaxHold(p))
 		c.Group.Breaker = &b
 	}
 	return &c
+}
+
+// defaultMaxHold returns the least time that the retries of p take, and at least a
+// day. A breaker then keeps an item for as long as it would have been tried without one.
+func defaultMaxHold(p *stage.Policy) time.Duration {
+	const mostAttempts = 10_000 // After these, a delay is taken to stay as it is.
+	backoff, builtIn := p.Backoff.(strategy.Backoff)
+	if !builtIn {
+		return 7 * day // longer than the usual schedules of webhooks
+	}
+	a := strategy.Attempt{Rand: func() float64 { return 0 }}
+	for a.Number = 1; a.Number < min(p.MaxAttempts, mostAttempts); a.Number++ {
+		a.Previous, _ = backoff.Delay(a) // An error would end the retries, and adds nothing.
+		a.Elapsed = instant.After(a.Elapsed, a.Previous)
+	}
+	total := float64(a.Elapsed) + float64(a.Previous)*float64(p.MaxAttempts-a.Number)
+	if total > float64(instant.Never/2) {
+		return instant.Never
+	}
+	return max(a.Elapsed+a.Previous*time.Duration(p.MaxAttempts-a.Number), day)
 }
 
 // names returns the key and the group of an item, or a panic in the user's functions.
