@@ -18,14 +18,14 @@ const (
 
 // The current counts are UpDownCounters and not gauges, so that they add up when a view drops an attribute.
 type instruments struct {
-	attempts, retries, outcomes metric.Int64ObservableCounter
-	items, full                 metric.Int64ObservableUpDownCounter
-	duration, delay             metric.Float64Histogram
-	batchSize                   metric.Int64Histogram
+	attempts, retries, outcomes    metric.Int64ObservableCounter
+	items, full, workers, breakers metric.Int64ObservableUpDownCounter
+	duration, delay                metric.Float64Histogram
+	batchSize                      metric.Int64Histogram
 }
 
 func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
-	var errs [8]error
+	var errs [10]error
 	unit, about, buckets := metric.WithUnit, metric.WithDescription, metric.WithExplicitBucketBoundaries
 	i.attempts, errs[0] = m.Int64ObservableCounter("retrypipe.attempts", unit("{attempt}"),
 		about("Attempts that led to a success, a retry or a failure."))
@@ -46,9 +46,13 @@ func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
 	i.batchSize, errs[7] = m.Int64Histogram("retrypipe.batch.size", unit("{item}"),
 		about("Items in one batch call."),
 		buckets(1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000))
+	i.workers, errs[8] = m.Int64ObservableUpDownCounter("retrypipe.worker.limit", unit("{call}"),
+		about("Calls that may run at once."))
+	i.breakers, errs[9] = m.Int64ObservableUpDownCounter("retrypipe.breaker.open", unit("{breaker}"),
+		about("Breakers that are open."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	_, err := m.RegisterCallback(collect, i.attempts, i.retries, i.outcomes, i.items, i.full)
+	_, err := m.RegisterCallback(collect, i.attempts, i.retries, i.outcomes, i.items, i.full, i.workers, i.breakers)
 	return err
 }

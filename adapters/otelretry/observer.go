@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 const scope = "github.com/retrypipe/retrypipe/adapters/otelretry"
@@ -95,7 +96,8 @@ func (o *Observer) retrying(ctx context.Context, e hooks.Event) error {
 }
 
 func (o *Observer) ended(_ context.Context, e hooks.Event) {
-	if e.Number > 0 { // An item can end before its first call, as when its Key panics.
+	// An item can end with no new call: its Key panics, its group is full, or a breaker ends its wait.
+	if e.Number > 0 && !errors.Is(e.Err, stage.ErrBreakerOpen) && !errors.Is(e.Err, stage.ErrGroupFull) {
 		o.attemptCount.Add(1)
 	}
 	o.outcomeCounts[e.Outcome].Add(1)

@@ -89,7 +89,7 @@ func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
 
 	require.Equal(t, map[string]float64{
 		"attempts": 4, "retries": 1, "outcomes succeeded": 3, "retry.delay count": 1,
-		"batch.size count": 2, "batch.size sum": 4,
+		"worker.limit": 1, "batch.size count": 2, "batch.size sum": 4,
 		"call.duration count": 1, "call.duration sum": 1,
 		"call.duration *stage.BatchError count": 1, "call.duration *stage.BatchError sum": 1,
 	}, p.series(t))
@@ -103,6 +103,7 @@ func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
 		"retrypipe.attempts": "{attempt}", "retrypipe.retries": "{retry}", "retrypipe.outcomes": "{item}",
 		"retrypipe.item.count": "{item}", "retrypipe.stage.full": "{stage}", "retrypipe.batch.size": "{item}",
 		"retrypipe.call.duration": "s", "retrypipe.retry.delay": "s",
+		"retrypipe.worker.limit": "{call}", "retrypipe.breaker.open": "{breaker}",
 	}, units)
 }
 
@@ -125,8 +126,24 @@ func TestCurrentCountsShowWhatStagesHold(t *testing.T) {
 		}
 		synctest.Wait()
 		require.Equal(t, map[string]float64{
-			"item.count waiting": 2, "item.count running": 2, "item.count ready": 4, "item.count other": 2, "stage.full": 2,
+			"item.count waiting": 2, "item.count running": 2, "item.count ready": 4, "item.count other": 2, "stage.full": 2, "worker.limit": 2,
 		}, p.series(t))
+	})
+}
+
+func TestAnOutageShowsAsAnOpenBreakerAndEachCallIsCountedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRecorder(t, otelretry.Config{})
+		s := stage.Retry(failAlways[int], stage.Config[int]{
+			Workers: 4, Policy: p.policy(2, time.Second), Breaker: stage.NewBreaker(stage.BreakerConfig{MaxHold: time.Hour}),
+		})
+		defer p.Watch(s)()
+		results := start(t, s, make([]int, 20)...)
+		time.Sleep(time.Minute)
+		s.SetWorkers(7)
+		require.Subset(t, p.series(t), map[string]float64{"breaker.open": 1, "worker.limit": 7})
+		require.Equal(t, 20, count(results))
+		require.Subset(t, p.series(t), map[string]float64{"outcomes expired": 20, "attempts": float64(s.Stats().Attempts)})
 	})
 }
 
@@ -261,7 +278,7 @@ func TestCountsAddUpWhenAViewDropsAttributes(t *testing.T) {
 	for _, name := range []string{"first", "second"} {
 		observer, err := otelretry.New(otelretry.Config{Name: name, MeterProvider: provider})
 		require.NoError(t, err)
-		defer observer.Watch(&fixedStats{Pending: 15, Ready: 1, Running: 2, Waiting: 4, Full: true})()
+		defer observer.Watch(&fixedStats{Pending: 15, Ready: 1, Running: 2, Waiting: 4, Full: true, Workers: 3, OpenBreakers: 5})()
 	}
 	sums := map[string]int64{}
 	for _, m := range (&recorder{reader: reader}).collect(t) {
@@ -269,7 +286,7 @@ func TestCountsAddUpWhenAViewDropsAttributes(t *testing.T) {
 			sums[m.Name] = sum.DataPoints[0].Value
 		}
 	}
-	require.Equal(t, map[string]int64{"retrypipe.item.count": 30, "retrypipe.stage.full": 2}, sums)
+	require.Equal(t, map[string]int64{"retrypipe.item.count": 30, "retrypipe.stage.full": 2, "retrypipe.worker.limit": 6, "retrypipe.breaker.open": 10}, sums)
 }
 
 // fixedStats is something with Stats that is not a stage, as an outbox is.

@@ -51,13 +51,16 @@ func (o *Observer) collectStages(to metric.Observer) {
 	if len(o.watched) == 0 {
 		return
 	}
-	states, full := map[string]int{}, int64(0)
+	states := map[string]int{}
+	var full, workers, breakers int64
 	for w := range o.watched {
 		s := o.read(w)
 		states["ready"] += s.Ready
 		states["running"] += s.Running
 		states["waiting"] += s.Waiting
 		states["other"] += s.Pending - s.Ready - s.Running - s.Waiting
+		workers += int64(s.Workers)
+		breakers += int64(s.OpenBreakers)
 		if s.Full {
 			full++
 		}
@@ -66,4 +69,6 @@ func (o *Observer) collectStages(to metric.Observer) {
 		to.ObserveInt64(o.items, int64(n), o.with(stateKey.String(state)))
 	}
 	to.ObserveInt64(o.full, full, o.with())
+	to.ObserveInt64(o.workers, workers, o.with())
+	to.ObserveInt64(o.breakers, breakers, o.with())
 }
