@@ -12,6 +12,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/quantile"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -162,7 +163,7 @@ func (c *hedgedCall[In, Out]) run(ctx context.Context) (Out, error) {
 	if delay := c.policy.begin(); delay > 0 {
 		c.mu.Lock()
 		c.alarm = alarm.New(c.policy.timeline, c.onAlarm)
-		c.setAlarm(alarm.After(c.began, delay))
+		c.setAlarm(instant.After(c.began, delay))
 		c.mu.Unlock()
 	}
 
@@ -234,7 +235,7 @@ func (c *hedgedCall[In, Out]) claimExtra() bool {
 	granted := c.policy.spend(c.refused)
 	if !granted {
 		c.refused = true
-		c.setAlarm(alarm.After(now, (now-c.began)/2+1))
+		c.setAlarm(instant.After(now, (now-c.began)/2+1))
 		return false
 	}
 	c.due = 0

@@ -69,6 +69,13 @@ func TestAConflictIsRetriedOnlyIfAnEarlierRequestWithItsKeyMayStillRun(t *testin
 			err = postWithCheck(t, s.Client(), func() *http.Request { return post(t, s.URL, c.header) })
 			assert.Equal(t, c.stored, err == nil, "Check, %s: %v", name, err)
 			assert.Equal(t, c.requests, s.requests.Load(), "Check, %s", name)
+
+			s = serve(c.script...)
+			_, err = stage.Do(t.Context(), stage.Policy{Backoff: strategy.Fixed(0)}, func(ctx context.Context, _ int) (int, error) {
+				return 0, checked(s.Client().Do(post(t, s.URL, c.header).WithContext(ctx)))
+			})
+			assert.Equal(t, c.stored, err == nil, "Check in Do, %s: %v", name, err)
+			assert.Equal(t, c.requests, s.requests.Load(), "Check in Do, %s", name)
 		}
 	})
 }

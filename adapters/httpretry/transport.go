@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"reflect"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -86,7 +85,7 @@ func ignoresFirstAttempt(p *stage.Policy) bool {
 // of ctx. A deadline is in real time, so it says nothing about waits on another clock.
 func limitToDeadline(ctx context.Context, p *stage.Policy) {
 	deadline, ok := ctx.Deadline()
-	if !ok || (p.Clock != nil && reflect.TypeOf(p.Clock) != reflect.TypeOf(alarm.OrReal(nil))) {
+	if !ok || !alarm.IsReal(p.Clock) {
 		return
 	}
 	left := max(time.Until(deadline)-time.Nanosecond, time.Nanosecond) // MaxElapsed allows a wait that ends exactly then.
