@@ -143,7 +143,7 @@ func limitChart(e *experiment) ([]byte, error) {
 		addSteps("the capacity", capacity, line)
 	}
 	for i, r := range e.results {
-		addSteps(legendName(r, e.results), r.Limit, &plotter.Line{LineStyle: lineStyle(i)})
+		addSteps("the limit, with "+r.label, r.Limit, &plotter.Line{LineStyle: lineStyle(i)})
 	}
 	if capacity != nil {
 		p.X.Max = capacity[len(capacity)-1].At.Seconds()

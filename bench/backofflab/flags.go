@@ -233,8 +233,8 @@ func (c *command) mergedBudget() *stage.BudgetSettings {
 	}
 }
 
-// String returns the flags that repeat the run, apart from the strategies. It spells out the scenario's defaults.
-func (c *command) String() string {
+// flagText returns the flags that repeat the run, apart from the strategies. It spells out the scenario's defaults.
+func (c *command) flagText() string {
 	var words []string
 	if !c.given("trace") {
 		words = []string{"--scenario", c.scenario.name}

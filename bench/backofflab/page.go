@@ -39,7 +39,7 @@ func page(e *experiment) ([]byte, error) {
 	}
 	rows := table(e)
 	view := pageView{
-		Name: e.scenario.name, About: e.scenario.about, Command: "backofflab " + e.command.String(), TableNote: tableNote,
+		Name: e.scenario.name, About: e.scenario.about, Command: "backofflab " + e.flagText(), TableNote: tableNote,
 		Headings: rows[0], Rows: rows[1:], Notes: slices.Concat(e.notes(), e.model.warnings), Verdict: e.verdict,
 	}
 	for _, s := range e.strategies {

@@ -94,7 +94,7 @@ func TestAMisspeltSettingInAFileIsRefusedByName(t *testing.T) {
 		{"s.yaml", "workers: 1\nworkers: 2", `"workers" already defined`},
 		{"s.yaml", "1: 2", `unknown key "1"`},
 		{"s.yaml", strings.Repeat("#", maxSettingsBytes+1), "larger than 1 MiB"},
-		{"s.toml", `backoff = "exponental(1s)"`, `backoff: strategy: parsing "exponental(1s)"`},
+		{"s.toml", `backoff = "expo(1s)"`, `backoff: strategy: parsing "expo(1s)"`},
 		{"s.toml", "[budget]\nratoi = 0.1", `unknown key "budget.ratoi"`},
 		{"s.json", "{\n\"workers\": 1,\n}", "line 3: invalid character"},
 	} {

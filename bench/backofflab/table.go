@@ -93,7 +93,7 @@ func percent(share float64) string {
 
 func writeTable(out io.Writer, e *experiment) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "%s: %s\n%v\n\n", e.scenario.name, e.scenario.about, e.command)
+	fmt.Fprintf(w, "%s: %s\n%s\n\n", e.scenario.name, e.scenario.about, e.flagText())
 	for _, row := range table(e) {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}

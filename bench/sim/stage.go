@@ -110,15 +110,14 @@ func (s *simulatedStage) judge(item *stagedItem) {
 
 // step does all that the stage can do at this instant.
 func (s *simulatedStage) step() {
-	for {
+	for pending := true; pending; pending = len(s.engine.Finished()) > 0 {
 		s.releaseFinished()
 		s.admit()
-		started := s.startCalls()
-		if started && s.hasInput() {
-			continue // a start can make room
-		}
-		if len(s.engine.Finished()) == 0 {
-			break
+		for more := true; more; { // a start can make room for an item, which may start in turn
+			more = s.startCalls()
+			if more {
+				more = s.admit()
+			}
 		}
 	}
 	s.setTimer(s.engine.NextDue())
@@ -127,6 +126,7 @@ func (s *simulatedStage) step() {
 	}
 }
 
+// releaseFinished reads the results at once, as a reader that is never slow would.
 func (s *simulatedStage) releaseFinished() {
 	finished := s.engine.Finished()
 	if len(finished) == 0 {
@@ -148,8 +148,9 @@ func (s *simulatedStage) hasInput() bool {
 }
 
 // admit gives the engine the clients that it has room for, and closes its input after the last.
-func (s *simulatedStage) admit() {
-	t := s.t
+// It reports whether it admitted any.
+func (s *simulatedStage) admit() bool {
+	t, before := s.t, s.admitted
 	if s.hasInput() {
 		for room := s.engine.Room(0); room > 0 && s.hasInput(); room-- {
 			if s.admitted == len(t.clients) {
@@ -166,6 +167,7 @@ func (s *simulatedStage) admit() {
 	if s.admitted == t.total && t.now >= t.backlogEnds {
 		s.engine.CloseInput()
 	}
+	return s.admitted > before
 }
 
 func (s *simulatedStage) startCalls() (started bool) {

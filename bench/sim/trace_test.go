@@ -81,7 +81,7 @@ func TestRandomFailuresInALogAreIndependentOnRetry(t *testing.T) {
 			requests[i].At = requests[i].At.Truncate(resolution)
 		}
 		r := run(t, newTrace(t, requests), stage.Policy{MaxAttempts: 3, Backoff: strategy.Fixed(0)}, 4)
-		require.InDelta(t, 1-math.Pow(0.3, 3), r.SuccessRate.Mean, 0.002)
+		require.InDelta(t, 1-0.3*0.3*0.3, r.SuccessRate.Mean, 0.002)
 	}
 }
 

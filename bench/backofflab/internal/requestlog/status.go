@@ -48,7 +48,7 @@ func (l *Log) readStatuses(t *table, _ Format) error {
 }
 
 // errorOfStatus leaves it to httpretry to say which codes are worth a retry.
-func errorOfStatus(text string) (meaning error, ok bool) { //nolint:revive,staticcheck // the error is the result, not a failure
+func errorOfStatus(text string) (meaning error, ok bool) { //nolint:revive // the error is the result, not a failure
 	switch {
 	case slices.Contains(successWords, text):
 		return nil, true
