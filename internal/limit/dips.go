@@ -68,10 +68,14 @@ func (l *Limit) countRound() {
 }
 
 func (l *Limit) dipIsDue(faster, noise float64) bool {
+	if l.value < 1 && l.baseline.failures == 0 {
+		return false // The calls do not overlap, and the baseline excuses no failure.
+	}
 	if l.sinceDip >= max(dipEvery, l.minRounds) {
 		return true
 	}
-	unconfirmed := !l.confirmed && l.sinceDip >= confirmAfter && l.step < fastStep
+	soon := l.sinceDip >= confirmAfter || l.hold > 0 && l.baseline.failuresPerSuccess() > retestAbove
+	unconfirmed := !l.confirmed && soon && l.step < fastStep
 	return l.state == steady && (unconfirmed || faster > fasterAbove+fasterErrors*noise)
 }
 
@@ -80,21 +84,24 @@ func (l *Limit) startDip(now time.Duration) {
 	l.rememberLatency()
 	value := dipDepth * l.value / l.baseline.callsPerSuccess()
 	if l.baseline.failures > 0 {
+		l.pacing = paced
 		l.minCalls = int16(min(fewFailures*l.baseline.calls()/l.baseline.failures, maxDipCalls))
-	} else if l.value >= 1 {
+	} else {
 		value = max(value, 1) // One call at a time waits behind no other.
 	}
 	l.decrease(now, value)
 }
 
 func (l *Limit) startTest(now time.Duration) {
-	l.boundHold()
+	l.hold = min(l.hold, maxHoldRounds*max(l.sustained(), 1)) // The level after a test is a rough one.
 	l.state, l.surplus, l.retested = testing, 0, false
+	l.chooseCaution()
 	l.minCalls = int16(min(testLength*l.passed, maxTestCalls))
 	l.resume = testedShare * l.sustained()
 	if !l.isRate() {
 		l.resume = max(l.resume, l.value)
 	}
+	l.pacing = paced
 	l.decrease(now, dipDepth*min(l.value, l.sustained()))
 }
 
@@ -117,22 +124,25 @@ func (l *Limit) endDip(now time.Duration) {
 	excess := w.failsMoreThan(l.baseline.outcomes)
 	failuresGoOn := w.failures >= 2 && excess > moreFailures
 	helped := l.state == dipping && l.levelBefore > minDipRatio*w.times.meanLevel() && l.decreaseHelped()
-	mayBeQueued := helped && l.value >= 2
 
 	switch {
-	case l.state == testing && failuresGoOn && l.isRate() && !l.retested && w.failuresPerSuccess() > retestAbove:
+	case l.state == testing && failuresGoOn && !l.retested && w.failuresPerSuccess() > retestAbove:
 		l.resume, l.retested, l.minCalls, l.surplus = l.value/w.callsPerSuccess(), true, retestCalls, 0
 		l.decrease(now, dipDepth*l.resume)
 		return
-	case mayBeQueued && (!sameTimes || !l.confirmed):
-		l.resume, l.step = l.value, 0
+	case helped && l.value >= 2: // Calls may be queueing still.
+		l.resume, l.step = min(l.resume, l.levelBefore), 0
 		l.startDip(now)
 		return
 	case failuresGoOn && l.hold > 0 && l.strikes > 1: // The slots were shed for nothing.
 		l.resume, l.hold = max(l.resume, l.peak), 0
+		l.cautiousBelow = 0
 	case l.state == testing:
 		if w.failures >= 2 {
 			l.resume = max(l.resume, l.safe)
+		}
+		if w.failures >= 2 && excess > 0 {
+			l.hold = 0
 		}
 		l.safe, l.step = min(l.safe, l.resume), 0
 	case helped:
@@ -141,10 +151,14 @@ func (l *Limit) endDip(now time.Duration) {
 	if w.failures >= 2 || l.state == dipping && l.confirmed && l.hint == 0 {
 		l.pacing = unpaced // Until failures ask for it again.
 	}
-	l.updateBaseline(sameTimes, math.Abs(excess) < sameFailures)
+	ended := w.failures == 0 && w.calls()*l.baseline.failures >= (fewFailures-1)*l.baseline.calls()
+	l.updateBaseline(sameTimes, math.Abs(excess) < sameFailures && !ended)
 	l.sinceDip, l.minRounds = 0, int32(callsPerDipCall*w.calls()/max(l.resume, 2))
 	l.state, l.strikes, l.surplus, l.passed, l.rounds = steady, 0, 0, l.value, 1
-	l.set(max(l.resume, l.value))
+	if l.resume < 1 { // Keep the rate, whatever the latency turned out to be.
+		l.resume *= float64(l.baseline.times.mean()) / float64(l.slots.latency)
+	}
+	l.set(l.resume)
 }
 
 // updateBaseline adds the dip to each part of the baseline that it agrees with, and replaces the other.
@@ -160,7 +174,7 @@ func (l *Limit) updateBaseline(sameTimes, sameOutcomes bool) {
 	memory := max(dipMemory*w.successes, minDipMemory)
 	b.times.merge(w.times, memory)
 	if b.failures > baselineFailures {
-		memory = max(dipMemory*w.successes, baselineFailures/b.failuresPerSuccess())
+		memory = max(dipMemory*w.successes, baselineFailures*b.callsPerSuccess()/b.failuresPerSuccess())
 	}
 	b.merge(w.outcomes, memory)
 }

@@ -64,7 +64,7 @@ func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 		return startAllowance, startSlack
 	}
 	b := &l.baseline
-	allowance = max((failureMargin*b.failures+failureErrors*math.Sqrt(b.failures)+1)/max(b.successes, 1), minAllowance)
+	allowance = max((failureMargin*b.failures+failureErrors*math.Sqrt(b.failures*b.callsPerSuccess())+1)/max(b.successes, 1), minAllowance)
 	slack = l.baselineWeight()*baseSlack + slackPerOdds*b.failuresPerSuccess()
 	switch {
 	case hinted:
@@ -113,16 +113,17 @@ func (l *Limit) shed(now time.Duration, r result) {
 	if l.streak <= 1 || l.value > 1 { // Not the few calls that look for the end of an outage.
 		l.hold += holdPerFailure * l.baseline.callsPerSuccess()
 	}
-	l.decrease(now, l.afterFailure(r.hint))
+	l.decrease(now, l.afterFailure(r, slack))
 	l.countStrike(now)
 }
 
 // afterFailure returns the limit after an unexplained failure.
-func (l *Limit) afterFailure(hint time.Duration) float64 {
+func (l *Limit) afterFailure(r result, slack float64) float64 {
 	spacing := time.Duration(float64(l.slots.latency) / l.value)
 	oneFewer := float64(l.slots.size - 1)
+	refusesAll := float64(l.streak) > outageStreak+1+2*slack && r.start >= l.decreasedAt
 	switch {
-	case l.streak > outageStreak+1 && spacing < min(hint, maxHint)/callsPerHint:
+	case refusesAll && spacing < min(r.hint, maxHint)/callsPerHint:
 		return l.value / 2
 	case l.value > 1 && float64(l.slots.inFlight) >= l.value:
 		return l.value // An earlier decrease has taken this slot.
@@ -132,8 +133,8 @@ func (l *Limit) afterFailure(hint time.Duration) float64 {
 		return oneFewer
 	case l.streak <= outageStreak:
 		return pacedDecrease * min(l.value, 1)
-	case spacing < outageSpacing<<max(l.strikes-1, 0): // Outages with a success between are a low rate limit.
+	case spacing < outageSpacing<<max(2*l.strikes-2, 0): // Outages with a success between are a low rate limit.
 		return outageDecrease * min(l.value, 1)
 	}
-	return l.value
+	return min(l.value, pacedDecrease)
 }

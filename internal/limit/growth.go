@@ -11,14 +11,17 @@ const (
 	// minStep is the first step after overload, as a share of the limit. Steps double from there, up to the whole
 	// limit, so a ceiling that has moved is found in few rounds and one that has not is barely passed.
 	minStep = 0.01
-	// After a hint, steps are at most hintedStep until the limit is hintedRange times the safe level. A full token
-	// bucket or a fresh quota hides overload for many rounds, and then refuses all that was added meanwhile.
-	hintedStep  = 0.06
-	hintedRange = 8
+	// A full token bucket or a fresh quota hides overload for many rounds, and then refuses all that was added
+	// meanwhile. So steps are at most cautiousStep until the limit is some times the safe level: wideCaution if
+	// failures took most of the limit, and otherwise narrowCaution if they had a hint.
+	cautiousStep  = 0.06
+	wideCaution   = 8
+	narrowCaution = 2.5
 )
 
 type growth struct {
-	step float64 // the last increase, as a share of the limit
+	step          float64 // the last increase, as a share of the limit
+	cautiousBelow float64 // the limit up to which steps stay small
 }
 
 func (l *Limit) startIsMeasured() bool {
@@ -44,16 +47,28 @@ func (l *Limit) hasDemand() bool { return l.window.full || l.window.onTime > 0 }
 
 // grow follows a clean round.
 func (l *Limit) grow() {
-	value := l.value
-	switch {
-	case value < l.safe:
-		value = min(max(2*value, 1), l.safe)
-	case l.hold == 0:
+	value := l.regrown()
+	if l.value >= l.safe && l.hold == 0 {
 		l.step = min(max(2*l.step, minStep), 1)
-		if l.hint > 0 && value < hintedRange*l.safe {
-			l.step = min(l.step, hintedStep)
+		if value < l.cautiousBelow {
+			l.step = min(l.step, cautiousStep)
 		}
 		value *= 1 + l.step
 	}
 	l.set(value)
+}
+
+// regrown returns the limit after a step back towards the safe level, if it is below that.
+func (l *Limit) regrown() float64 { return max(l.value, min(max(2*l.value, 1), l.safe)) }
+
+// chooseCaution decides how far growth is cautious, from where failures have left the limit.
+func (l *Limit) chooseCaution() {
+	switch {
+	case l.value < l.safe/2 || l.value < l.peak/3:
+		l.cautiousBelow = wideCaution * l.safe
+	case l.hint > 0:
+		l.cautiousBelow = narrowCaution * l.safe
+	default:
+		l.cautiousBelow = 0
+	}
 }

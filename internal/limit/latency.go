@@ -92,7 +92,8 @@ func (l *Limit) endRound(now time.Duration) {
 		l.baseline.merge(w.outcomes, baselineMemory)
 		l.grow()
 	case l.state == steady && (noise < clearNoise || w.unclear >= maxUnclear):
-		l.step = stepPerNoise * noise / 2 // grow doubles it.
+		l.confirmed = l.confirmed && (l.step > 0 || noise > clearNoise) // A cut should have cleared it, so the service may be slower.
+		l.step = stepPerNoise * noise / 2                               // grow doubles it.
 		l.grow()
 	default:
 		w.unclear = uint8(min(w.calls()/l.round(), math.MaxUint8))
@@ -106,7 +107,7 @@ func (l *Limit) learn() {
 	if l.state == searching || b.times.n < l.callsFor(baselinePrecision) {
 		b.times.merge(l.window.times, baselineMemory)
 	}
-	if l.state == searching || l.hold > 0 && b.failures < baselineFailures {
+	if l.state == searching || l.hold > 0 && b.failures > 0 && b.failures < baselineFailures*b.callsPerSuccess() {
 		b.merge(l.window.outcomes, baselineMemory)
 	}
 }
@@ -114,7 +115,7 @@ func (l *Limit) learn() {
 // cut follows a slow window.
 func (l *Limit) cut(now time.Duration, slower float64) {
 	level := l.window.times.meanLevel()
-	l.safe, l.hold = 0, 0
+	l.safe, l.hold, l.cautiousBelow = 0, 0, 0
 	switch {
 	case l.state != cutting:
 		l.resume = min(l.value, level)

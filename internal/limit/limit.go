@@ -209,13 +209,16 @@ func (l *Limit) decrease(now time.Duration, value float64) {
 // settle takes a result that may still show the limit before the last decrease.
 func (l *Limit) settle(now time.Duration, r result) {
 	if r.start >= l.decreasedAt {
+		if l.state == shedding && l.settled == 0 {
+			l.notePause(r.start - l.decreasedAt)
+		}
 		l.settled += r.successes
 	}
 	if l.settled*l.baseline.callsPerSuccess() < max(math.Floor(l.value), 1) {
 		return
 	}
 	if l.state == shedding {
-		l.endShedding(now)
+		l.endShedding()
 	}
 	l.decreasedAt = 0
 }

@@ -51,7 +51,8 @@ type recovery struct {
 	// So one overload or outage is about one strike, however many calls it fails.
 	strikeAt  time.Duration
 	strikes   int8
-	succeeded bool
+	succeeded bool // there has been such a success
+	paused    bool // the last hint stopped all calls
 }
 
 func (c *recovery) sustained() float64 {
@@ -108,12 +109,13 @@ func (l *Limit) countStrike(now time.Duration) {
 }
 
 // endShedding follows a round with no unexplained failure.
-func (l *Limit) endShedding(now time.Duration) {
+func (l *Limit) endShedding() {
 	l.state, l.step, l.surplus = steady, 0, 0
-	l.boundHold()
-	if l.hint > 0 && now-l.decreasedAt >= l.hint {
+	l.hold = min(l.hold, maxHoldRounds*max(l.safe, l.value, minHoldRound)*l.baseline.callsPerSuccess())
+	if l.paused {
 		l.hold += holdPerPause * max(l.safe, l.value) * float64(l.hint) / float64(l.slots.latency)
 	}
+	l.chooseCaution()
 	fellTooFar := l.value < undershoot*l.safe || l.value < min(l.safe, smallLimit)
 	if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
 		l.pacing = paced
@@ -123,9 +125,10 @@ func (l *Limit) endShedding(now time.Duration) {
 	} else if l.strikes > 1 {
 		l.value = min(l.value, max(l.safe, pacedRelapseFloor*l.value))
 	}
-	l.grow()
+	l.set(l.regrown())
 }
 
-func (l *Limit) boundHold() {
-	l.hold = min(l.hold, maxHoldRounds*max(l.safe, l.value, minHoldRound)*l.baseline.callsPerSuccess())
+// notePause takes the time from the last failure to the next start. Pacing alone does not explain a whole hint.
+func (l *Limit) notePause(wait time.Duration) {
+	l.paused = l.hint > 2*l.slots.spacing && wait >= l.hint
 }

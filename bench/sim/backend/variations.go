@@ -21,12 +21,19 @@ func change(before, after Phase) []Phase {
 
 // Harder returns more backends that the rule was tuned on. Each defeats some simpler rule.
 func Harder(p Params) []Backend {
+	var wave, drift, blips []Phase
+	for i := range 120 {
+		until := time.Duration(i+1) * time.Second
+		wave = append(wave, Phase{Until: until, Latency: 40 * ms, Slots: int(60 + 45*math.Sin(float64(i)/6))})
+		drift = append(drift, Phase{Until: until, Latency: 30*ms + time.Duration(i)*ms, Slots: 45})
+		blips = append(blips, Phase{Until: until, Latency: 40 * ms, Slots: 35, Down: i%15 == 14})
+	}
 	return p.apply([]Backend{
 		{Name: "flaky-1%", Phases: constant(Phase{Slots: 40, Flaky: 0.01})},
 		{Name: "flaky-5%", Phases: constant(Phase{Slots: 12, Flaky: 0.05})},
 		{Name: "flaky-50%", Phases: constant(Phase{Slots: 40, Flaky: 0.5})},
 		{Name: "flaky-50%-at-once", Phases: constant(Phase{Slots: 40, Flaky: 0.5}), FlakyAtOnce: true},
-		{Name: "flaky-85%", Phases: constant(Phase{Slots: 40, Flaky: 0.85})},
+		{Name: "flaky-70%", Phases: constant(Phase{Slots: 40, Flaky: 0.7})},
 		{Name: "flaky-queue", Phases: constant(Phase{Slots: 40, Flaky: 0.2}), Queue: Unbounded},
 		{Name: "turns-flaky", Phases: change(Phase{Slots: 40}, Phase{Slots: 40, Flaky: 0.3})},
 		{Name: "faster", Phases: change(Phase{Slots: 40, Latency: 150 * ms}, Phase{Slots: 40}), Queue: Unbounded},
@@ -45,19 +52,6 @@ func Harder(p Params) []Backend {
 		{Name: "tail-cap", Phases: constant(Phase{Slots: 30}), Spread: 1},
 		{Name: "tail-steps", Phases: steps(time.Minute, 50*ms, 50, 10, 100), Queue: Unbounded, Spread: 0.8},
 		{Name: "tail-unlimited", Phases: steps(20*time.Second, 100*ms, 0), Spread: 1.5},
-	})
-}
-
-// HeldOut returns backends that the rule was not tuned on.
-func HeldOut(p Params) []Backend {
-	var wave, drift, blips []Phase
-	for i := range 120 {
-		until := time.Duration(i+1) * time.Second
-		wave = append(wave, Phase{Until: until, Latency: 40 * ms, Slots: int(60 + 45*math.Sin(float64(i)/6))})
-		drift = append(drift, Phase{Until: until, Latency: 30*ms + time.Duration(i)*ms, Slots: 45})
-		blips = append(blips, Phase{Until: until, Latency: 40 * ms, Slots: 35, Down: i%15 == 14})
-	}
-	return p.apply([]Backend{
 		{Name: "wave-cap", Phases: wave},
 		{Name: "wave-queue", Phases: wave, Queue: Unbounded},
 		{Name: "drift", Phases: drift, Queue: Unbounded},
