@@ -142,7 +142,9 @@ func (r *run[In, Out]) unlock() {
 func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
 	r.setAlarms()
 	r.collect()
-	if !r.waking && r.hasWork() {
+	// Startable also keeps the stage's place in the line for a shared breaker's probes.
+	startable := r.engine.Startable()
+	if !r.waking && r.hasWork(startable) {
 		w.worker, w.newWorker = r.summonWorker()
 	}
 	r.publishRoom(w)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 const million = 1_000_000
@@ -82,6 +83,45 @@ func TestMemoryIsNotKeptForAMillionKeysOrGroups(t *testing.T) {
 			pass(time.Hour)
 			after, _ := heap()
 			require.Less(t, after-before, int64(1<<20))
+		})
+	}
+}
+
+func TestMemoryOfAPeakIsGivenBackWhileTheStageStaysOpen(t *testing.T) {
+	const n = 500_000
+	for name, c := range map[string]struct {
+		config    stage.Config[int]
+		straggler bool
+	}{
+		"idle":                       {},
+		"with keys and in order":     {config: stage.Config[int]{Key: strconv.Itoa, Ordered: true}},
+		"with groups":                {config: stage.Config[int]{Group: stage.Grouping[int]{Of: strconv.Itoa}}},
+		"with a few items that stay": {config: stage.Config[int]{Key: strconv.Itoa}, straggler: true},
+	} {
+		virtually(t, name, func(t *testing.T) {
+			before, _ := heap()
+			c.config.MaxPending, c.config.Policy = n, stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(time.Hour)}
+			s, in := stage.Retry(func(ctx context.Context, i int) (int, error) {
+				if stage.AttemptNumber(ctx) == 1 || (c.straggler && i%(n/10) == n/10-1) {
+					return 0, errDown
+				}
+				return i, nil
+			}, c.config), make(chan int, 1024)
+			results, err := s.Start(t.Context(), in)
+			require.NoError(t, err)
+			defer s.Close()
+			go func() {
+				for range results { //nolint:revive // Nothing is wanted of them.
+				}
+			}()
+			for i := range n {
+				in <- i
+			}
+			peak, _ := heap()
+			pass(90 * time.Minute)
+			after, _ := heap()
+			require.LessOrEqual(t, s.Stats().Pending, 10)
+			require.Less(t, after-before, (peak-before)/4)
 		})
 	}
 }

@@ -30,8 +30,8 @@ const (
 
 func (r *run[In, Out]) initPool() { r.seriesLength = 1 }
 
-func (r *run[In, Out]) hasWork() bool {
-	return len(r.series) > 0 || r.engine.Endings() > 0 || r.inbox.senderIsFast() || r.engine.Startable() > r.asking
+func (r *run[In, Out]) hasWork(startable int) bool {
+	return len(r.series) > 0 || r.engine.Endings() > 0 || r.inbox.senderIsFast() || startable > r.asking
 }
 
 func (r *run[In, Out]) canSummon() bool {

@@ -32,14 +32,24 @@ type task struct {
 	gap, takes time.Duration
 	plan       [trialAttempts]string
 
+	resumed stage.Progress
+
 	calls, ends, saves int
 	failedAt           time.Time
 	last               string
 }
 
+// step is what its next call does. After its plan it fails.
+func (k *task) step() string {
+	if k.calls >= trialAttempts {
+		return "fail"
+	}
+	return k.plan[k.calls]
+}
+
 // fate is how a task ends if nothing else interferes.
 func (k *task) fate() hooks.Outcome {
-	for _, step := range k.plan {
+	for _, step := range k.plan[min(k.resumed.Attempts, trialAttempts):] {
 		if outcome, ok := map[string]hooks.Outcome{"ok": hooks.Succeeded, "permanent": hooks.Declined, "panic": hooks.Panicked}[step]; ok {
 			return outcome
 		}
@@ -62,6 +72,9 @@ type trial struct {
 	meddlings []meddling
 	readTime  time.Duration
 	readLimit int
+	// inputStaysOpen closes the input only after the last result, so that the stage must
+	// get on without the help of that.
+	inputStaysOpen bool
 
 	stage *stage.Stage[*task, int]
 	spy   *spyClock
@@ -97,8 +110,23 @@ func drawTrial(t *rapid.T) *trial {
 	if on("groups") {
 		c.Group = stage.Grouping[*task]{Of: func(k *task) string { return k.group }, Workers: oneOf(t, "group workers", 0, 1, 2), Every: oneOf(t, "every", 0, ms)}
 	}
-	if false {
-		c.Breaker = stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: 5 * ms, Clock: tr.spy})
+	breaker := stage.BreakerConfig{Threshold: 2, Cooldown: 5 * ms, MaxHold: 200 * ms, Clock: tr.spy}
+	switch oneOf(t, "breaker", "none", "none", "stage", "group") {
+	case "stage":
+		c.Breaker = stage.NewBreaker(breaker)
+	case "group":
+		if c.Group.Of != nil {
+			c.Group.Breaker = &breaker
+		}
+	}
+	if c.Group.Of != nil {
+		c.Group.MaxBacklog = oneOf(t, "max backlog", 0, 0, 3)
+	}
+	c.Adaptive, tr.inputStaysOpen = oneOf(t, "adaptive", false, false, true), on("input stays open")
+	if oneOf(t, "quota", false, false, true) {
+		c.Quota = stage.Quota[*task]{Cost: func(k *task) int { return k.weight }, Limiter: quotaFunc(func(ctx context.Context, n int) error {
+			return clockutil.Sleep(ctx, nil, time.Duration(n)*ms/10)
+		})}
 	}
 	if on("limiter") {
 		c.Limiter = limiterFunc(func(ctx context.Context) error { return clockutil.Sleep(ctx, nil, ms/3) })
@@ -114,7 +142,7 @@ func drawTrial(t *rapid.T) *trial {
 		c.Policy.Hooks = hooks.Hooks{OnSuccess: end, OnGiveUp: end}
 	}
 	if on("batches") && c.MaxPending != 1 {
-		tr.batching = stage.Batching[*task]{Size: rapid.IntRange(1, 6).Draw(t, "size"), Linger: oneOf(t, "linger", 0, 3*ms)}
+		tr.batching = stage.Batching[*task]{Size: rapid.IntRange(1, 6).Draw(t, "size"), Linger: oneOf(t, "linger", 0, 3*ms), SameKey: on("same key")}
 		if tr.tooLarge = oneOf(t, "too large", 2, 99); on("weights") {
 			tr.batching.Weight, tr.batching.MaxWeight = func(k *task) int { return k.weight }, 5
 		}
@@ -127,6 +155,10 @@ func drawTrial(t *rapid.T) *trial {
 		for i := range k.plan {
 			k.plan[i] = oneOf(t, "step", "fail", "ok", "fail", "ok", "hint", "permanent", "panic")
 		}
+		if c.Journal != nil {
+			k.resumed = oneOf(t, "resumed", stage.Progress{}, stage.Progress{}, stage.Progress{Attempts: 1}, stage.Progress{Attempts: 1, Running: true}, stage.Progress{Attempts: trialAttempts})
+			k.calls = k.resumed.Attempts
+		}
 		return k
 	}), 1, 30).Draw(t, "tasks")
 	for id, k := range slices.Repeat(kinds, oneOf(t, "repeats", 1, 3, 30)) {
@@ -134,12 +166,18 @@ func drawTrial(t *rapid.T) *trial {
 		tr.tasks = append(tr.tasks, &k)
 	}
 	tr.meddlings = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) meddling {
-		return meddling{oneOf(t, "after", 0, ms, 9*ms), oneOf(t, "what", "pause", "resume", "retry", "retry all", "withdraw", "look", "stop"), oneOf(t, "key", keys...)}
+		return meddling{oneOf(t, "after", 0, ms, 9*ms), oneOf(t, "what", "pause", "resume", "retry", "retry all", "withdraw", "look", "fewer workers", "stop"), oneOf(t, "key", keys...)}
 	}), 0, 8).Draw(t, "meddlings")
 	return tr
 }
 
-func (tr *trial) Resume(*task) stage.Progress { return stage.Progress{} }
+func (tr *trial) Resume(k *task) stage.Progress { return k.resumed }
+
+type quotaFunc func(context.Context, int) error
+
+func (f quotaFunc) WaitN(ctx context.Context, n int) error { return f(ctx, n) }
+
+func (tr *trial) hasBreaker() bool { return tr.config.Breaker != nil || tr.config.Group.Breaker != nil }
 
 func (tr *trial) Save(_ context.Context, s stage.Status[*task]) error {
 	if s.State == stage.Done {
@@ -180,16 +218,20 @@ func (tr *trial) enter(batch []*task) (claims []string) {
 		tr.started[group] = now
 	}
 	weight := 0
+	keys := map[string]bool{}
 	for _, k := range batch {
 		weight += k.weight
+		tr.check(!k.resumed.Running || k.calls > k.resumed.Attempts || (len(batch) == 1 && tr.running[""] == 1), "task %d does not run alone", k.id)
 		tr.check(c.Group.Of == nil || k.group == group, "groups are mixed")
 		if c.Key != nil && k.key != "" {
-			claim("key "+k.key, 1)
-			tr.check(k.id >= tr.newest[k.key], "task %d after %d", k.id, tr.newest[k.key])
-			tr.newest[k.key] = k.id
+			if !keys[k.key] || !tr.batching.SameKey {
+				claim("key "+k.key, 1)
+				tr.check(k.id >= tr.newest[k.key], "task %d after %d", k.id, tr.newest[k.key])
+				tr.newest[k.key], keys[k.key] = k.id, true
+			}
 		}
 		least := tr.delay
-		if tr.hurried {
+		if tr.hurried || (tr.hasBreaker() && k.calls >= trialAttempts) { // A held item has no backoff.
 			least = 0
 		}
 		if k.last == "hint" {
@@ -213,16 +255,26 @@ func (tr *trial) call(ctx context.Context, batch []*task) (ids []int, errs []err
 	if tr.tooLarge > 0 && len(batch) > tr.tooLarge {
 		return nil, nil
 	}
-	for _, k := range batch {
-		k.last, k.failedAt = k.plan[k.calls], time.Now()
-		k.calls++
-	}
-	if slices.ContainsFunc(batch, func(k *task) bool { return k.last == "panic" }) {
+	if slices.ContainsFunc(batch, func(k *task) bool { return k.step() == "panic" }) {
+		for _, k := range batch {
+			k.last = k.step()
+			k.calls++
+		}
 		panic("bug")
 	}
+	failedKeys := map[string]bool{}
 	for _, k := range batch {
+		ids = append(ids, k.id)
+		if failedKeys[k.key] { // It will be sent again, whatever is said of it.
+			errs = append(errs, nil)
+			continue
+		}
+		k.last, k.failedAt = k.step(), time.Now()
+		k.calls++
 		own := map[string]error{"fail": errDown, "permanent": strategy.Permanent(errDown), "hint": strategy.RetryAfter(errDown, trialHint)}[k.last]
-		if ids, errs = append(ids, k.id), append(errs, errors.Join(err, own)); k.last == "hint" {
+		errs = append(errs, errors.Join(err, own))
+		failedKeys[k.key] = errs[len(errs)-1] != nil && tr.config.Key != nil && k.key != ""
+		if k.last == "hint" {
 			tr.hinted[k.group] = time.Now()
 		}
 	}
@@ -263,6 +315,8 @@ func (tr *trial) meddle(m meddling, stop func()) {
 		tr.stage.RetryAll()
 	case "withdraw":
 		tr.stage.Cancel(m.key)
+	case "fewer workers":
+		tr.stage.SetWorkers(tr.config.Workers / 2)
 	case "stop":
 		stop()
 		tr.stoppedAt = time.Now()
@@ -283,7 +337,7 @@ func (tr *trial) run(t *rapid.T) (all []stage.Result[*task, int], sent int) {
 	var others sync.WaitGroup
 	defer others.Wait()
 	defer stop()
-	sending := make(chan struct{})
+	sending, allOut := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(sending)
 		defer close(in)
@@ -296,6 +350,12 @@ func (tr *trial) run(t *rapid.T) (all []stage.Result[*task, int], sent int) {
 				return
 			}
 		}
+		if tr.inputStaysOpen {
+			select {
+			case <-allOut:
+			case <-ctx.Done():
+			}
+		}
 	}()
 	others.Go(func() {
 		for _, m := range append(tr.meddlings, meddling{after: ms, what: "resume"}) {
@@ -303,8 +363,12 @@ func (tr *trial) run(t *rapid.T) (all []stage.Result[*task, int], sent int) {
 		}
 	})
 	for r := range results {
-		if all = append(all, r); len(all) == tr.readLimit {
+		all = append(all, r)
+		if len(all) == tr.readLimit {
 			break
+		}
+		if len(all) == len(tr.tasks) {
+			close(allOut)
 		}
 		time.Sleep(tr.readTime)
 	}
@@ -342,7 +406,7 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 		require.False(t, seen[k.id])
 		seen[k.id] = true
 		want.Outcomes[r.Outcome]++
-		want.Attempts += int64(r.Attempts)
+		want.Attempts += int64(r.Attempts - k.resumed.Attempts)
 		require.Equal(t, k.calls, r.Attempts)
 		require.Equal(t, r.Outcome == hooks.Succeeded, r.Err == nil)
 		require.True(t, !c.Ordered || k.id == i)
@@ -355,6 +419,8 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 			require.True(t, errors.Is(r.Err, stage.ErrWithdrawn) || tr.stage.Err() != nil, r.Err)
 		case hooks.Superseded:
 			require.True(t, c.Dedupe && k.key != "" && k.id < lastOfKey[k.key])
+		case hooks.Expired:
+			require.ErrorIs(t, r.Err, stage.ErrBreakerOpen)
 		case hooks.OverBudget:
 			require.NotNil(t, c.Policy.Budget)
 		case hooks.Panicked:
@@ -364,11 +430,10 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 			fallthrough
 		default:
 			// A call that Cancel or a stop cut short fails whatever its plan.
-			require.True(t, r.Outcome == k.fate() || errors.Is(r.Err, context.Canceled), "%v for %v", r.Outcome, k.plan)
+			require.True(t, r.Outcome == k.fate() || errors.Is(r.Err, context.Canceled) || errors.Is(r.Err, stage.ErrGroupFull), "%v for %v", r.Outcome, k.plan)
 		}
 	}
 	got := tr.stage.Stats()
-	want.Retries, want.Workers, want.OpenBreakers, want.BreakerErr = got.Retries, c.Workers, got.OpenBreakers, got.BreakerErr
-	want.Workers = min(c.Workers, tr.stage.MaxPending())
+	want.Retries, want.Workers, want.OpenBreakers, want.BreakerErr = got.Retries, got.Workers, got.OpenBreakers, got.BreakerErr
 	require.Equal(t, want, got)
 }

@@ -112,7 +112,9 @@ func (e *Engine) OutOfAttempts(p *Progress) bool {
 func (e *Engine) activate(id ID, it *item, to state) {
 	refusal := hooks.Pending
 	if e.outages.troubled() {
-		e.noteWanting(id, it)
+		if to != readyAgain {
+			e.noteWanting(id, it)
+		}
 		refusal = e.breakerRefusal(id, it)
 	}
 	switch due := e.links.Time(id); {

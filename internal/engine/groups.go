@@ -48,7 +48,7 @@ type group struct {
 
 	size      int // its unfinished items, if the engine is Grouped
 	calls     int
-	starting  bool          // its call waits for Start, so Every has not begun
+	starting  *Call         // waits for Start, so Every has not begun
 	nextStart time.Duration // by Every
 	hintEnd   time.Duration
 	emptyAt   time.Duration // when it lost its last item

@@ -144,9 +144,7 @@ func (e *Engine) resumeOutage(id ID, it *item, t *Traits) (callAgain bool) {
 // noteWanting starts the time for which an item can be held.
 func (e *Engine) noteWanting(id ID, it *item) {
 	if gd := e.guardOf(e.groupOf(id)); gd != nil && gd.Troubled() {
-		if r := e.recordOf(id, it); r.wantingSince == 0 {
-			r.wantingSince = e.outages.now
-		}
+		e.recordOf(id, it).wantingSince = e.outages.now
 	}
 }
 

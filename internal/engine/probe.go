@@ -17,15 +17,20 @@ func (e *Engine) stageProbe() ID {
 	if gd == nil {
 		return 0
 	}
-	var id ID
-	if gd.ProbeDue(e.outages.now) && e.workerFree() && !e.stopped {
-		var g *group
-		if e.turns.Len() > 0 {
-			g = e.nextGroup()
-		}
-		id = e.pickProbe(gd, g)
+	var g *group
+	if gd.Open() && e.turns.Len() > 0 {
+		g = e.nextGroup()
 	}
-	if !gd.Queue(&e.outages.place, id != 0) {
+	// The engine stands in line before the probe is due, so that the order in which
+	// the stages' timers fire does not matter.
+	var id ID
+	wants := (g != nil || gd.held.Len() > 0) && e.workerFree()
+	if wants && gd.ProbeDue(e.outages.now) {
+		id = e.pickProbe(gd, g)
+		wants = id != 0
+	}
+	first := gd.Queue(&e.outages.place, wants)
+	if !first {
 		return 0
 	}
 	return id

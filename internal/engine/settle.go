@@ -22,7 +22,10 @@ func (e *Engine) Settle(c *Call) {
 	g := c.group
 	e.calls--
 	g.calls--
-	e.runsAlone, g.starting = false, false
+	e.runsAlone = false
+	if g.starting == c {
+		g.starting = nil
+	}
 	e.touch(g)
 	e.endLimit(c)
 	e.endOutageCall(c)

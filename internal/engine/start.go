@@ -11,12 +11,9 @@ import (
 // Startable returns how many calls could start now, at least.
 func (e *Engine) Startable() int {
 	e.update()
+	probes := count(e.stageProbe() != 0)
 	if !e.workerFree() {
 		return 0
-	}
-	probes := 0
-	if e.stageProbe() != 0 {
-		probes = 1
 	}
 	if e.allHeld() || e.turns.Len() == 0 {
 		return probes
@@ -56,7 +53,7 @@ func (e *Engine) holdOn(g *group) (_ Hold, until time.Duration) {
 		return HeldByHint, max(g.hintEnd, g.nextStart)
 	case g.nextStart > e.now:
 		return HeldByGroup, g.nextStart
-	case g.starting, e.config.GroupWorkers > 0 && g.calls >= e.config.GroupWorkers:
+	case g.starting != nil, e.config.GroupWorkers > 0 && g.calls >= e.config.GroupWorkers:
 		return HeldByGroup, 0
 	}
 	return NotHeld, 0
@@ -134,8 +131,8 @@ func (e *Engine) runnableOf(g *group) int {
 // Start says that c begins now. It is needed only under Config.LateStart.
 func (e *Engine) Start(c *Call) {
 	g := c.group
-	if g.starting {
-		g.starting, g.nextStart = false, instant.After(e.now, e.config.GroupEvery)
+	if g.starting == c {
+		g.starting, g.nextStart = nil, instant.After(e.now, e.config.GroupEvery)
 	}
 	e.restartLimit(c)
 	e.touch(g)

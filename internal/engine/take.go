@@ -124,7 +124,10 @@ func (e *Engine) Take(c *Call, most int) bool {
 	e.calls++
 	g.calls++
 	if every := e.config.GroupEvery; every > 0 {
-		g.nextStart, g.starting = instant.After(e.now, every), e.config.LateStart
+		g.nextStart = instant.After(e.now, every)
+		if e.config.LateStart {
+			g.starting = c
+		}
 	}
 	if e.config.Grouped {
 		e.unlistGroup(g) // Its next turn comes after the others'.

@@ -1,0 +1,433 @@
+package stage_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// service is down for a while, and counts the calls that it gets meanwhile.
+type service struct {
+	downAt, upAt time.Time
+
+	mu      sync.Mutex
+	wasted  int
+	resumed time.Time // the first success after upAt
+}
+
+func outage(after, length time.Duration) *service {
+	return &service{downAt: time.Now().Add(after), upAt: time.Now().Add(after + length)}
+}
+
+func (s *service) call(context.Context, string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch now := time.Now(); {
+	case now.Before(s.downAt):
+	case now.Before(s.upAt):
+		s.wasted++
+		return errDown
+	case s.resumed.IsZero():
+		s.resumed = now
+	}
+	return nil
+}
+
+func withBreaker(c config) config {
+	c.Breaker, c.Policy.Rand = new(stage.Breaker), strategy.Seeded(1)
+	return c
+}
+
+// arrival is a result, and when it came.
+type arrival struct {
+	result
+	at time.Duration
+}
+
+// collect reads the results on a goroutine. The function that it returns closes the
+// input, and returns them all.
+func (r *rig) collect() (finish func() []arrival) {
+	var all []arrival
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for res := range r.results {
+			all = append(all, arrival{res, time.Since(r.began)})
+		}
+	})
+	return func() []arrival {
+		close(r.in)
+		reader.Wait()
+		return all
+	}
+}
+
+func (r *rig) wantOutcomes(want map[hooks.Outcome]int64) {
+	r.t.Helper()
+	require.Equal(r.t, want, r.Stats().Outcomes)
+}
+
+func numbered(prefix string, n int) (items []string) {
+	for i := range n {
+		items = append(items, prefix+strconv.Itoa(i))
+	}
+	return items
+}
+
+func failBad(_ context.Context, item string) error {
+	if strings.Contains(item, "bad") {
+		return errDown
+	}
+	return nil
+}
+
+func TestNoItemGivesUpInAnOutageAndDeliveryResumesSoon(t *testing.T) {
+	keys := map[string]func(string) string{
+		"no key": nil, "3 keys": func(item string) string { n, _ := strconv.Atoi(item); return strconv.Itoa(n % 3) },
+		"100 keys": func(item string) string { return item[max(len(item)-2, 0):] },
+	}
+	for _, length := range []time.Duration{10 * sec, 50 * time.Minute} {
+		for _, gap := range []time.Duration{sec, 0} {
+			for name, key := range keys {
+				virtually(t, fmt.Sprintf("down for %v, an item every %v, %s", length, gap, name), func(t *testing.T) {
+					svc := outage(100*ms, length)
+					r := start(t, withBreaker(config{Workers: 64, Key: key}), taking(10*ms, svc.call))
+					finish := r.collect()
+					n := 12_000
+					if gap > 0 {
+						n = int(length/gap) + 5
+					}
+					for _, item := range numbered("", n) {
+						r.in <- item
+						time.Sleep(gap)
+					}
+					time.Sleep(length + time.Minute)
+					r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: int64(n)})
+					finish()
+					require.LessOrEqual(t, svc.resumed.Sub(svc.upAt), min(length/5, 30*sec+10*ms))
+					require.Less(t, svc.wasted, 300)
+				})
+			}
+		}
+	}
+}
+
+func TestQuickFailuresAmongSlowSuccessesCostLittleTime(t *testing.T) {
+	took := map[*stage.Breaker]time.Duration{}
+	guard := new(stage.Breaker)
+	for _, b := range []*stage.Breaker{stage.NoBreaker, guard} {
+		synctest.Test(t, func(t *testing.T) {
+			random := strategy.Seeded(1)
+			r := start(t, config{Workers: 50, Breaker: b, Policy: stage.Policy{MaxAttempts: 9, Backoff: strategy.Fixed(10 * ms)}},
+				func(ctx context.Context, item string) error {
+					if random() < 0.1 {
+						return taking(ms, always(errDown))(ctx, item)
+					}
+					return taking(20*ms, succeed)(ctx, item)
+				})
+			finish := r.collect()
+			for _, item := range numbered("", 10_000) {
+				r.in <- item
+			}
+			finish()
+			took[b] = time.Since(r.began)
+		})
+	}
+	require.InEpsilon(t, took[stage.NoBreaker], took[guard], 0.1)
+}
+
+func TestBadItemsAreNotTakenForAnOutage(t *testing.T) {
+	for _, workers := range []int{1, 8, 100} {
+		virtually(t, fmt.Sprint("20 of them keep no good item waiting, with ", workers, " workers"), func(t *testing.T) {
+			r := start(t, withBreaker(config{Workers: workers}), taking(ms, failBad)).send(numbered("bad", 20)...)
+			finish := r.collect()
+			for _, item := range numbered("", 60) {
+				r.in <- item
+				time.Sleep(sec)
+			}
+			r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 20, hooks.Succeeded: 60})
+			for _, a := range finish() {
+				if sent, err := strconv.Atoi(a.Input); err == nil {
+					require.LessOrEqual(t, a.at-time.Duration(sent)*sec, 2*sec)
+				}
+			}
+		})
+		for _, failAfter := range []time.Duration{0, 5 * ms, 50 * ms} {
+			virtually(t, fmt.Sprint("5 among 95 good ones are exhausted, with ", workers, " workers, failing after ", failAfter), func(t *testing.T) {
+				items := numbered("", 100)
+				for i := 10; i < 100; i += 20 {
+					items[i] = "bad"
+				}
+				r := start(t, withBreaker(config{Workers: workers}), func(_ context.Context, item string) error {
+					if item == "bad" {
+						time.Sleep(failAfter)
+						return errDown
+					}
+					time.Sleep(5 * ms)
+					return nil
+				})
+				for _, item := range items {
+					r.send(item)
+					time.Sleep(ms / 5)
+				}
+				r.finish()
+				r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 5, hooks.Succeeded: 95})
+				require.Less(t, time.Since(r.began), 5*sec)
+			})
+		}
+	}
+	virtually(t, "one that fails quickly ends, though each success began before its last failure", func(t *testing.T) {
+		r := start(t, withBreaker(config{Workers: 100, Policy: every(ms)}), func(ctx context.Context, item string) error {
+			if item != "bad" {
+				time.Sleep(sec)
+			}
+			return failBad(ctx, item)
+		})
+		finish := r.collect()
+		for i := range 100 {
+			r.in <- map[bool]string{true: "bad", false: "good"}[i == 20]
+			time.Sleep(100 * ms)
+		}
+		require.EqualValues(t, 1, r.Stats().Outcomes[hooks.Exhausted])
+		finish()
+	})
+	virtually(t, "a stage that is full of them goes on", func(t *testing.T) {
+		r := start(t, withBreaker(config{MaxPending: 3, Policy: every(sec)}), failBad).send("bad1", "bad2", "good")
+		finish := r.collect()
+		r.send("bad3", "last")
+		pass(10 * sec)
+		require.EqualValues(t, 2, r.Stats().Outcomes[hooks.Succeeded])
+		finish()
+	})
+}
+
+func TestHolding(t *testing.T) {
+	virtually(t, "the item is called again after a success, and then gives up", func(t *testing.T) {
+		var asked, retried events
+		c := config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec), Hooks: hooks.Hooks{
+			ShouldRetry: func(ctx context.Context, e hooks.Event) (bool, error) { asked.add(ctx, e); return true, nil },
+			OnRetry:     func(ctx context.Context, e hooks.Event) error { retried.add(ctx, e); return nil },
+		}}, Breaker: stage.NewBreaker(stage.BreakerConfig{Cooldown: time.Minute})}
+		r := start(t, c, failBad).send("bad")
+		pass(90 * sec)
+		require.Equal(t, stage.HeldByBreaker, r.Items()[0].Hold)
+		require.Equal(t, 1, r.Items()[0].Progress.Probes)
+		all := r.send("good").wantEnd("good succeeded", "bad exhausted")
+		r.wantCalls("bad@0s", "bad@1s", "bad@1m1s", "good@1m30s", "bad@1m30s")
+		require.Equal(t, 4, all[1].Attempts)
+		require.Len(t, asked.seen, 3)
+		require.Len(t, retried.seen, 1)
+	})
+	virtually(t, "ShouldRetry can decline it, and that does not count", func(t *testing.T) {
+		c := guarded(1, 1)
+		c.Policy = stage.Policy{Hooks: hooks.Hooks{ShouldRetry: func(context.Context, hooks.Event) (bool, error) { return false, nil }}}
+		start(t, c, failBad).send("bad").wantEnd("bad declined")
+		require.False(t, c.Breaker.Open())
+	})
+	virtually(t, "it waits for a server's hint", func(t *testing.T) {
+		c := withBreaker(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(0)}})
+		r := start(t, c, func(ctx context.Context, item string) error {
+			return strategy.RetryAfter(failBad(ctx, item), time.Minute)
+		}).send("bad")
+		pass(70 * sec)
+		r.send("good").finish()
+		r.wantCalls("bad@0s", "bad@1m0s", "good@1m10s", "bad@2m0s")
+	})
+	virtually(t, "a closed breaker holds nothing once the input has ended", func(t *testing.T) {
+		for _, c := range []config{withBreaker(config{}), {Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{}}}} {
+			r := start(t, c, failBad).send("bad")
+			pass(time.Minute)
+			r.wantEnd("bad exhausted")
+			require.Equal(t, time.Minute, time.Since(r.began))
+		}
+	})
+	virtually(t, "an item counts once in its life", func(t *testing.T) {
+		c := withBreaker(config{})
+		start(t, c, failBad).send(numbered("bad", 4)...)
+		pass(time.Minute)
+		require.False(t, c.Breaker.Open())
+	})
+	virtually(t, "with one attempt, no item is called twice", func(t *testing.T) {
+		r := start(t, withBreaker(config{Policy: stage.Policy{MaxAttempts: 1}}), failBad).send(numbered("bad", 20)...)
+		pass(time.Minute)
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 20})
+		require.Len(t, r.calls(), 20)
+	})
+	virtually(t, "an item resumed with no attempts left is called again, unless it was running", func(t *testing.T) {
+		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{
+			"a": {Attempts: 4}, "b": {Attempts: 4, Running: true}, "c": {Attempts: 9, Probes: 7, Running: true},
+		}}})
+		start(t, c, succeed).send("a").send("b").send("c").wantEnd("a succeeded", "b exhausted", "c succeeded")
+	})
+	virtually(t, "NoBreaker holds nothing", func(t *testing.T) {
+		r := start(t, config{Breaker: stage.NoBreaker}, failBad).send(numbered("bad", 20)...)
+		pass(time.Minute)
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 20})
+		require.False(t, stage.NoBreaker.Open())
+	})
+}
+
+func TestWhenTheServiceNeverComesBack(t *testing.T) {
+	ownBreaker := stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{}}
+	for name, c := range map[string]config{"a stage's breaker": withBreaker(config{Workers: 4}), "a group's": {Workers: 4, Group: ownBreaker}} {
+		virtually(t, name+" ends its items after MaxHold, called or not", func(t *testing.T) {
+			r := start(t, c, always(errDown)).send(numbered("a", 1000)...)
+			all := r.finish()
+			require.InDelta(t, time.Hour+30*sec, time.Since(r.began), float64(31*sec))
+			for _, res := range all {
+				require.Equal(t, hooks.Expired, res.Outcome)
+				require.ErrorIs(t, res.Err, stage.ErrBreakerOpen)
+				require.True(t, res.Attempts == 0 || strings.Contains(res.Err.Error(), "down"))
+			}
+		})
+	}
+	virtually(t, "each item has its own MaxHold, from when its turn comes under its key", func(t *testing.T) {
+		c := config{Key: prefix, Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec, MaxHold: time.Minute})}
+		r := start(t, c, always(errDown)).send("a1", "a2")
+		finish := r.collect()
+		pass(30 * sec)
+		r.send("b1")
+		for i, a := range finish() {
+			require.Equal(t, []string{"a1", "b1", "a2"}[i], a.Input)
+			require.InDelta(t, time.Minute+time.Duration(i)*30*sec, a.at, float64(3*sec))
+		}
+	})
+	virtually(t, "a closed breaker's items end too", func(t *testing.T) {
+		r := start(t, withBreaker(config{}), always(errDown)).send("a")
+		require.Equal(t, hooks.Expired, (<-r.results).Outcome)
+	})
+	virtually(t, "items with unlimited attempts stay", func(t *testing.T) {
+		r := start(t, withBreaker(config{Policy: stage.Policy{MaxAttempts: stage.Unlimited}}), always(errDown)).send(numbered("a", 10)...)
+		pass(3 * time.Hour)
+		require.Equal(t, 10, r.Stats().Pending)
+	})
+}
+
+func TestProbing(t *testing.T) {
+	virtually(t, "a probe that hangs does not keep the next from closing the breaker", func(t *testing.T) {
+		svc := outage(0, 50*ms)
+		c := withBreaker(config{Workers: 2})
+		r := start(t, c, func(ctx context.Context, item string) error {
+			if item == "hangs" {
+				<-ctx.Done()
+			}
+			return svc.call(ctx, item)
+		}).send(numbered("a", 10)...).send("hangs")
+		pass(sec)
+		require.Contains(t, r.calls(), "hangs@100ms")
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 10})
+	})
+	virtually(t, "probes wait for a server's hint", func(t *testing.T) {
+		r := start(t, withBreaker(config{Workers: 4}), taking(ms, always(strategy.RetryAfter(errDown, time.Minute)))).send(numbered("a", 1000)...)
+		pass(time.Minute)
+		require.LessOrEqual(t, len(r.calls()), 10)
+	})
+	virtually(t, "the newest with the fewest attempts, and the one that failed longest ago, take turns", func(t *testing.T) {
+		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: sec})}
+		var gate stage.Gate
+		gate.Pause()
+		c.Gate = &gate
+		r := start(t, c, always(errDown)).send("a", "b", "c", "d")
+		gate.Resume()
+		pass(4 * sec)
+		require.Equal(t, []string{"b@0s", "d@1s", "a@2s", "c@3s", "b@4s"}, r.calls()[2:])
+	})
+	virtually(t, "a probe is one item in a batch stage too", func(t *testing.T) {
+		svc := outage(0, 50*ms)
+		r := startBatch(t, batching{Size: 5}, withBreaker(config{Policy: every(0), Gate: paused()}), each(svc.call))
+		r.send("a", "b", "c", "d", "e").resume().finish()
+		r.wantCalls("a+b+c+d+e@0s", "e@100ms", "a+b+c+d@100ms")
+	})
+	virtually(t, "stages take turns", func(t *testing.T) {
+		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
+		rigs := []*rig{start(t, c, failBad).send("bad"), start(t, c, failBad).send("bad"), start(t, c, failBad).send("bad")}
+		pass(30 * sec)
+		for _, r := range rigs {
+			require.InDelta(t, 10, len(r.calls()), 4)
+		}
+	})
+	virtually(t, "groups take turns, and each waits only for its own hint", func(t *testing.T) {
+		c := config{Policy: every(0), Group: stage.Grouping[string]{Of: prefix}, Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
+		r := start(t, c, func(_ context.Context, item string) error {
+			return strategy.RetryAfter(errDown, map[string]time.Duration{"a": time.Minute}[item])
+		}).send("a").send("b", "c")
+		pass(4 * sec)
+		r.wantCalls("a@0s", "b@1s", "c@2s", "b@3s", "c@4s")
+	})
+	virtually(t, "RetryAll makes an open breaker probe now", func(t *testing.T) {
+		slow := stage.BreakerConfig{Threshold: 1, Cooldown: time.Hour}
+		for _, c := range []config{{Breaker: stage.NewBreaker(slow)}, {Group: stage.Grouping[string]{Of: prefix, Breaker: &slow}}} {
+			r := start(t, c, outage(0, sec).call).send("a1", "a2")
+			pass(2 * sec)
+			stats := r.Stats()
+			require.Equal(t, []any{1, errDown, 2, 0}, []any{stats.OpenBreakers, stats.BreakerErr, stats.Ready, stats.Runnable})
+			r.RetryAll()
+			r.finish()
+			require.Equal(t, 2*sec, time.Since(r.began))
+			require.Zero(t, r.Stats().OpenBreakers)
+		}
+	})
+}
+
+var lastPaused *stage.Gate
+
+// paused returns a gate for rig.resume, so that a test can fill a stage before it starts.
+func paused() *stage.Gate {
+	lastPaused = new(stage.Gate)
+	lastPaused.Pause()
+	return lastPaused
+}
+
+func (r *rig) resume() *rig {
+	lastPaused.Resume()
+	synctest.Wait()
+	return r
+}
+
+func TestOneDeadHostOfAThousandKeepsNoOtherWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := func(item string) string { name, _, _ := strings.Cut(item, "/"); return name }
+		svc := outage(0, 10*time.Minute)
+		r := start(t, config{Workers: 16, Group: stage.Grouping[string]{Of: host, Breaker: &stage.BreakerConfig{}}},
+			taking(10*ms, func(ctx context.Context, item string) error {
+				if host(item) == "0" {
+					return svc.call(ctx, item)
+				}
+				return nil
+			}))
+		finish := r.collect()
+		items := slices.Concat(numbered("0/", 5000), numbered("", 1000), numbered("", 1000))
+		rand.New(rand.NewPCG(1, 1)).Shuffle(len(items), func(a, b int) { items[a], items[b] = items[b], items[a] })
+		for _, item := range items {
+			r.in <- item
+		}
+		for _, a := range finish() {
+			require.Equal(t, hooks.Succeeded, a.Outcome)
+			require.True(t, host(a.Input) == "0" || a.at < 1500*ms, "%s at %v", a.Input, a.at)
+		}
+		require.Less(t, svc.wasted, 150)
+	})
+}
+
+func TestAGroupKeepsItsBreakerForAWhileAfterItsLastItem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		own := &stage.BreakerConfig{Threshold: 1, Cooldown: time.Hour}
+		r := start(t, config{Policy: stage.Policy{MaxAttempts: 1}, Group: stage.Grouping[string]{Of: prefix, Breaker: own}}, failBad).send("bad")
+		pass(9 * time.Minute)
+		require.Equal(t, 1, r.Stats().OpenBreakers)
+		pass(time.Minute)
+		require.Zero(t, r.Stats().OpenBreakers)
+	})
+}
