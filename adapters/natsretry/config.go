@@ -43,6 +43,7 @@ type Config struct {
 	// letter, uncalled, with [ErrMaxDeliveries]. Zero means 50.
 	MaxDeliveries int
 	// Stage holds the settings of the stage. Journal and Ordered must be unset.
+	// With no breaker it gets a default one; [stage.NoBreaker] turns that off.
 	// MaxPending is at most 1,048,576. Unset, it is 10,000 or the consumer's
 	// MaxAckPending, whichever is less; with Key the two are always equal.
 	Stage stage.Config[jetstream.Msg]

@@ -27,7 +27,7 @@ func TestADeadLetterHasTheBodyTheHeadersAndTheReason(t *testing.T) {
 	}, []byte("body"))
 	r.run(func(context.Context, jetstream.Msg) error {
 		return errors.New("down\r\nNats-Rollup: all\r\n\r\n\x00\xffé")
-	}, config(settings{Key: keyOf, Policy: stage.Policy{MaxAttempts: 3, Backoff: strategy.Fixed(0)}}))
+	}, config(settings{Key: keyOf, Breaker: stage.NoBreaker, Policy: stage.Policy{MaxAttempts: 3, Backoff: strategy.Fixed(0)}}))
 	r.drained()
 
 	letters := r.dead()

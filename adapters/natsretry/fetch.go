@@ -21,17 +21,18 @@ const (
 	maxFetchBytes = 8 << 20
 )
 
-// receiver is what a session fetches for: a stage, or a pipeline.
+// receiver is what a session fetches for: a stage, or a pipeline. One goroutine calls its methods.
 type receiver interface {
 	// demand returns how many messages it wants now.
 	demand() int
-	// receive takes a held message. Messages come from one goroutine.
+	// receive takes a held message.
 	receive(*delivery)
+	// afterFetch follows the last receive.
+	afterFetch()
 }
 
 // fetchAll gives the consumer's messages to r until the session stops.
 func (s *session) fetchAll(r receiver) {
-	defer close(s.fetchEnded)
 	if s.lease != nil {
 		for _, d := range s.takeOver() {
 			r.receive(d)
@@ -41,6 +42,8 @@ func (s *session) fetchAll(r receiver) {
 		s.fetch(n, s.MaxBytes-s.held.bytes(), r.receive)
 	}
 	s.recordGracefulStop()
+	close(s.fetchEnded)
+	r.afterFetch()
 }
 
 // awaitDemand returns how many messages to fetch, or 0 once the session has stopped.

@@ -5,97 +5,101 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// handler is the stage of one session of Run, and that stage's journal.
+// handler runs the stage of one session of Run, and is that stage's journal.
 type handler struct {
 	*session
-	runner *runner
-	stage  *stage.Stage[jetstream.Msg, struct{}]
-	in     chan jetstream.Msg
-
-	pace      pace
-	unstarted atomic.Int64 // messages in the stage that have had no call
-	calling   atomic.Int64
+	runner   *Runner
+	stage    *stage.Stage[jetstream.Msg, struct{}]
+	door     door.Door[jetstream.Msg, struct{}]
+	pace     pace
+	uncalled atomic.Int64 // the messages in the stage that have had no call
 }
 
 // work runs a stage on a session's messages, until the session has stopped and holds nothing.
-func (r *runner) work(s *session) error {
-	h := &handler{session: s, runner: r, in: make(chan jetstream.Msg, s.MaxPending)}
+func (r *Runner) work(s *session) (err error) {
+	h := &handler{session: s, runner: r}
 	c := r.config.Stage
-	c.MaxPending, c.Journal = s.MaxPending, h
+	c.MaxPending = s.MaxPending
 	h.stage = stage.Retry(h.call, c)
-	results, err := h.stage.Start(s.ctx, h.in)
+	r.replaceStage(h.stage)
+	// OnRoom keeps Send from waiting. demand and MaxPending decide what is sent.
+	h.door, err = door.Open(s.ctx, h.stage, door.Options[jetstream.Msg]{Journal: h, DefaultBreaker: true, OnRoom: func() {}})
 	if err != nil {
-		s.stop(err)
+		return err
 	}
-	handedBack := make(chan struct{})
-	go func() {
-		defer close(handedBack)
-		s.fetchAll(h)
-		for _, d := range s.held.all() {
-			if !d.busy.Load() {
-				s.handBack(d)
-			}
-		}
-	}()
-	if err == nil {
-		for result := range results {
-			if result.Outcome == hooks.Canceled {
-				s.handBack(result.Input.(*delivery))
-			}
-		}
-	}
-	<-handedBack
+	s.start(h)
+	h.handBackStopped()
 	s.close()
 	return s.err()
 }
 
-func (h *handler) demand() int {
-	c, queued := &h.runner.config.Stage, int(h.unstarted.Load())
-	if c.Group.Of != nil {
-		stats := h.stage.Stats()
-		queued = max(queued-(stats.Ready-stats.Runnable), stats.Runnable)
+// handBackStopped reads the stage's results until it has ended. Save has settled the others.
+func (h *handler) handBackStopped() {
+	for results, _ := h.door.Receive(); len(results) > 0; results, _ = h.door.Receive() {
+		for i := range results {
+			if results[i].Cause == door.Stopped {
+				h.handBack(results[i].Input.(*delivery))
+			}
+		}
 	}
-	return h.pace.demand(max(c.Workers, 1)-int(h.calling.Load()), queued, h.MaxPending)
+}
+
+func (h *handler) demand() int {
+	c, stats := &h.runner.config.Stage, h.stage.Stats()
+	// Messages that a group or a breaker holds must not keep others out: another group
+	// may be free, and only a new message can show that the held ones are at fault.
+	queued := int(h.uncalled.Load())
+	if c.Gate == nil || !c.Gate.Paused() {
+		queued = max(queued-(stats.Ready-stats.Runnable), min(queued, stats.Runnable))
+	}
+	idle := stats.Workers - stats.Running
+	if c.Adaptive {
+		idle++ // The limit grows only while a message waits for it.
+	}
+	return h.pace.demand(idle, queued, h.MaxPending)
 }
 
 func (h *handler) receive(d *delivery) {
 	d.suspect = h.isSuspect(d)
-	h.unstarted.Add(1)
-	select {
-	case h.in <- d:
-	case <-h.ctx.Done():
-	}
+	h.uncalled.Add(1)
+	h.door.Send(d, nil) // After a stop it stays held, for afterFetch.
 }
 
-// markStarted notes that the stage has come to a message.
-func (h *handler) markStarted(d *delivery) {
-	if !d.started {
-		d.started = true
-		h.unstarted.Add(-1)
+// afterFetch hands back all but the running calls' messages. The results of the others
+// come only when a worker is free, which may be after Grace.
+func (h *handler) afterFetch() {
+	h.door.Stop(context.Cause(h.ctx)) // The stage may not have seen the stop yet.
+	running := map[jetstream.Msg]bool{}
+	for _, item := range h.stage.Items() {
+		running[item.Input] = true
+	}
+	for _, d := range h.held.all() {
+		if !running[d] {
+			h.handBack(d)
+		}
 	}
 }
 
 func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 	d := m.(*delivery)
-	h.calling.Add(1)
-	defer func() {
-		h.calling.Add(-1)
-		h.pace.used.Add(1)
-		h.wakeFetcher()
-	}()
-	h.markStarted(d)
-	if err := h.checkPoison(d); err != nil {
-		return struct{}{}, err
+	defer h.wakeFetcher()
+	defer h.pace.used.Add(1)
+	if d.calls == 0 {
+		if err := h.checkPoison(d); err != nil {
+			return struct{}{}, err
+		}
+		h.uncalled.Add(-1)
 	}
 	d.calls++
 	if h.lease != nil && h.runner.config.Stage.Grace > 0 { // Grace must not outlast the lease.
@@ -110,7 +114,7 @@ func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 
 // checkPoison returns a permanent error for the first message of a Run that is over MaxDeliveries.
 func (h *handler) checkPoison(d *delivery) error {
-	if d.calls > 0 || h.runner.poisonCaught.Load() || !h.deliveredOver(d, h.maxDeliveries) {
+	if h.runner.poisonCaught.Load() || !h.deliveredOver(d, h.maxDeliveries) {
 		return nil
 	}
 	h.inspect(h.ctx, requestTimeout) // A graceful stop may have been recorded since the last look.
@@ -126,27 +130,24 @@ func (h *handler) checkPoison(d *delivery) error {
 
 // Resume makes a suspect run alone, after a random wait. So with each delivery, the
 // messages held with a poison message have an even chance of finishing before it.
-func (h *handler) Resume(m jetstream.Msg) stage.Progress {
+func (h *handler) Resume(m jetstream.Msg, _ door.Tag) door.Progress {
 	if !m.(*delivery).suspect {
-		return stage.Progress{}
+		return door.Progress{}
 	}
-	now := time.Now
-	if c := h.runner.config.Stage.Policy.Clock; c != nil {
-		now = c.Now
-	}
-	return stage.Progress{Running: true, Due: now().Add(rand.N(prefetchTime))}
+	now := alarm.OrReal(h.runner.config.Stage.Policy.Clock).Now()
+	return door.Progress{Running: true, Due: now.Add(rand.N(prefetchTime))}
 }
 
 // Save settles a message that has ended, before its key is freed. One that cannot
 // be settled stays held, and is handed back when the session ends.
-func (h *handler) Save(_ context.Context, status stage.Status[jetstream.Msg]) error {
-	d := status.Input.(*delivery)
-	d.busy.Store(status.State != stage.Waiting)
-	switch {
-	case status.State == stage.Running && h.lease != nil:
+func (h *handler) Save(_ context.Context, m jetstream.Msg, _ door.Tag, status door.Status) error {
+	switch d := m.(*delivery); {
+	case status.Step == door.Running:
 		h.checkLease()
-	case status.State == stage.Done && status.Outcome != hooks.Canceled:
-		h.markStarted(d)
+	case status.Step == door.Done && status.Cause != door.Stopped:
+		if d.calls == 0 {
+			h.uncalled.Add(-1)
+		}
 		err := h.settle(d, status.Outcome, status.Err)
 		if strategy.IsPermanent(err) {
 			h.stop(err)

@@ -30,17 +30,15 @@ func (s *session) keepAlive(ctx context.Context) {
 			return
 		}
 		last = time.Now()
+		s.checkLease() // The process may have been suspended.
 		// Offline, these would fill the buffer that keeps acknowledgements for later.
 		online := s.conn.IsConnected()
 		if online {
 			reportProgress(s.held.all())
 		}
 		info := s.inspect(ctx, s.heartbeat())
-		if s.lease == nil {
-			continue
-		}
 		s.checkLease()
-		if online && info != nil {
+		if s.lease != nil && online && info != nil {
 			s.renewLease(last, info)
 		}
 	}

@@ -142,6 +142,9 @@ func (s *session) renewLease(heartbeat time.Time, info *jetstream.ConsumerInfo) 
 // checkLease stops a session whose messages the server may have given to another.
 func (s *session) checkLease() {
 	l := s.lease
+	if l == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.expires.IsZero() && time.Now().After(l.expires) {

@@ -34,9 +34,7 @@ type delivery struct {
 
 	// Only Run uses these.
 	calls   int  // of the user's function
-	started bool // see pace.started
 	suspect bool // see Config.MaxDeliveries
-	busy    atomic.Bool
 }
 
 func newDelivery(s *session, m *nats.Msg, size int) (*delivery, error) {

@@ -196,16 +196,3 @@ func TestAPinThatKeepsMovingBetweenLiveProcessesBreaksNoOrder(t *testing.T) {
 	require.ElementsMatch(t, all, landed.distinct())
 	landed.requireOrder(t)
 }
-
-func TestDedupeAcknowledgesWhatItReplaces(t *testing.T) {
-	r := newRig(t)
-	gate := new(stage.Gate)
-	gate.Pause()
-	w := r.run(succeed, config(settings{Key: keyOf, Dedupe: true, Gate: gate}))
-	r.publish(interleaved(50, "a", "b")...)
-	r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumPending == 0 && info.NumAckPending == 2 })
-	gate.Resume()
-	r.drained()
-	require.ElementsMatch(t, []string{"a50", "b50"}, w.called())
-	require.Empty(t, r.dead())
-}

@@ -75,7 +75,7 @@ func (c role) work() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	ours := config(settings{Workers: 8, Policy: stage.Policy{Backoff: strategy.Fixed(50 * time.Millisecond)}})
+	ours := config(settings{Workers: 8, Breaker: stage.NoBreaker, Policy: stage.Policy{Backoff: strategy.Fixed(50 * time.Millisecond)}})
 	if ours.AckWait, ours.MaxDeliveries = c.AckWait, c.MaxDeliveries; c.Keyed {
 		ours.Stage.Key = keyOf
 	}

@@ -185,13 +185,19 @@ func (r *rig) unacknowledged(n int) *jetstream.ConsumerInfo {
 	return r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumAckPending == n })
 }
 
-func (r *rig) dead() (letters []*jetstream.RawStreamMsg) {
-	var stream jetstream.Stream
+func (r *rig) deadStream() (stream jetstream.Stream) {
 	r.eventually("DEAD answers", func() bool {
 		var err error
 		stream, err = r.js.Stream(r.Context(), "DEAD")
 		return err == nil
 	})
+	return stream
+}
+
+func (r *rig) deadCount() int { return int(r.deadStream().CachedInfo().State.Msgs) }
+
+func (r *rig) dead() (letters []*jetstream.RawStreamMsg) {
+	stream := r.deadStream()
 	for seq := range stream.CachedInfo().State.LastSeq {
 		m, err := stream.GetMsg(r.Context(), seq+1)
 		require.NoError(r, err)

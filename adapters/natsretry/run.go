@@ -4,10 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // Run calls fn for the consumer's messages until ctx ends. It then hands back what
@@ -19,18 +24,32 @@ import (
 // an error if the connection is closed, the stream or the consumer is gone, or the
 // server refuses a dead letter. No message is lost by that.
 func Run(ctx context.Context, js jetstream.JetStream, fn func(context.Context, jetstream.Msg) error, c Config) error {
-	r := &runner{js: js, fn: fn, config: c}
-	return r.Run(ctx)
+	return NewRunner(js, fn, c).Run(ctx)
 }
 
-type runner struct {
-	js           jetstream.JetStream
-	fn           func(context.Context, jetstream.Msg) error
-	config       Config
+// Runner is [Run] with a view of its stage, for otelretry's Watch and for a status
+// page. Its methods are safe for concurrent use, at any time. They see the messages
+// that this process holds, not those on the server.
+type Runner struct {
+	js     jetstream.JetStream
+	fn     func(context.Context, jetstream.Msg) error
+	config Config
+
+	running      atomic.Bool
 	poisonCaught atomic.Bool // see Config.MaxDeliveries
+
+	mu      sync.Mutex
+	stage   *stage.Stage[jetstream.Msg, struct{}] // of the latest session
+	earlier stage.Stats                           // has the totals of the sessions before it
 }
 
-func (r *runner) Run(ctx context.Context) error {
+// NewRunner returns a runner that has not started. [Runner.Run] refuses bad settings.
+func NewRunner(js jetstream.JetStream, fn func(context.Context, jetstream.Msg) error, c Config) *Runner {
+	return &Runner{js: js, fn: fn, config: c, stage: stage.Retry[jetstream.Msg, struct{}](nil, c.Stage)}
+}
+
+// Run is the function [Run]. It may be called again once it has returned.
+func (r *Runner) Run(ctx context.Context) error {
 	c := &r.config
 	from := &source{
 		SourceConfig: SourceConfig{
@@ -48,5 +67,61 @@ func (r *runner) Run(ctx context.Context) error {
 	if err := c.validate(); err != nil {
 		return from.named(err)
 	}
+	wasRunning := r.running.Swap(true)
+	if wasRunning {
+		return from.named(errors.New("this Runner is running already"))
+	}
+	defer r.running.Store(false)
+	r.poisonCaught.Store(false)
 	return from.serve(ctx, r.work)
+}
+
+// Name returns the stage's name, or else the consumer's.
+func (r *Runner) Name() string { return cmp.Or(r.config.Stage.Name, r.config.Consumer) }
+
+// Stats is [stage.Stage.Stats]. Its totals cover the runner's whole life.
+func (r *Runner) Stats() stage.Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.statsLocked()
+}
+
+// Scan is [stage.Stage.Scan]. Each Input is a [jetstream.Msg].
+func (r *Runner) Scan() iter.Seq[stage.Status[any]] { return r.currentStage().Scan() }
+
+// RetryWhere is [stage.Stage.RetryWhere].
+func (r *Runner) RetryWhere(match func(stage.Status[any]) bool) int {
+	return r.currentStage().RetryWhere(match)
+}
+
+// CancelWhere is [stage.Stage.CancelWhere]. A message that it ends is acknowledged,
+// with no dead letter.
+func (r *Runner) CancelWhere(match func(stage.Status[any]) bool) int {
+	return r.currentStage().CancelWhere(match)
+}
+
+func (r *Runner) statsLocked() stage.Stats {
+	stats := r.stage.Stats()
+	stats.Attempts += r.earlier.Attempts
+	stats.Retries += r.earlier.Retries
+	if stats.Outcomes == nil {
+		stats.Outcomes = map[hooks.Outcome]int64{}
+	}
+	for outcome, n := range r.earlier.Outcomes {
+		stats.Outcomes[outcome] += n
+	}
+	return stats
+}
+
+func (r *Runner) currentStage() *stage.Stage[jetstream.Msg, struct{}] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stage
+}
+
+// replaceStage follows the end of the last stage.
+func (r *Runner) replaceStage(next *stage.Stage[jetstream.Msg, struct{}]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.earlier, r.stage = r.statsLocked(), next
 }

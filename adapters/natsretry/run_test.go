@@ -23,7 +23,7 @@ func TestRetriesHappenInTheProcessWithOneDelivery(t *testing.T) {
 			return errDown
 		}
 		return nil
-	}, config(settings{Workers: 4, Policy: every(10 * time.Millisecond)}))
+	}, config(settings{Workers: 4, Breaker: stage.NoBreaker, Policy: every(10 * time.Millisecond)}))
 	require.EqualValues(t, 500, r.drained().Delivered.Consumer)
 	w.stop()
 	require.Len(t, w.called(), 1500)
@@ -61,7 +61,7 @@ func TestAGracefulStopHandsBackAtOnceAndRepeatsNothingFinished(t *testing.T) {
 			<-release
 		}
 		return nil
-	}, config(settings{Policy: every(time.Hour), Grace: time.Hour}))
+	}, config(settings{Policy: every(time.Hour), Breaker: stage.NoBreaker, Grace: time.Hour}))
 	first.awaitCalls(201)
 	first.cancel()
 
@@ -124,7 +124,6 @@ func TestAProcessTakesOnlyWhatItHasRoomFor(t *testing.T) {
 	t.Parallel()
 	paused := new(stage.Gate)
 	paused.Pause()
-	hang := func(ctx context.Context, _ jetstream.Msg) error { <-ctx.Done(); return ctx.Err() }
 	for name, tc := range map[string]struct {
 		fn   handler
 		s    settings
@@ -132,7 +131,7 @@ func TestAProcessTakesOnlyWhatItHasRoomFor(t *testing.T) {
 	}{
 		"busy":    {hang, settings{Workers: 8}, 8},
 		"paused":  {succeed, settings{Workers: 8, Gate: paused}, 8},
-		"waiting": {fail, settings{Workers: 8, MaxPending: 70, Policy: every(time.Hour)}, 70},
+		"waiting": {fail, settings{Workers: 8, MaxPending: 70, Breaker: stage.NoBreaker, Policy: every(time.Hour)}, 70},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -24,28 +24,29 @@ type session struct {
 
 	changed       chan struct{} // makes awaitDemand look again
 	fetchEnded    chan struct{}
-	stopKeepAlive func()
+	stopKeepAlive context.CancelFunc
+	goroutines    sync.WaitGroup
 
 	// countsAreFresh means that the consumer's record of graceful stops has been read
 	// during the current fetch. Only the goroutine that fetches uses it.
 	countsAreFresh bool
 }
 
-// newSession returns a session on which the caller must run fetchAll, and then close.
 func newSession(ctx context.Context, from *source) *session {
 	s := &session{source: from, changed: make(chan struct{}, 1), fetchEnded: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	if from.Exclusive {
 		s.lease = newLease()
 	}
-	var running sync.WaitGroup
-	open, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	running.Go(func() { s.keepAlive(open) })
-	s.stopKeepAlive = func() {
-		cancel()
-		running.Wait()
-	}
 	return s
+}
+
+// start begins to fetch for r. The caller must close the session.
+func (s *session) start(r receiver) {
+	var open context.Context
+	open, s.stopKeepAlive = context.WithCancel(context.WithoutCancel(s.ctx))
+	s.goroutines.Go(func() { s.keepAlive(open) })
+	s.goroutines.Go(func() { s.fetchAll(r) })
 }
 
 // stop ends the fetching. An error that ends the source replaces a lost lease as the reason.
@@ -100,6 +101,7 @@ func (s *session) close() {
 	s.cancel()
 	<-s.fetchEnded
 	s.stopKeepAlive()
+	s.goroutines.Wait()
 	for _, d := range s.held.all() {
 		s.handBack(d)
 	}
