@@ -23,6 +23,13 @@ func ours(s settings) contender {
 	}
 }
 
+// oursInAPipeline is Consume and one stage.
+func oursInAPipeline(exclusive bool, s settings) contender {
+	return func(ctx context.Context, js jetstream.JetStream, fn handler) error {
+		return unlessCanceled(through(natsretry.Consume(js, source(exclusive)), fn, s).Drain(ctx))
+	}
+}
+
 // byHand consumes with the client's own loop. Its workers sleep between attempts;
 // with none, the loop makes the call itself.
 func byHand(workers int, delay time.Duration) contender {
@@ -93,7 +100,8 @@ func BenchmarkRun(b *testing.B) {
 	const delay = 100 * time.Millisecond
 	instant := func(jetstream.Msg, bool) error { return nil }
 	flaky := func(m jetstream.Msg, first bool) error {
-		if time.Sleep(2 * time.Millisecond); first && m.Data()[len(m.Data())-1] == '0' {
+		time.Sleep(2 * time.Millisecond)
+		if first && m.Data()[len(m.Data())-1] == '0' {
 			return errDown
 		}
 		return nil
@@ -102,7 +110,7 @@ func BenchmarkRun(b *testing.B) {
 		return func(jetstream.Msg, bool) error { time.Sleep(d); return nil }
 	}
 	pool := func(workers int) contender { return ours(settings{Workers: workers, Policy: every(delay)}) }
-	ownKey := ours(settings{Workers: 64, Key: func(m jetstream.Msg) string { return string(m.Data()) }})
+	ownKey := settings{Workers: 64, Key: func(m jetstream.Msg) string { return string(m.Data()) }}
 	type side = []contender
 	for _, tc := range []struct {
 		name        string
@@ -113,7 +121,9 @@ func BenchmarkRun(b *testing.B) {
 		{"clean/bare loop", 200_000, instant, side{pool(64)}, side{byHand(0, 0)}},
 		{"clean, one worker/bare loop", 200_000, instant, side{pool(1)}, side{byHand(0, 0)}},
 		{"clean, ten times as many/bare loop", 2_000_000, instant, side{pool(64)}, side{byHand(0, 0)}},
-		{"clean, with Key/bare loop", 200_000, instant, side{ownKey}, side{byHand(0, 0)}},
+		{"clean, with Key/bare loop", 200_000, instant, side{ours(ownKey)}, side{byHand(0, 0)}},
+		{"clean, Consume/bare loop", 200_000, instant, side{oursInAPipeline(false, settings{Workers: 64})}, side{byHand(0, 0)}},
+		{"clean, Consume with Exclusive/bare loop", 200_000, instant, side{oursInAPipeline(true, ownKey)}, side{byHand(0, 0)}},
 		{"flaky/sleeping pool", 20_000, flaky, side{pool(64)}, side{byHand(64, delay)}},
 		{"10ms calls, three/one", 5000, slow(10 * time.Millisecond), side{pool(16), pool(16), pool(16)}, side{pool(16)}},
 		{"200ms calls, three/one", 120, slow(200 * time.Millisecond), side{pool(8), pool(8), pool(8)}, side{pool(8)}},

@@ -13,6 +13,7 @@ import (
 const (
 	defaultAckWait       = 30 * time.Second
 	defaultMaxDeliveries = 50
+	defaultMaxBytes      = 64 << 20
 
 	minAckWait = 100 * time.Millisecond
 	maxHeld    = 1 << 20
@@ -78,6 +79,10 @@ type SourceConfig struct {
 	// stand by, so that messages enter the pipeline in the stream's order. Set it
 	// if a stage of the pipeline has a Key or is Ordered.
 	Exclusive bool
+	// Key names the messages whose order matters under Exclusive. A finished message
+	// is acknowledged only after the earlier ones of its key, so that what a crash
+	// repeats ends with the newest. Nil means the subject; the empty string is no key.
+	Key func(jetstream.Msg) string
 	// MaxPending is the most messages held, at most 1,048,576. Zero means 10,000 or
 	// the consumer's MaxAckPending, whichever is less; with Exclusive the two are
 	// always equal.
@@ -102,6 +107,8 @@ func (s *source) validate() error {
 		return fmt.Errorf("AckWait is %v; it must be 0, or %v or more", s.AckWait, minAckWait)
 	case s.MaxPending < 0 || s.MaxPending > maxHeld:
 		return fmt.Errorf("%s is %d; it must be from 0 to %d", s.names.maxPending, s.MaxPending, maxHeld)
+	case s.Key != nil && !s.Exclusive:
+		return errors.New("Key is set, and Exclusive is not; processes that share a consumer keep no order")
 	case s.MaxBytes < 0:
 		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", s.MaxBytes)
 	}

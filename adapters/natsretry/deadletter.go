@@ -17,6 +17,22 @@ import (
 // recheckAfter is how long the settings of the dead letters' stream are trusted.
 const recheckAfter = time.Second
 
+// DeadLetters returns a function for [pipeline.Stream.DeadLetters], in a pipeline that
+// starts with [Consume]. For each failure it publishes the messages that the item was
+// made from to subject, as [Run] does to DeadSubject, and waits until they are stored.
+//
+// It returns an error, which stops the pipeline and loses nothing, if the subject's
+// stream would not keep a letter or refuses one, or if the item came from another source.
+func DeadLetters(js jetstream.JetStream, subject string) func(context.Context, pipeline.Failure) error {
+	w := &letterWriter{js: js, subject: subject, setting: "the subject"}
+	return func(ctx context.Context, f pipeline.Failure) error {
+		if err := w.writeOrigins(ctx, f); err != nil {
+			return fmt.Errorf("natsretry: DeadLetters: %w", err)
+		}
+		return nil
+	}
+}
+
 // letterWriter publishes dead letters to one subject.
 type letterWriter struct {
 	js      jetstream.JetStream
@@ -42,6 +58,27 @@ func (w *letterWriter) checkStream(ctx context.Context) error {
 		w.stream.Store(&checkedStream{config, now})
 	}
 	return err
+}
+
+func (w *letterWriter) writeOrigins(ctx context.Context, f pipeline.Failure) error {
+	switch {
+	case w.js == nil:
+		return errors.New("js is nil")
+	case !literal(w.subject):
+		return fmt.Errorf("the subject is %q; it must be a subject without wildcards", w.subject)
+	case len(f.Origins) == 0:
+		return fmt.Errorf("an item that failed in %q was not made from a message of Consume", f.Stage)
+	}
+	for _, origin := range f.Origins {
+		d, ok := origin.(*delivery)
+		if !ok {
+			return fmt.Errorf("an item that failed in %q was made from a %T, not from a message of Consume", f.Stage, origin)
+		}
+		if err := w.write(ctx, d, f); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // write returns nil once the server has stored the dead letter of d. It tries until

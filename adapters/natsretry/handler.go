@@ -33,6 +33,8 @@ func (r *Runner) work(s *session) (err error) {
 	c.MaxPending = s.MaxPending
 	h.stage = stage.Retry(h.call, c)
 	r.replaceStage(h.stage)
+	defer r.replaceStage(noStage())
+	defer s.cancel()
 	// OnRoom keeps Send from waiting. demand and MaxPending decide what is sent.
 	h.door, err = door.Open(s.ctx, h.stage, door.Options[jetstream.Msg]{Journal: h, DefaultBreaker: true, OnRoom: func() {}})
 	if err != nil {

@@ -32,6 +32,11 @@ type delivery struct {
 	// letters counts the dead letters that were written for it.
 	letters atomic.Int32
 
+	// Only Consume uses these.
+	feeder   *feeder
+	key      string // see ackOrder
+	finished bool
+
 	// Only Run uses these.
 	calls   int  // of the user's function
 	suspect bool // see Config.MaxDeliveries

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -42,12 +41,18 @@ func (l *landings) all() []string {
 
 func (l *landings) distinct() []string { return slices.Compact(slices.Sorted(slices.Values(l.all()))) }
 
+// splitRow returns "a" and 12 for "a12".
+func splitRow(row string) (key string, n int) {
+	key = keyOfRow(row)
+	n, _ = strconv.Atoi(row[len(key):])
+	return key, n
+}
+
 // requireOrder allows a repeat, but not after a later message of its key.
 func (l *landings) requireOrder(t testing.TB) {
 	last := map[string]int{}
 	for _, body := range l.all() {
-		key := strings.TrimRight(body, "0123456789")
-		n, _ := strconv.Atoi(body[len(key):])
+		key, n := splitRow(body)
 		require.GreaterOrEqual(t, n, last[key], "%s landed after %s%d", body, key, last[key])
 		last[key] = n
 	}

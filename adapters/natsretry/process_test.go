@@ -36,6 +36,7 @@ type role struct {
 
 	URL           string
 	Keyed         bool
+	Pipeline      bool
 	AckWait       time.Duration
 	MaxDeliveries int
 }
@@ -48,9 +49,12 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	go func() {
-		if child.Name != "" {
+		switch {
+		case child.Name != "":
 			child.serve()
-		} else {
+		case child.Pipeline:
+			child.runPipeline()
+		default:
 			child.work()
 		}
 	}()
@@ -76,7 +80,8 @@ func (c role) work() {
 		log.Fatal(err)
 	}
 	ours := config(settings{Workers: 8, Breaker: stage.NoBreaker, Policy: stage.Policy{Backoff: strategy.Fixed(50 * time.Millisecond)}})
-	if ours.AckWait, ours.MaxDeliveries = c.AckWait, c.MaxDeliveries; c.Keyed {
+	ours.AckWait, ours.MaxDeliveries = c.AckWait, c.MaxDeliveries
+	if c.Keyed {
 		ours.Stage.Key = keyOf
 	}
 	log.Fatal(natsretry.Run(context.Background(), js, func(ctx context.Context, m jetstream.Msg) error {

@@ -120,7 +120,7 @@ func (r *rig) consumer(c jetstream.ConsumerConfig) {
 func (r *rig) publish(bodies ...string) {
 	var acks []jetstream.PubAckFuture
 	for _, body := range bodies {
-		ack, err := r.js.PublishAsync("work."+strings.TrimRight(body, "0123456789"), []byte(body), jetstream.WithStallWait(testTimeout))
+		ack, err := r.js.PublishAsync("work."+keyOfRow(body), []byte(body), jetstream.WithStallWait(testTimeout))
 		require.NoError(r, err)
 		acks = append(acks, ack)
 	}

@@ -39,13 +39,18 @@ type Runner struct {
 	poisonCaught atomic.Bool // see Config.MaxDeliveries
 
 	mu      sync.Mutex
-	stage   *stage.Stage[jetstream.Msg, struct{}] // of the latest session
+	stage   *stage.Stage[jetstream.Msg, struct{}] // of the session, or noStage
 	earlier stage.Stats                           // has the totals of the sessions before it
 }
 
 // NewRunner returns a runner that has not started. [Runner.Run] refuses bad settings.
 func NewRunner(js jetstream.JetStream, fn func(context.Context, jetstream.Msg) error, c Config) *Runner {
-	return &Runner{js: js, fn: fn, config: c, stage: stage.Retry[jetstream.Msg, struct{}](nil, c.Stage)}
+	return &Runner{js: js, fn: fn, config: c, stage: noStage()}
+}
+
+// noStage returns a stage that is never started, and so shows nothing.
+func noStage() *stage.Stage[jetstream.Msg, struct{}] {
+	return new(stage.Stage[jetstream.Msg, struct{}])
 }
 
 // Run is the function [Run]. It may be called again once it has returned.
@@ -79,7 +84,8 @@ func (r *Runner) Run(ctx context.Context) error {
 // Name returns the stage's name, or else the consumer's.
 func (r *Runner) Name() string { return cmp.Or(r.config.Stage.Name, r.config.Consumer) }
 
-// Stats is [stage.Stage.Stats]. Its totals cover the runner's whole life.
+// Stats is [stage.Stage.Stats]. Its totals cover the runner's whole life, and its
+// Workers is 0 while it is not running.
 func (r *Runner) Stats() stage.Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -119,7 +125,7 @@ func (r *Runner) currentStage() *stage.Stage[jetstream.Msg, struct{}] {
 	return r.stage
 }
 
-// replaceStage follows the end of the last stage.
+// replaceStage keeps the totals of the current stage, which must not be running.
 func (r *Runner) replaceStage(next *stage.Stage[jetstream.Msg, struct{}]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -12,8 +12,11 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry"
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 )
+
+var _ inspect.Stage = (*natsretry.Runner)(nil) // What a status page needs.
 
 func (r *rig) startRunner(runner *natsretry.Runner) *worker {
 	return r.start(r.js, nil, func(ctx context.Context, _ handler) error { return runner.Run(ctx) })
@@ -72,6 +75,7 @@ func TestARunnersTotalsOutlastALostLeaseAndARestart(t *testing.T) {
 		w.stop()
 	}
 	stats, published := runner.Stats(), int64(r.drained().Delivered.Stream)
+	require.Zero(t, stats.Workers)
 	require.Equal(t, map[hooks.Outcome]int64{hooks.Succeeded: published}, stats.Outcomes)
 	require.Equal(t, []int64{2 * published, published}, []int64{stats.Attempts, stats.Retries})
 }

@@ -65,6 +65,8 @@ func (s *session) err() error {
 	return nil
 }
 
+func (s *session) lostLease() bool { return errors.Is(s.err(), errLeaseLost) }
+
 func (s *session) wakeFetcher() {
 	select {
 	case s.changed <- struct{}{}:

@@ -50,9 +50,7 @@ func (s *source) serve(ctx context.Context, work func(*session) error) error {
 		return nil
 	}
 	for err == nil && ctx.Err() == nil {
-		next := newSession(ctx, s)
-		err = work(next)
-		next.cancel()
+		err = work(newSession(ctx, s))
 		if errors.Is(err, errLeaseLost) {
 			if ctx.Err() == nil {
 				s.log().WarnContext(ctx, "natsretry: handed its messages back, to keep their order", "error", err)

@@ -19,7 +19,8 @@ func Start(options *server.Options) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Start(); !s.ReadyForConnections(30 * time.Second) {
+	s.Start()
+	if !s.ReadyForConnections(30 * time.Second) {
 		Stop(s)
 		return nil, errors.New("the NATS server did not start")
 	}
