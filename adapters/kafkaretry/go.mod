@@ -5,3 +5,18 @@ go 1.26.0
 replace github.com/retrypipe/retrypipe => ../..
 
 require github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+
+require (
+	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go v1.22.5
+	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
+	github.com/twmb/franz-go/pkg/kmsg v1.15.3
+	pgregory.net/rapid v1.3.0
+)
+
+require (
+	github.com/benbjohnson/clock v1.3.5 // indirect
+	github.com/klauspost/compress v1.20.5 // indirect
+	github.com/pierrec/lz4/v4 v4.1.34 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
