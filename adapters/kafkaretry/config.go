@@ -1,0 +1,130 @@
+package kafkaretry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Config sets up [Consume].
+type Config struct {
+	// Client has the options of the franz-go client: brokers, TLS, SASL and so
+	// on. Add kgo.ServerSideBalancer() for the group protocol of KIP-848.
+	//
+	// Three defaults differ from franz-go's, and options here override them:
+	// FetchIsolationLevel is ReadCommitted, FetchMaxWait is 100ms and
+	// FetchMaxBytes is 8 MiB. Group callbacks, such as OnPartitionsRevoked, are
+	// called after this package's own. BlockRebalanceOnPoll, WithPools and the
+	// autocommit options are refused, and WithContext has no effect.
+	Client []kgo.Opt
+	// Group is the consumer group. It must be set.
+	Group string
+	// Topics must name at least one topic. With kgo.ConsumeRegex, they are patterns.
+	Topics []string
+	// CommitEvery is the time between commits. Zero means 1s.
+	CommitEvery time.Duration
+	// MaxBytes limits the keys, values and headers of the unfinished records. One
+	// of several partitions takes at most half. A larger record goes alone. Zero
+	// means 64 MiB.
+	MaxBytes int
+	// MaxRecords limits the unfinished records of each partition. Zero means 2,000.
+	MaxRecords int
+}
+
+func (c Config) withDefaults() Config {
+	c.Client, c.Topics = slices.Clone(c.Client), slices.Clone(c.Topics)
+	c.CommitEvery = cmp.Or(c.CommitEvery, time.Second)
+	c.MaxBytes = cmp.Or(c.MaxBytes, 64<<20)
+	c.MaxRecords = cmp.Or(c.MaxRecords, 2000)
+	return c
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.Group == "":
+		return errors.New("Group is empty; it must name a consumer group")
+	case len(c.Topics) == 0:
+		return errors.New("Topics is empty; it must name at least one topic")
+	case slices.Contains(c.Topics, ""):
+		return fmt.Errorf("Topics is %q; no name may be empty", c.Topics)
+	case slices.Contains(c.Client, nil):
+		return errors.New("Client has a nil option")
+	case c.CommitEvery < 0:
+		return fmt.Errorf("CommitEvery is %v; it must be 0 or more", c.CommitEvery)
+	case c.MaxBytes < 0:
+		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", c.MaxBytes)
+	case c.MaxRecords < 0:
+		return fmt.Errorf("MaxRecords is %d; it must be 0 or more", c.MaxRecords)
+	}
+	return nil
+}
+
+// clientDefaults go before the user's options.
+var clientDefaults = []kgo.Opt{
+	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+	// A partition that is resumed must wait for the fetch that is under way.
+	kgo.FetchMaxWait(100 * time.Millisecond),
+	// The client keeps one response from each broker, beyond our own limits.
+	kgo.FetchMaxBytes(8 << 20),
+}
+
+type (
+	partitionsFunc = func(context.Context, *kgo.Client, map[string][]int32)
+	fetchedFunc    = func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error
+	startOffsets   = map[string]map[int32]kgo.Offset
+	adjustFunc     = func(context.Context, startOffsets) (startOffsets, error)
+)
+
+// userCallbacks are the group callbacks in Config.Client that ours replace.
+type userCallbacks struct {
+	revoked, lost partitionsFunc
+	fetched       fetchedFunc // may be nil
+	adjust        adjustFunc  // may be nil
+}
+
+// readGroupOptions checks the consumer options in c.Client, and returns their
+// callbacks. Options are opaque, so it reads them from a client that cannot connect.
+func (c Config) readGroupOptions() (userCallbacks, error) {
+	offline := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
+	opts := []kgo.Opt{kgo.Dialer(offline), kgo.DisableAutoCommit(), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...)}
+	for _, opt := range c.Client {
+		switch opt.(type) {
+		case kgo.GroupOpt, kgo.ConsumerOpt:
+			opts = append(opts, opt)
+		}
+	}
+	probe, err := kgo.NewClient(opts...)
+	if err != nil {
+		return userCallbacks{}, fmt.Errorf("Client: %w", err)
+	}
+	defer probe.Close()
+
+	group, topics := option[string](probe, kgo.ConsumerGroup), option[[]string](probe, kgo.ConsumeTopics)
+	switch {
+	case group != c.Group:
+		err = fmt.Errorf("Client has ConsumerGroup(%q), but Group is %q; leave the option out", group, c.Group)
+	case slices.ContainsFunc(topics, func(topic string) bool { return !slices.Contains(c.Topics, topic) }):
+		err = fmt.Errorf("Client has ConsumeTopics(%q), but Topics is %q; leave the option out", topics, c.Topics)
+	case option[bool](probe, kgo.BlockRebalanceOnPoll):
+		err = errors.New("Client has BlockRebalanceOnPoll; leave it out, since a revoke already waits for running calls")
+	}
+	return userCallbacks{
+		revoked: option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
+		lost:    option[partitionsFunc](probe, kgo.OnPartitionsLost),
+		fetched: option[fetchedFunc](probe, kgo.OnOffsetsFetched),
+		adjust:  option[adjustFunc](probe, kgo.AdjustFetchOffsetsFn),
+	}, err
+}
+
+// option returns the client's value for one of franz-go's option functions.
+func option[T any](client *kgo.Client, optionFunc any) T {
+	value, _ := client.OptValue(optionFunc).(T)
+	return value
+}

@@ -1,0 +1,167 @@
+package kafkaretry_test
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+// failingPartition fails the records of partition 0, until healthy is set.
+func failingPartition(healthy *atomic.Bool) handler {
+	return func(_ context.Context, r *kgo.Record) error {
+		if r.Partition == 0 && !healthy.Load() {
+			return errDown
+		}
+		return nil
+	}
+}
+
+func distinct(values []string, prefix string) int {
+	values = slices.DeleteFunc(values, func(value string) bool { return !strings.HasPrefix(value, prefix) })
+	slices.Sort(values)
+	return len(slices.Compact(values))
+}
+
+func TestAPartitionWhoseRecordsAllWaitStopsAtMaxRecordsAndTheOthersGoOn(t *testing.T) {
+	withEachProtocol(t, setup{partitions: 2}, func(r *rig) {
+		r.produce(0, numbered("stuck%d", 2500)...)
+		var healthy atomic.Bool
+		p := r.plan(failingPartition(&healthy))
+		p.stage.Policy.Backoff = strategy.Fixed(time.Second)
+		s := r.start(p)
+		s.awaitCalls(2000)
+		r.produce(1, numbered("fine%d", 3000)...)
+		r.awaitOffsets(0, 3000)
+		require.Equal(r, 2000, distinct(s.calls(), "stuck"))
+		healthy.Store(true)
+		r.awaitOffsets(2500, 3000)
+	})
+}
+
+func TestMaxBytesLimitsTheUnfinishedRecords(t *testing.T) {
+	for name, c := range map[string]struct {
+		partitions, filled int32
+		want               int
+	}{
+		"a lone partition takes all": {1, 1, 10},
+		"one of several takes half":  {3, 1, 5},
+		"three share it":             {3, 3, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{partitions: c.partitions}, func(r *rig) {
+				for partition := range c.filled {
+					for range 30 {
+						r.send(&kgo.Record{Topic: r.topic, Partition: partition, Value: make([]byte, 60),
+							Headers: []kgo.RecordHeader{{Key: "0123456789", Value: make([]byte, 30)}}})
+					}
+				}
+				p := r.plan(failAll)
+				p.MaxBytes = 1000
+				s := r.start(p)
+				s.awaitCalls(c.want)
+				r.idle(5 * time.Second)
+				require.Len(r, s.calls(), c.want)
+			})
+		})
+	}
+}
+
+func TestARecordLargerThanMaxBytesGoesAlone(t *testing.T) {
+	withRig(t, setup{partitions: 2}, func(r *rig) {
+		r.produce(0, "1", strings.Repeat("x", 5000), "2")
+		p := r.plan(nil)
+		p.MaxBytes = 100
+		r.start(p)
+		r.awaitOffsets(3)
+	})
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// endlessRig has a broker whose partitions never end, with records of 10 kB. Its
+// tests measure the process's heap, so they do not run in parallel.
+func endlessRig(t *testing.T, partitions int32) *rig {
+	if realBrokers != "" {
+		t.Skip("needs kfake")
+	}
+	endless := kfake.SyntheticFetch(kfake.SyntheticBatch{Records: 5, RecordBytes: 10_000})
+	return newRig(t, setup{partitions: partitions, fakeOptions: []kfake.Opt{endless}})
+}
+
+// consume runs fn on each record until the test ends, and retries a failure after an hour.
+func (r *rig) consume(c kafkaretry.Config, fn func(*kgo.Record) error) {
+	handle := stage.Retry(func(_ context.Context, record *kgo.Record) (struct{}, error) { return struct{}{}, fn(record) }, r.plan(nil).stage)
+	var running sync.WaitGroup
+	running.Go(func() {
+		assert.ErrorIs(r, pipeline.Then(kafkaretry.Consume(c), handle).Drain(r.Context()), context.Canceled)
+	})
+	r.Cleanup(running.Wait)
+}
+
+func TestAFewRecordsThatWaitDoNotKeepTheirFetchesInMemory(t *testing.T) {
+	r, before := endlessRig(t, 4), liveHeap()
+	var seen atomic.Int64
+	r.consume(r.plan(nil).Config, func(record *kgo.Record) error {
+		seen.Add(1)
+		if record.Offset%100 == 0 { // one in each fetch of a partition
+			return errDown
+		}
+		return nil
+	})
+	r.await("300 MB of records", func() bool { return seen.Load() > 30_000 })
+	require.Less(t, liveHeap()-before, 200<<20)
+}
+
+func TestTheRecordsReadAheadAreLimitedHoweverManyPartitionsWait(t *testing.T) {
+	r, before := endlessRig(t, 300), liveHeap()
+	var fetched fetchCounter
+	c := r.plan(nil, kgo.WithHooks(&fetched)).Config
+	c.MaxRecords = 1
+	r.consume(c, func(*kgo.Record) error { return errDown })
+	r.await("the end of fetching", func() bool {
+		earlier := fetched.Load()
+		time.Sleep(500 * time.Millisecond)
+		return earlier > 5000 && fetched.Load() == earlier
+	})
+	require.Less(t, liveHeap()-before, 150<<20)
+}
+
+func TestAPartitionThatWaitsIsPausedBeforeItUsesUpTheReadAhead(t *testing.T) {
+	r := endlessRig(t, 2)
+	var healthy atomic.Bool
+	var passed atomic.Int64
+	c := r.plan(nil).Config
+	c.MaxRecords = 10
+	var fetched fetchCounter
+	c.Client = append(c.Client, kgo.WithHooks(&fetched))
+	r.consume(c, func(record *kgo.Record) error {
+		passed.Add(1)
+		return failingPartition(&healthy)(r.Context(), record)
+	})
+	r.await("100 MB of the other partition", func() bool { return passed.Load() > 10_000 })
+	require.Less(t, fetched.Load()-passed.Load(), int64(5000))
+}
+
+type fetchCounter struct{ atomic.Int64 }
+
+func (c *fetchCounter) OnFetchRecordBuffered(*kgo.Record) { c.Add(1) }

@@ -1,0 +1,159 @@
+package kafkaretry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// leaveTimeout is how long a member tries to tell the group that it is leaving.
+const leaveTimeout = 5 * time.Second
+
+// A member is one client's part in a consumer group. Four goroutines share it:
+//
+//	poll     reads records into each partition's backlog (poll.go)
+//	deliver  moves them from there into the pipeline (deliver.go)
+//	commit   commits what the ledgers allow (commit.go)
+//	group    is franz-go's, and adds and removes partitions (rebalance.go)
+//
+// The first two end with the source. The others go on until close, because
+// records still finish, and partitions still move, while a pipeline stops.
+type member struct {
+	config    Config
+	callbacks userCallbacks
+	client    *kgo.Client
+
+	ctx         context.Context // ends when the member is closed
+	cancel      context.CancelFunc
+	committer   sync.WaitGroup
+	failed      context.Context // its cause is the first error that needs a person
+	fail        context.CancelCauseFunc
+	reported    atomic.Bool   // the pipeline has been given that error
+	deliverWake chan struct{} // ready has grown
+	pollWake    chan struct{} // the backlogs have shrunk
+	sourceEnded chan struct{} // closed once no poll will begin
+
+	// commitLock is full during a commit, and guards metadataLimit. It is not a
+	// mutex, because waiting for one would stop the clock of a synctest bubble.
+	commitLock    chan struct{}
+	metadataLimit int
+
+	fetched map[topicPartition]committed // passes from one group callback to the next
+
+	mu           sync.Mutex // never held across a request
+	partitions   map[topicPartition]*partition
+	ready        []*partition // those that may have a record to deliver, in turn
+	assignment   *assignment  // waits for the poll goroutine to apply it
+	cancelPoll   context.CancelFunc
+	cancelCommit context.CancelFunc
+	backlogSize  int // the sum of the partitions' countedBacklog
+	bufferSize   int // the sum of the fetch buffers that are in use
+}
+
+func newMember(ctx context.Context, c Config) (*member, error) {
+	if err := c.validate(); err != nil {
+		return nil, err
+	}
+	callbacks, err := c.readGroupOptions()
+	if err != nil {
+		return nil, err
+	}
+	m := &member{
+		config: c, callbacks: callbacks, metadataLimit: defaultMetadataLimit,
+		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1),
+		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
+		partitions: map[topicPartition]*partition{},
+		cancelPoll: func() {}, cancelCommit: func() {},
+	}
+	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	m.failed, m.fail = context.WithCancelCause(context.Background())
+
+	// The group callbacks may run before NewClient returns. They lock mu first.
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.client, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
+		kgo.WithContext(m.ctx), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...), kgo.DisableAutoCommit(),
+		kgo.KeepControlRecords(),       // so that a commit can pass a transaction's marker at the end of the log
+		kgo.KeepRetryableFetchErrors(), // so that a deleted topic is noticed
+		kgo.OnOffsetsFetched(m.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(m.onStart),
+		kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
+	})...)
+	if err != nil {
+		m.cancel()
+		return nil, fmt.Errorf("Client: %w", err)
+	}
+	m.committer.Go(m.commitPeriodically)
+	return m, nil
+}
+
+// run delivers records until ctx ends, the pipeline wants no more, or the member fails.
+func (m *member) run(ctx context.Context, yield func(*kgo.Record) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer context.AfterFunc(m.failed, cancel)()
+	go func() {
+		defer close(m.sourceEnded)
+		if err := m.poll(ctx); err != nil && ctx.Err() == nil {
+			m.fail(err)
+		}
+	}()
+	defer func() {
+		cancel()
+		<-m.sourceEnded
+	}()
+	m.deliver(ctx, yield)
+	return m.unreportedFailure()
+}
+
+// unreportedFailure returns the member's failure to the first caller that asks.
+func (m *member) unreportedFailure() error {
+	if m.failed.Err() == nil || m.reported.Swap(true) {
+		return nil
+	}
+	return context.Cause(m.failed)
+}
+
+// close commits, and leaves the group. No record is in the pipeline any more.
+func (m *member) close(ctx context.Context) error {
+	err := m.commitAndRemove(ctx, m.assigned())
+	if m.failed.Err() != nil {
+		err = m.unreportedFailure() // The commit's error would only repeat it.
+	}
+	giveUp := time.AfterFunc(leaveTimeout, m.cancel)
+	defer giveUp.Stop()
+	m.client.Close()
+	m.cancel()
+	m.committer.Wait()
+	return err
+}
+
+// warn writes to the logger of kgo.WithLogger, if there is one.
+func (m *member) warn(message string, err error) {
+	logger := option[kgo.Logger](m.client, kgo.WithLogger)
+	if logger != nil && logger.Level() >= kgo.LogLevelWarn && !errors.Is(err, context.Canceled) {
+		logger.Log(kgo.LogLevelWarn, "kafkaretry: "+message, "group", m.config.Group, "err", err)
+	}
+}
+
+// wake signals on a channel with room for one, unless a signal is there already.
+func wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

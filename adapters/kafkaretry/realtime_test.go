@@ -1,0 +1,5 @@
+//go:build !synctests
+
+package kafkaretry_test
+
+const haveVirtualTime = false

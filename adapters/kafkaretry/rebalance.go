@@ -1,0 +1,171 @@
+package kafkaretry
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// maxRevokeWait is how long a revoke waits for running calls. With commitTimeout,
+// it fits in the default rebalance timeout of a minute.
+const maxRevokeWait = 45 * time.Second
+
+// committed is a partition's commit, as the group's coordinator has it.
+type committed struct {
+	kgo.EpochOffset
+	metadata string
+}
+
+// An assignment is new partitions on their way to the poll goroutine.
+type assignment struct {
+	partitions []*partition
+	applied    chan struct{}
+}
+
+func (m *member) onOffsetsFetched(ctx context.Context, client *kgo.Client, response *kmsg.OffsetFetchResponse) error {
+	m.fetched = map[topicPartition]committed{}
+	for _, group := range response.Groups {
+		for _, topic := range group.Topics {
+			for _, p := range topic.Partitions {
+				if p.ErrorCode == 0 && p.Metadata != nil {
+					offset := kgo.EpochOffset{Epoch: p.LeaderEpoch, Offset: p.Offset}
+					m.fetched[topicPartition{topic.Topic, p.Partition}] = committed{offset, *p.Metadata}
+				}
+			}
+		}
+	}
+	if m.callbacks.fetched == nil {
+		return nil
+	}
+	return m.callbacks.fetched(ctx, client, response)
+}
+
+// onStart runs just before the client begins to fetch new partitions.
+//
+// The poll goroutine adds them, between two polls. A poll that began earlier may
+// hold records from when the member last had these partitions, and a new ledger
+// would take the offsets before those for a gap.
+func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffsets, err error) {
+	if m.callbacks.adjust != nil {
+		offsets, err = m.callbacks.adjust(ctx, offsets)
+		if err != nil {
+			return nil, err
+		}
+	}
+	a := &assignment{applied: make(chan struct{})}
+	for topic, numbers := range offsets {
+		for number := range numbers {
+			a.partitions = append(a.partitions, m.newPartition(topicPartition{topic, number}))
+		}
+	}
+	m.mu.Lock()
+	m.assignment = a
+	m.cancelPoll()
+	m.mu.Unlock()
+	select {
+	case <-a.applied:
+	case <-m.sourceEnded:
+	}
+	return offsets, nil
+}
+
+func (m *member) newPartition(id topicPartition) *partition {
+	p := &partition{topicPartition: id, group: m.config.Group, ledger: ledger{position: -1}}
+	p.ctx, p.cancel = context.WithCancelCause(m.ctx)
+	if c, found := m.fetched[id]; found {
+		p.ledger.position, p.ledger.epoch = c.Offset, c.Epoch
+		p.ledger.inherited = decodeMetadata(commitID{m.config.Group, id, c.Offset}, c.metadata)
+	}
+	return p
+}
+
+func (m *member) applyAssignment() {
+	if m.assignment == nil {
+		return
+	}
+	for _, p := range m.assignment.partitions {
+		if old := m.partitions[p.topicPartition]; old != nil {
+			m.withdraw(old)
+		}
+		m.partitions[p.topicPartition] = p
+	}
+	close(m.assignment.applied)
+	m.assignment = nil
+}
+
+// onRevoked hands partitions over. The group gives them to no one until it returns.
+func (m *member) onRevoked(ctx context.Context, client *kgo.Client, revoked map[string][]int32) {
+	partitions := slices.DeleteFunc(m.assigned(), func(p *partition) bool {
+		return !slices.Contains(revoked[p.topic], p.number)
+	})
+	m.drain(partitions)
+	if err := m.commitAndRemove(m.ctx, partitions); err != nil {
+		m.warn("the next owner will repeat some records", err)
+	}
+	m.callbacks.revoked(ctx, client, revoked)
+}
+
+// onLost runs when the group has dropped this member. Others may own its
+// partitions already, so it commits nothing. It still waits for running calls,
+// since it may be the next owner itself.
+func (m *member) onLost(ctx context.Context, client *kgo.Client, lost map[string][]int32) {
+	partitions := m.assigned()
+	m.mu.Lock()
+	for _, p := range partitions {
+		p.lost = true
+		m.withdraw(p)
+	}
+	m.mu.Unlock()
+	m.abortCommit()
+	m.drain(partitions)
+	m.remove(partitions)
+	m.callbacks.lost(ctx, client, lost)
+}
+
+func (m *member) assigned() []*partition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.partitions))
+}
+
+// drain drops the partitions' records, and waits for the calls that are running.
+func (m *member) drain(partitions []*partition) {
+	m.mu.Lock()
+	for _, p := range partitions {
+		m.withdraw(p)
+	}
+	m.mu.Unlock()
+
+	wait := min(maxRevokeWait, option[time.Duration](m.client, kgo.RebalanceTimeout)*3/4)
+	ctx, cancel := context.WithTimeout(m.ctx, wait)
+	defer cancel()
+	for _, p := range partitions {
+		select {
+		case <-p.drained:
+		case <-ctx.Done():
+			m.warn("calls still run for a partition that is given up", ctx.Err())
+			return
+		}
+	}
+}
+
+// remove ends the member's ownership: no commit that begins later has these partitions.
+func (m *member) remove(partitions []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range partitions {
+		m.withdraw(p)
+		if m.partitions[p.topicPartition] == p {
+			delete(m.partitions, p.topicPartition)
+		}
+	}
+	for _, p := range m.partitions {
+		m.markReady(p) // A lone partition may take all of MaxBytes.
+	}
+}
+
+func (m *member) owns(p *partition) bool { return !p.lost && m.partitions[p.topicPartition] == p }
