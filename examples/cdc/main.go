@@ -1,0 +1,151 @@
+// Cdc keeps a SQLite table up to date with a Kafka topic of row changes. It parses
+// each record, looks up the account's region over HTTP, and writes in batches.
+// Bad records go to a topic of dead letters. The part to copy is pipeline.go.
+//
+// With no flags it starts its own broker and a flaky account service, and works
+// through made-up changes, an outage and three bad records:
+//
+//	go run ./examples/cdc
+//
+// With -brokers it reads a real cluster, where the topic and TOPIC.dead must
+// exist, until it is interrupted. It may be killed at any time, and several may
+// run at once.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+)
+
+type settings struct {
+	brokers, topic, group, instance string
+	accounts, db                    string
+	commitEvery, outage             time.Duration
+	records                         int
+}
+
+func main() {
+	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer cancel()
+	s, err := parseFlags(os.Args[1:])
+	if err == nil {
+		err = run(ctx, s, os.Stdout)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cdc:", err)
+		os.Exit(1) //nolint:gocritic // The signals end with the process.
+	}
+}
+
+func parseFlags(args []string) (s settings, err error) {
+	flags := flag.NewFlagSet("cdc", flag.ExitOnError)
+	flags.StringVar(&s.brokers, "brokers", "", "the `addresses` of a cluster, with commas between; by default, a broker in this process")
+	flags.StringVar(&s.topic, "topic", "orders", "the topic of changes; dead letters go to TOPIC.dead")
+	flags.StringVar(&s.group, "group", "orders", "the consumer group")
+	flags.StringVar(&s.instance, "instance", "", "a `name` for this member, so that after a crash it gets its partitions back at once")
+	flags.DurationVar(&s.commitEvery, "commit-every", time.Second, "the time between commits")
+	flags.StringVar(&s.accounts, "accounts", "", "the `URL` of the account service; by default, a flaky one in this process")
+	flags.StringVar(&s.db, "db", "", "the SQLite `file`; without -brokers, a temporary one by default")
+	flags.IntVar(&s.records, "records", 20_000, "without -brokers: how many records to make up")
+	flags.DurationVar(&s.outage, "outage", 2*time.Second, "without -brokers: how long the flaky service is down")
+	err = flags.Parse(args)
+	service, badURL := url.Parse(s.accounts)
+	switch {
+	case flags.NArg() > 0:
+		err = fmt.Errorf("%q is not a flag", flags.Arg(0))
+	case s.brokers != "" && s.db == "":
+		err = errors.New("-brokers needs -db, since the group will not read its records again")
+	case s.accounts != "" && (badURL != nil || service.Host == "" || (service.Scheme != "http" && service.Scheme != "https")):
+		err = fmt.Errorf("-accounts is %q; it must be an http or https URL", s.accounts)
+	case s.records < 0:
+		err = fmt.Errorf("-records is %d; it must be 0 or more", s.records)
+	}
+	return s, err
+}
+
+// run connects the parts, and stands in for those that the flags do not name.
+func run(ctx context.Context, s settings, out io.Writer) error {
+	dead, d := s.topic+".dead", demo{settings: s, service: &flakyService{}, out: out}
+	seeds := strings.FieldsFunc(s.brokers, func(r rune) bool { return r == ',' || r == ' ' })
+	if s.brokers == "" {
+		broker, err := startBroker(s.topic, dead)
+		if err != nil {
+			return err
+		}
+		defer broker.Close()
+		d.broker, seeds = broker, broker.ListenAddrs()
+	}
+	if s.accounts == "" {
+		server := httptest.NewServer(d.service)
+		defer server.Close()
+		s.accounts = server.URL
+	}
+	if s.db == "" {
+		dir, err := os.MkdirTemp("", "cdc")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		s.db = filepath.Join(dir, "orders.db")
+	}
+
+	table, err := openTable(s.db)
+	if err != nil {
+		return err
+	}
+	defer table.db.Close()
+	producer, err := kgo.NewClient(kgo.SeedBrokers(seeds...))
+	if err != nil {
+		return err
+	}
+	defer producer.Close()
+	source := kafkaretry.Config{Client: []kgo.Opt{kgo.SeedBrokers(seeds...)}, Group: s.group, Topics: []string{s.topic}, CommitEvery: s.commitEvery}
+	if s.instance != "" {
+		source.Client = append(source.Client, kgo.InstanceID(s.instance))
+	}
+	syncer := syncer{source: source, accounts: newAccounts(s.accounts), table: table, producer: producer, dead: dead}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var demoErr error
+	var background sync.WaitGroup
+	if d.broker != nil {
+		background.Go(func() {
+			defer stop()
+			demoErr = d.play(ctx, syncer)
+		})
+	}
+	err = runUntil(ctx, syncer)
+	stop()
+	background.Wait()
+	fmt.Fprintf(out, "saved %d changes\n", table.saved.Load())
+	if err == nil && !errors.Is(demoErr, context.Canceled) {
+		return demoErr
+	}
+	return err
+}
+
+// runUntil stops s when ctx ends. What has not finished 10 seconds later, as in an
+// outage, is cut off, and Kafka delivers it again.
+func runUntil(ctx context.Context, s syncer) error {
+	work, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(10*time.Second, cutOff) })()
+	return s.run(work, ctx.Done())
+}
