@@ -4,4 +4,13 @@ go 1.26.0
 
 replace github.com/retrypipe/retrypipe => ../..
 
-require github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+require (
+	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/stretchr/testify v1.12.1
+	golang.org/x/time v0.16.0
+)
+
+require (
+	github.com/benbjohnson/clock v1.3.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
