@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,19 +15,19 @@ import (
 
 // deadLetters appends failures to a file, as JSON Lines.
 type deadLetters struct {
-	file    *os.File
-	regular bool   // not a device or a pipe
-	ours    bool   // we chose its name, so we remove it if it stays empty
-	before  int    // lines from earlier runs
-	torn    bool   // after those comes one that was cut short
-	saved   int    // lines from this run
-	first   string // the error of the first of those
-	err     error  // the first failure to write
+	file      *os.File
+	write     func(context.Context, pipeline.Failure) error
+	regular   bool   // not a device or a pipe
+	generated bool   // we chose its name, so we remove it if it stays empty
+	before    int    // lines from earlier jobs
+	saved     int    // lines from this job
+	first     string // the error of the first letter of this run
+	err       error  // the first failure to write
 }
 
 // openDeadLetters runs before any record is sent, so that a bad -dead costs nothing.
 func openDeadLetters(o options, input os.FileInfo) (d *deadLetters, err error) {
-	d = &deadLetters{ours: o.dead == ""}
+	d = &deadLetters{generated: o.dead == ""}
 	switch {
 	case o.dead != "":
 		d.file, err = os.OpenFile(o.dead, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
@@ -36,15 +37,18 @@ func openDeadLetters(o options, input os.FileInfo) (d *deadLetters, err error) {
 		d.file, err = os.CreateTemp(".", "dead-*.jsonl")
 	}
 	if err == nil {
-		err = d.inspect(input)
+		err = d.countLines(input)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("-dead: %w", err)
 	}
+	// Given the file itself, WriteFailures would sync each letter. One sync for many is enough here.
+	d.write = pipeline.WriteFailures(struct{ io.Writer }{d.file})
 	return d, nil
 }
 
-func (d *deadLetters) inspect(input os.FileInfo) error {
+// countLines also ends a last line that a crash cut short.
+func (d *deadLetters) countLines(input os.FileInfo) error {
 	info, err := d.file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
@@ -53,49 +57,47 @@ func (d *deadLetters) inspect(input os.FileInfo) error {
 		return fmt.Errorf("%s is the file being read; choose another", d.file.Name())
 	}
 	d.regular = true
-	for buffer := make([]byte, 64<<10); ; {
-		n, err := d.file.Read(buffer)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+	buffer, last := make([]byte, 64<<10), byte('\n')
+	for err == nil {
+		var n int
+		if n, err = d.file.Read(buffer); n > 0 {
+			d.before += bytes.Count(buffer[:n], []byte("\n"))
+			last = buffer[n-1]
 		}
-		d.before += bytes.Count(buffer[:n], []byte("\n"))
-		d.torn = buffer[n-1] != '\n'
 	}
+	if !errors.Is(err, io.EOF) {
+		return err
+	}
+	if last == '\n' {
+		return nil
+	}
+	d.before++
+	_, err = d.file.WriteString("\n")
+	return err
 }
 
 // save writes f to the file. Once that has failed, it writes nothing more.
-func (d *deadLetters) save(f pipeline.Failure) error {
-	if d.err != nil {
-		return d.err
+func (d *deadLetters) save(ctx context.Context, f pipeline.Failure) error {
+	if d.err == nil {
+		d.err = d.write(ctx, f)
 	}
-	line := letter(f)
-	if d.torn {
-		line, d.torn = append([]byte("\n"), line...), false
-		d.before++
-	}
-	if _, d.err = d.file.Write(line); d.err == nil {
+	if d.err == nil {
 		d.saved++
 		d.first = cmp.Or(d.first, f.Err.Error())
 	}
 	return d.err
 }
 
-// rescue keeps what a stop left unfinished: on standard error, if not in the file.
-func (d *deadLetters) rescue(f pipeline.Failure) {
-	if d.save(f) != nil {
-		_, _ = os.Stderr.Write(letter(f)) // There is nowhere left to turn.
+func (d *deadLetters) sync() error {
+	if !d.regular {
+		return nil
 	}
+	return d.file.Sync()
 }
 
 func (d *deadLetters) close() error {
-	var err error
-	if d.regular && d.saved > 0 {
-		err = d.file.Sync()
-	}
-	err = errors.Join(err, d.file.Close())
-	if d.ours && d.saved == 0 {
+	err := errors.Join(d.sync(), d.file.Close())
+	if d.generated && d.before+d.saved == 0 {
 		_ = os.Remove(d.file.Name()) // It holds no letter.
 	}
 	if d.err != nil {
@@ -104,12 +106,15 @@ func (d *deadLetters) close() error {
 	return err
 }
 
-// letter returns f as a line of the file.
-func letter(f pipeline.Failure) []byte {
-	if r := f.Item.(record); !utf8.ValidString(r.Body) {
-		r.Raw, r.Body = []byte(r.Body), "" // JSON would replace the odd bytes of a string.
-		f.Item = r
+// letter returns f as it is stored: its item is a record, at whichever step it failed.
+func (in *input) letter(f pipeline.Failure) pipeline.Failure {
+	r, parsed := f.Item.(record)
+	if !parsed {
+		r = in.record(f.Item.(pipeline.Line))
 	}
-	line, _ := f.MarshalJSON() // A record has nothing that JSON cannot hold.
-	return append(line, '\n')
+	if !utf8.ValidString(r.Body) {
+		r.Raw, r.Body = []byte(r.Body), "" // JSON would replace the invalid bytes of a string.
+	}
+	f.Stage, f.Item = "send", r
+	return f
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -14,7 +15,7 @@ type options struct {
 	in, replay, url, dead   string
 	workers, attempts, skip int
 	backoff                 strategy.Backoff
-	timeout                 time.Duration
+	timeout, outage         time.Duration
 }
 
 func parseFlags() (o options, err error) {
@@ -23,21 +24,27 @@ func parseFlags() (o options, err error) {
 	flag.IntVar(&o.skip, "skip", 0, "pass over the first `n` lines of -in or -replay")
 	flag.StringVar(&o.url, "url", "", "the `URL` to POST each record to (default: a flaky demo server)")
 	flag.StringVar(&o.dead, "dead", "", "the `file` to append undelivered records to (default: a new dead-*.jsonl)")
-	flag.IntVar(&o.workers, "workers", 64, "calls at once")
+	flag.IntVar(&o.workers, "workers", 0, "calls at once (default: as many as the endpoint handles well, up to 1000)")
 	flag.IntVar(&o.attempts, "attempts", 8, "calls for one record, the first included")
 	flag.TextVar(&o.backoff, "backoff", strategy.Exponential(500*time.Millisecond).Max(30*time.Second).Jitter(strategy.FullJitter),
 		"the `strategy` for waits between attempts")
 	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "time limit for one call")
+	flag.DurationVar(&o.outage, "outage", 10*time.Minute, "how long to wait for an endpoint that is down; 0 does not wait")
 	flag.Parse()
 
 	// An unset shell variable must not turn a real job into the demo.
 	flag.Visit(func(f *flag.Flag) {
 		if f.Value.String() == "" {
 			err = fmt.Errorf("-%s is empty", f.Name)
+		} else if f.Name == "workers" && o.workers < 1 {
+			err = fmt.Errorf("-workers is %d; it must be 1 or more", o.workers)
 		}
 	})
 	if err != nil {
 		return o, err
+	}
+	if o.outage == 0 { // An adaptive limit slows down to a few calls a second in an outage, which is also a wait.
+		o.workers = cmp.Or(o.workers, 64)
 	}
 	return o, o.validate()
 }
@@ -48,8 +55,8 @@ func (o options) validate() error {
 		return errors.New("an argument has no flag; name the file with -in, and the endpoint with -url")
 	case o.in != "" && o.replay != "":
 		return errors.New("-in and -replay are both set; run them one after the other")
-	case o.workers < 1:
-		return fmt.Errorf("-workers is %d; it must be 1 or more", o.workers)
+	case o.outage < 0:
+		return fmt.Errorf("-outage is %v; it must be 0 or more", o.outage)
 	case o.attempts < 1:
 		return fmt.Errorf("-attempts is %d; it must be 1 or more", o.attempts)
 	case o.skip < 0:

@@ -27,7 +27,7 @@ import (
 // TestMain is the program itself when the test binary is called by its name.
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "ingest" {
-		maxHeld = 1 << 20 // So a large record that is never released hangs its test.
+		maxBytes = 1 << 20 // So a large record that is never released hangs its test.
 		main()
 		return
 	}

@@ -11,35 +11,33 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"sync/atomic"
+	"time"
+
+	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/pipeline"
 )
 
-const (
-	maxLine   = 16 << 20    // the longest record
-	maxLetter = 7 * maxLine // the longest dead letter: JSON may write one byte as six
-)
-
-// maxHeld is the bytes of records in the pipeline above which reading waits.
-var maxHeld int64 = 64 << 20
+// maxRecord is the length of the longest record.
+const maxRecord = 16 << 20
 
 // An input reads the records of -in, or of the dead letters in -replay.
 type input struct {
 	name   string
 	file   io.ReadCloser
 	info   os.FileInfo // nil for generated records
-	id     string      // sets the keys of this input apart from those of any other
+	id     string      // makes the keys of this input differ from those of any other
 	replay bool
 	skip   int
 
-	lines int  // lines that were skipped or belong to the pipeline
-	ended bool // there are no more
-
-	held  atomic.Int64 // bytes in the pipeline
-	freed chan struct{}
+	last  int         // the last line that was skipped or given to the pipeline
+	ended atomic.Bool // there are no more
 }
 
 func openInput(o options) (*input, error) {
-	in := &input{name: cmp.Or(o.in, o.replay), id: rand.Text(), replay: o.replay != "", skip: o.skip, freed: make(chan struct{}, 1)}
+	in := &input{name: cmp.Or(o.in, o.replay), id: rand.Text(), replay: o.replay != "", skip: o.skip}
 	if in.name == "" {
 		in.file = demoRecords()
 		return in, nil
@@ -58,76 +56,95 @@ func openInput(o options) (*input, error) {
 		return nil, fmt.Errorf("%s is a directory", in.name)
 	}
 	// An unchanged file gives the same keys in every run, so that it can be sent again after a crash.
-	if path, err := filepath.Abs(in.name); err == nil && file != os.Stdin && in.info.Mode().IsRegular() {
+	if path, err := filepath.Abs(in.name); err == nil && in.isFile() {
 		in.id = fmt.Sprintf("%q %d %d", path, in.info.Size(), in.info.ModTime().UnixNano())
 	}
 	return in, nil
 }
 
-// read is the source of the pipeline.
-func (in *input) read(ctx context.Context, yield func(record) bool) error {
-	reader, limit := bufio.NewReaderSize(interruptible(ctx, in.file, in.info), 64<<10), maxLine
-	if in.replay {
-		limit = maxLetter
-	}
+// isFile reports whether another run can read the same input.
+func (in *input) isFile() bool { return in.name != "-" && in.info != nil && in.info.Mode().IsRegular() }
+
+// read is the source of the pipeline. A line that is too long to read has no text.
+func (in *input) read(ctx context.Context, yield func(pipeline.Line) bool) error {
+	reader := bufio.NewReader(interruptible(ctx, in.file, in.info))
 	if err := checkFormat(reader); err != nil && in.skip == 0 {
-		in.ended = true
+		in.ended.Store(true)
 		return fmt.Errorf("%s %w", in.name, err)
 	}
-	var buffer []byte
-	for in.waitForRoom(ctx) {
-		var err error
-		if buffer, err = readLine(reader, buffer[:0], limit+len(bom+"\r\n")); err != nil {
-			if in.ended = errors.Is(err, io.EOF); !in.ended {
-				return err
-			}
-			if in.lines < in.skip {
-				return fmt.Errorf("-skip is %d, but the input ends at line %d", in.skip, in.lines)
-			}
-			return nil
+	pass := func(_ context.Context, line pipeline.Line) error {
+		in.last = line.Number
+		if line.Number > in.skip {
+			yield(line)
 		}
-		in.lines++
-		line := bytes.TrimPrefix(buffer, []byte(bom))
-		line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
-		if in.lines <= in.skip || (len(line) <= limit && len(bytes.TrimSpace(line)) == 0) {
-			continue
-		}
-		r := record{File: in.name, Line: in.lines}
-		switch {
-		case len(line) > limit:
-			r.Fault = fmt.Sprintf("is over the limit of %d MiB", limit>>20)
-		case in.replay:
-			if stored, ok := fromLetter(string(line)); ok {
-				r = stored
-			} else {
-				r.Body, r.Fault = string(line), "is not a dead letter"
-			}
-		default:
-			r.Body = string(line)
-			r = r.withKey(fmt.Sprint(in.id, " ", in.lines))
-		}
-		in.held.Add(int64(len(r.Body)))
-		yield(r)
+		return nil
+	}
+	tooLong := func(ctx context.Context, f pipeline.Failure) error { return pass(ctx, f.Item.(pipeline.Line)) }
+	if err := pipeline.Lines(reader).DeadLetters(tooLong).ForEach(ctx, pass); err != nil {
+		return cmp.Or(ctx.Err(), errors.Unwrap(err))
+	}
+	in.ended.Store(true)
+	if in.last < in.skip {
+		return fmt.Errorf("-skip is %d, but the input ends at line %d", in.skip, in.last)
 	}
 	return nil
 }
 
-// waitForRoom reports whether to read on. MaxPending counts records, whatever their size; this counts bytes.
-func (in *input) waitForRoom(ctx context.Context) bool {
-	for in.held.Load() > maxHeld && ctx.Err() == nil {
-		select {
-		case <-in.freed:
-		case <-ctx.Done():
-		}
+// record returns the record in line. If that can never be sent, its check says why.
+func (in *input) record(line pipeline.Line) record {
+	r := record{File: strings.ToValidUTF8(in.name, "?"), Line: line.Number}
+	if line.Text == "" || (!in.replay && len(line.Text) > maxRecord) {
+		r.Fault = fmt.Sprintf("is over the limit of %d MiB", maxRecord>>20)
+		return r
 	}
-	return ctx.Err() == nil
+	r.Body = line.Text
+	if !in.replay {
+		return r.withKey(fmt.Sprint(in.id, " ", line.Number))
+	}
+	if stored, ok := fromLetter(line.Text); ok {
+		return stored
+	}
+	r.Fault = "is not a dead letter"
+	return r
 }
 
-// release notes that r has left the pipeline.
-func (in *input) release(r record) {
-	in.held.Add(-int64(len(r.Body)))
-	select {
-	case in.freed <- struct{}{}:
-	default:
+func (in *input) parse(line pipeline.Line) ([]record, error) {
+	r := in.record(line)
+	return []record{r}, r.check()
+}
+
+// Some lines of these formats could be valid JSON by chance, and must not be sent as
+// records. In a pattern, FFFD matches a byte of the byte order mark of UTF-16.
+var (
+	binaryStart   = regexp.MustCompile(`^(\x1f|PK\x03|[^\x{FFFD}]{0,3}\x00)`)
+	indentedStart = regexp.MustCompile(`^[\x{FEFF}\x{FFFD}\s]*(\[ *[\r\n]|\[?\{ *[\r\n]+[ \t]+")`)
+)
+
+// checkFormat looks at what the first read of r brings, and consumes nothing.
+func checkFormat(r *bufio.Reader) error {
+	_, _ = r.Peek(1) // The next read reports an error again.
+	start, _ := r.Peek(r.Buffered())
+	switch {
+	case binaryStart.Match(start):
+		return errors.New("is compressed, or UTF-16 with no byte order mark; it must be UTF-8 text")
+	case indentedStart.Match(bytes.ReplaceAll(start, []byte{0}, nil)):
+		return errors.New("has JSON that spans lines; jq -c gives one value a line, and jq -c '.[]' those of an array")
 	}
+	return nil
+}
+
+// interruptible returns a reader that stops waiting for a pipe or a terminal when ctx ends.
+func interruptible(ctx context.Context, r io.Reader, info os.FileInfo) io.Reader {
+	if info == nil || info.Mode().IsRegular() {
+		return r
+	}
+	pr, pw := io.Pipe()
+	context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(pw, r)
+		// Ctrl-C also kills the program that feeds us, perhaps in mid-line. Wait for
+		// our own signal, so that this is not taken for the end of the input.
+		pw.CloseWithError(cmp.Or(err, clockutil.Sleep(ctx, nil, 100*time.Millisecond)))
+	}()
+	return pr
 }

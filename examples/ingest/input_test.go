@@ -3,15 +3,16 @@
 package main
 
 import (
-	"context"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 )
+
+const bom = "\uFEFF"
 
 func text(size int) string { return `"` + strings.Repeat("x", size-2) + `"` }
 
@@ -29,7 +30,9 @@ func TestRecordsAreSentByteForByte(t *testing.T) {
 		"no last newline":     {a + "\n" + b, []string{a, b}},
 		"identical lines":     {a + "\n" + a + "\n", []string{a, a}},
 		"not UTF-8":           {"\"caf\xe9\"\n", []string{"\"caf\xe9\""}},
-		"a line at the limit": {bom + text(maxLine) + "\r\n" + b, []string{text(maxLine), b}},
+		"a line at the limit": {bom + text(maxRecord) + "\r\n" + b, []string{text(maxRecord), b}},
+		"CR":                  {a + "\r" + b + "\r", []string{a, b}},
+		"UTF-16":              {"\xff\xfe{\x00}\x00\r\x00\n\x001\x00", []string{"{}", "1"}},
 		"empty":               {"", nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -51,7 +54,7 @@ func TestStandardInput(t *testing.T) {
 
 func TestBadLinesBecomeDeadLettersThatNameTheirLine(t *testing.T) {
 	j := newJob(t)
-	j.write("in", "1\n\n{oops\n"+text(maxLine+1)+"\n"+strings.Repeat(" ", 2*maxLine)+"5\n6\n")
+	j.write("in", "1\n\n{oops\n"+text(maxRecord+1)+"\n"+strings.Repeat(" ", 2*maxRecord)+"5\n6\n")
 	p := j.ingest("-in in -dead dead").exits(1)
 	require.Contains(t, p.stderr.String(), "3 not delivered")
 	j.requireDelivered("1", "6")
@@ -70,12 +73,12 @@ func TestBadLinesBecomeDeadLettersThatNameTheirLine(t *testing.T) {
 func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
 	j := newJob(t)
 	for file, want := range map[string]string{
-		bom + "[\r\n  1,\r\n  2\r\n]":      "has JSON that spans lines",
-		"{\n  \"a\": [\n    1\n  ]\n}\n":   "has JSON that spans lines",
-		"[{\n\t\"a\": [\n    1\n  ]\n}]\n": "has JSON that spans lines",
-		"\xff\xfe{\x00}\x00":               "is compressed or UTF-16",
-		"\x1f\x8b\x08\x08\n7\n":            "is compressed or UTF-16",
-		"{}\r{}\r":                         "ends its lines with CR alone",
+		bom + "[\r\n  1,\r\n  2\r\n]":         "has JSON that spans lines",
+		"{\n  \"a\": [\n    1\n  ]\n}\n":      "has JSON that spans lines",
+		"[{\n\t\"a\": [\n    1\n  ]\n}]\n":    "has JSON that spans lines",
+		"{\x00}\x00":                          "is compressed, or UTF-16",
+		"\xff\xfe[\x00\n\x001\x00\n\x00]\x00": "has JSON that spans lines",
+		"\x1f\x8b\x08\x08\n7\n":               "is compressed",
 	} {
 		j.write("in", file)
 		p := j.ingest("-in in").exits(1)
@@ -106,7 +109,7 @@ func TestAnUnchangedFileKeepsItsKeysAfterACrash(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 5)
 	j.answerWith(hang)
-	p := j.ingest("-in in").start()
+	p := j.ingest("-in in -workers 5").start()
 	j.awaitCalls(5)
 	require.NoError(t, p.Process.Kill())
 	p.exits(-1)
@@ -116,26 +119,22 @@ func TestAnUnchangedFileKeepsItsKeysAfterACrash(t *testing.T) {
 	j.requireDelivered(records...)
 }
 
-func TestReadingWaitsWhileLargeRecordsAreHeld(t *testing.T) {
-	const size = 4 << 20
-	fit := int(maxHeld / size)
-	name := filepath.Join(t.TempDir(), "in")
-	require.NoError(t, os.WriteFile(name, []byte(strings.Repeat(text(size)+"\n", fit+4)), 0o600))
-	synctest.Test(t, func(t *testing.T) {
-		in, err := openInput(options{in: name})
-		require.NoError(t, err)
-		defer in.file.Close()
-		ctx, cancel := context.WithCancel(t.Context())
-		held, done := make(chan record, 2*fit), make(chan error)
-		go func() { done <- in.read(ctx, func(r record) bool { held <- r; return true }) }()
+func TestReadingWaitsWhileLargeRecordsAreUnfinished(t *testing.T) {
+	j := newJob(t)
+	j.write("in", strings.Repeat(text(300<<10)+"\n", 40))
+	j.answerWith(status(http.StatusServiceUnavailable))
+	p := j.ingest("-in in -dead dead").start()
+	j.awaitCalls(12)
+	p.interrupt().exits(1)
+	require.Less(t, len(j.letters("dead")), 6, "1 MiB holds three")
+}
 
-		synctest.Wait()
-		require.Len(t, held, fit+1)
-		in.release(<-held)
-		synctest.Wait()
-		require.Len(t, held, fit+1)
-		cancel()
-		require.NoError(t, <-done)
-		require.Equal(t, fit+2, in.lines)
-	})
+func TestAFileNameThatIsNotUTF8DoesNotSpoilALetter(t *testing.T) {
+	j := newJob(t)
+	if err := os.WriteFile(filepath.Join(j.dir, "caf\xe9"), []byte("1"), 0o600); err != nil {
+		t.Skip("the file system refuses such names")
+	}
+	j.answerWith(status(http.StatusBadRequest))
+	j.ingest("-in caf*").exits(1).finish()
+	j.requireDelivered("1")
 }

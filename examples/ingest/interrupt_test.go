@@ -48,7 +48,7 @@ func TestWaitingRecordsAreSavedAtOnce(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 50)
 	j.answerWith(status(http.StatusServiceUnavailable))
-	p := j.ingest("-in in -backoff 'fixed(1h)'").start()
+	p := j.ingest("-in in -outage 0 -workers 8 -backoff 'fixed(1h)'").start()
 	j.awaitCalls(50)
 	p.interrupt().exits(1).finish()
 	j.requireDelivered(records...)

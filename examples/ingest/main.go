@@ -6,11 +6,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -18,8 +21,13 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// grace is how long running calls get after Ctrl-C.
-const grace = 3 * time.Second
+const (
+	grace      = 3 * time.Second // how long running calls get after Ctrl-C
+	maxWorkers = 1000            // unless -workers says how many
+)
+
+// maxBytes is the size of the unfinished lines above which reading waits.
+var maxBytes = 64 << 20
 
 func main() {
 	o, err := parseFlags()
@@ -44,53 +52,68 @@ func ingest(o options) error {
 	if err != nil {
 		return err
 	}
-	url := o.url
-	if url == "" {
-		server := startDemoServer()
-		defer server.Close()
-		url = server.URL
-		fmt.Println("No -url: sending to a flaky demo server, which keeps nothing.")
-	}
-
-	send := stage.Retry(newSender(abort, url, o.workers).send, stage.Config[record]{
-		Name:    "send",
-		Workers: o.workers,
-		Grace:   grace,
-		Policy:  stage.Policy{MaxAttempts: o.attempts, Backoff: o.backoff, AttemptTimeout: o.timeout},
-	})
-	endProgress := showProgress(os.Stdout, isTerminal(os.Stdout), send.Stats)
-	err = pipeline.Then(pipeline.Generate(in.read), send).
-		DeadLetters(func(_ context.Context, f pipeline.Failure) error {
-			in.release(f.Item.(record))
-			return dead.save(f)
-		}).
-		ForEach(stop, func(_ context.Context, r record) error {
-			in.release(r)
-			return nil
-		})
-	endProgress()
-
-	if stopped, ok := errors.AsType[*pipeline.Error](err); ok {
-		for _, f := range stopped.Unfinished {
-			if f.Stage == send.Name() { // The others were delivered, and stand before the sink.
-				dead.rescue(f)
-			}
-		}
-		err = stopped.Err
-	}
+	err = deliver(stop, abort, o, in, dead)
 	closeErr := dead.close()
 	printNextSteps(o, in, dead)
 	switch {
 	case closeErr != nil:
 		return closeErr
-	case in.ended && dead.saved == 0 && errors.Is(err, context.Canceled):
-		return nil // The last calls ended within the grace.
 	case errors.Is(err, context.Canceled):
 		return errors.New("interrupted")
 	case err == nil && dead.saved > 0:
 		return fmt.Errorf("%d not delivered; the first: %s", dead.saved, dead.first)
 	}
 	return err
+}
+
+// deliver runs the pipeline. When it returns, each line that was read is delivered or saved.
+func deliver(stop, abort context.Context, o options, in *input, dead *deadLetters) error {
+	url, workers := o.url, cmp.Or(o.workers, maxWorkers)
+	if url == "" {
+		server := startDemoServer()
+		defer server.Close()
+		url = server.URL
+		fmt.Println("No -url: sending to a flaky demo server, which keeps nothing.")
+	}
+	breaker := stage.NoBreaker
+	if o.outage > 0 {
+		breaker = stage.NewBreaker(stage.BreakerConfig{MaxHold: o.outage})
+	}
+	send := stage.Retry(newSender(abort, url, workers).send, stage.Config[record]{
+		Name:     "send",
+		Workers:  workers,
+		Adaptive: o.workers == 0,
+		Breaker:  breaker,
+		Grace:    grace,
+		Policy:   stage.Policy{MaxAttempts: o.attempts, Backoff: o.backoff, AttemptTimeout: o.timeout},
+	})
+	defer showProgress(os.Stdout, isTerminal(os.Stdout), send.Stats)()
+
+	lines := pipeline.Generate(in.read).MaxWeight(maxBytes, func(line pipeline.Line) int { return len(line.Text) })
+	err := pipeline.Then(pipeline.Parse(lines, in.parse), send).
+		DeadLetters(func(ctx context.Context, f pipeline.Failure) error {
+			// Going on would wait as long again for each part of the rest of the input.
+			if errors.Is(f.Err, stage.ErrBreakerOpen) && !in.ended.Load() {
+				return fmt.Errorf("the endpoint has been down for the %v of -outage: %w", o.outage, f.Err)
+			}
+			return dead.save(ctx, in.letter(f))
+		}).
+		Drain(stop)
+
+	stopped, ok := errors.AsType[*pipeline.Error](err)
+	if !ok {
+		return err
+	}
+	unfinished := slices.DeleteFunc(stopped.Unfinished, func(f pipeline.Failure) bool { return f.Stage == "sink" })
+	if len(unfinished) == 0 && in.ended.Load() && errors.Is(stopped.Err, context.Canceled) {
+		return nil // The last calls ended within the grace.
+	}
+	for _, f := range unfinished {
+		if err := dead.save(stop, in.letter(f)); err != nil {
+			_ = json.NewEncoder(os.Stderr).Encode(in.letter(f)) // There is no other place for it.
+		}
+	}
+	return stopped.Err
 }
 
 // interrupts returns contexts that end on the first Ctrl-C and on the second.

@@ -16,28 +16,33 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// showProgress keeps a status line on a terminal. The function that it returns
-// clears the line, and prints the summary.
+// showProgress keeps a status line on a terminal; elsewhere it prints only when an outage
+// begins or ends. The function that it returns clears the line, and prints the summary.
 func showProgress(out io.Writer, terminal bool, stats func() stage.Stats) (end func()) {
-	began := time.Now()
-	status := func(s stage.Stats) string {
+	const clearLine = "\r\x1b[K"
+	began, ticks, done := time.Now(), time.Tick(200*time.Millisecond), make(chan struct{})
+	summary := func(s stage.Stats) string {
 		return fmt.Sprintf("%d delivered, %d retries, %.1fs", s.Outcomes[hooks.Succeeded], s.Retries, time.Since(began).Seconds())
 	}
-	var ticks <-chan time.Time
-	if terminal {
-		ticks = time.Tick(200 * time.Millisecond)
-	}
-	const clearLine = "\r\x1b[K"
-	done := make(chan struct{})
 	go func() {
-		for {
+		for wasDown := false; ; {
 			select {
 			case <-ticks:
-				s := stats()
-				fmt.Fprintf(out, "%s%s; %d running, %d waiting", clearLine, status(s), s.Running, s.Waiting)
 			case <-done:
 				return
 			}
+			s := stats()
+			down := s.OpenBreakers > 0
+			line := fmt.Sprintf("%s; %d running, %d waiting", summary(s), s.Running, s.Waiting)
+			if down {
+				line = fmt.Sprintf("%s; the endpoint is down: %v", summary(s), s.BreakerErr)
+			}
+			if terminal { // Wrapping is off while the line is drawn, or a long one could not be cleared.
+				fmt.Fprint(out, clearLine, "\x1b[?7l", line, "\x1b[?7h")
+			} else if wasDown != down {
+				fmt.Fprintln(out, line)
+			}
+			wasDown = down
 		}
 	}()
 	return func() {
@@ -45,7 +50,7 @@ func showProgress(out io.Writer, terminal bool, stats func() stage.Stats) (end f
 		if terminal {
 			fmt.Fprint(out, clearLine)
 		}
-		fmt.Fprintln(out, status(stats()))
+		fmt.Fprintln(out, summary(stats()))
 	}
 }
 
@@ -56,17 +61,17 @@ func isTerminal(f *os.File) bool {
 
 // printNextSteps prints the commands that deliver what this run did not.
 func printNextSteps(o options, in *input, dead *deadLetters) {
-	replay, carryOn := dead.regular && dead.saved > 0, !in.ended && in.name != ""
+	replay, carryOn := dead.regular && dead.saved > 0, !in.ended.Load() && in.name != ""
 	if replay {
 		fmt.Printf("To send the dead letters (%d) again:\n  %s\n", dead.saved,
 			command(dead.before, "in", "replay", "dead")+" -replay "+quote(dead.file.Name()))
 	}
 	if carryOn {
 		how := ""
-		if in.name == "-" || !in.info.Mode().IsRegular() {
+		if !in.isFile() {
 			how = ", give the same input to"
 		}
-		fmt.Printf("To carry on with the unread lines%s:\n  %s\n", how, command(max(in.lines, in.skip)))
+		fmt.Printf("To carry on with the unread lines%s:\n  %s\n", how, command(max(in.last, in.skip)))
 	}
 	if (replay || carryOn) && secret(o.url) {
 		fmt.Println("First set INGEST_URL to the -url that you gave. It may hold a secret, so it is not shown.")

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
-	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -34,11 +33,6 @@ func newSender(abort context.Context, url string, workers int) *sender {
 
 // send makes one attempt, and returns the record that it delivered.
 func (s *sender) send(ctx context.Context, r record) (record, error) {
-	if stage.AttemptNumber(ctx) == 1 {
-		if err := r.check(); err != nil {
-			return r, strategy.Permanent(err)
-		}
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.abort, cancel)()

@@ -39,6 +39,7 @@ func TestBadFlagsAreRefusedBeforeAnyCall(t *testing.T) {
 		{"-in in -attempts 0", "-attempts is 0", 2},
 		{"-in in -skip -1", "-skip is -1", 2},
 		{"-in in -timeout 0", "-timeout is 0s", 2},
+		{"-in in -outage -1s", "-outage is -1s", 2},
 		{"-in in -backoff soon", "-backoff", 2},
 		{"-in in -skip 3", "the input ends at line 2", 1},
 		{"-in absent", "no such file", 1},
@@ -60,7 +61,7 @@ func TestWhatIsRetried(t *testing.T) {
 	}{
 		"503":     {status(503), "", 3, "503"},
 		"429":     {status(429), "", 3, "429"},
-		"dropped": {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, "", 3, "EOF"},
+		"dropped": {drop, "", 3, "EOF"},
 		"hanging": {hang, "-timeout 100ms", 3, "deadline exceeded"},
 		"400":     {status(400), "", 1, "400"},
 		"301":     {redirect(301), "", 1, "status 301: redirects are not followed"},
@@ -122,13 +123,13 @@ func TestConnectionsAreReused(t *testing.T) {
 		}
 		fmt.Fprint(w, strings.Repeat("reply", 2000))
 	})
-	j.ingest(fmt.Sprint("-in in -backoff 'fixed(300ms)' -workers ", workers)).exits(0)
+	j.ingest(fmt.Sprint("-in in -outage 0 -backoff 'fixed(300ms)' -workers ", workers)).exits(0)
 	require.Less(t, j.connections.Load(), int64(workers*3/2))
 }
 
 func TestSecretsOfTheURLAreNeverShown(t *testing.T) {
 	for name, answer := range map[string]http.HandlerFunc{
-		"dropped":  func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"dropped":  drop,
 		"echoed":   func(w http.ResponseWriter, r *http.Request) { http.Error(w, "no "+r.RequestURI, http.StatusNotFound) },
 		"redirect": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.RequestURI, http.StatusFound) },
 	} {
