@@ -1,0 +1,133 @@
+package statuspage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// maxBodyBytes is far more than the parameters of an action need.
+const maxBodyBytes = 1 << 20
+
+// refusal is an error of the request, not of a source.
+type refusal struct {
+	status int
+	error
+}
+
+func refuse(status int, format string, args ...any) error {
+	return refusal{status, fmt.Errorf(format, args...)}
+}
+
+var errReadOnly = refuse(http.StatusForbidden, "this page is read-only; Config.Actions turns its actions on")
+
+// ServeHTTP shows the page for a GET, and carries out an action for a POST. With the
+// parameter format=json, it answers in JSON.
+func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	h.Set("Cache-Control", "no-store")
+	h.Set("Content-Security-Policy", contentSecurityPolicy())
+	h.Set("Referrer-Policy", "same-origin")
+	h.Set("X-Content-Type-Options", "nosniff")
+
+	v := &view{Time: time.Now(), Actions: p.config.Actions}
+	if err := p.serve(w, r, v); err != nil {
+		refused := refusal{status: http.StatusInternalServerError}
+		errors.As(err, &refused)
+		v.Error, v.Sources = err.Error(), nil
+		v.write(w, refused.status)
+	}
+}
+
+// serve writes the response, unless it returns an error.
+func (p *Page) serve(w http.ResponseWriter, r *http.Request, v *view) error {
+	if err := p.readRequest(w, r, v); err != nil {
+		return err
+	}
+	entries := p.currentEntries()
+	for _, e := range entries {
+		v.Names = append(v.Names, e.name)
+	}
+	q := &v.Query
+	if q.Source == "" && len(entries) == 1 {
+		q.Source = entries[0].name
+	}
+	e := named(entries, q.Source)
+	switch {
+	case e == nil && q.Source != "":
+		return refuse(http.StatusNotFound, "there is no source named %q", clip(q.Source, maxNameBytes))
+	case q.Dead && (e == nil || !e.source.keepsDeadLetters()):
+		return refuse(http.StatusBadRequest, "only an outbox has dead letters; the parameter source must name one")
+	case e != nil:
+		entries = []*entry{e}
+	}
+
+	if r.Method != http.MethodPost && q.Action == nil {
+		p.show(r.Context(), v, entries)
+		v.write(w, http.StatusOK)
+		return nil
+	}
+	if err := p.checkAction(*q, e); err != nil {
+		return err
+	}
+	if r.Method == http.MethodPost {
+		return p.act(w, r, *q, e)
+	}
+	if err := p.confirm(r.Context(), v, e); err != nil {
+		return err
+	}
+	v.write(w, http.StatusOK)
+	return nil
+}
+
+// readRequest sets v.Query, and refuses a request that may not be made at all.
+func (p *Page) readRequest(w http.ResponseWriter, r *http.Request, v *view) error {
+	post := r.Method == http.MethodPost
+	if post && r.Body != nil {
+		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
+	}
+	formErr := r.ParseForm()
+	var queryErr error
+	v.Query, queryErr = parseQuery(r.Form, post)
+
+	switch {
+	case !post && r.Method != http.MethodGet && r.Method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD, POST")
+		return refuse(http.StatusMethodNotAllowed, "the method must be GET, HEAD or POST")
+	case post && !p.config.Actions:
+		return errReadOnly
+	case p.crossOrigin.Check(r) != nil:
+		return refuse(http.StatusForbidden, "an action must come from this page, not from another site")
+	case formErr != nil || queryErr != nil:
+		return refusal{http.StatusBadRequest, errors.Join(formErr, queryErr)}
+	case post && r.ContentLength != 0 && len(r.PostForm) == 0:
+		// A filter in such a body would be ignored, and the action would choose every item.
+		return refuse(http.StatusUnsupportedMediaType, "the body must be empty, or a URL-encoded form")
+	}
+	return nil
+}
+
+// show scans the sources side by side, so that a request waits only once.
+func (p *Page) show(ctx context.Context, v *view, entries []*entry) {
+	ctx, cancel := context.WithTimeout(ctx, maxScanWait)
+	defer cancel()
+	scans := make([]cachedScan, len(entries))
+	for i, e := range entries {
+		scans[i] = e.scans.get(e.source, v.Query.filter)
+	}
+	v.Sources = make([]sourceReport, len(entries))
+	for i, e := range entries {
+		v.Sources[i] = p.report(e, v.Query, scans[i].await(ctx), v.Query.Source != "")
+	}
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(value) // It fails only if the viewer has gone.
+}

@@ -1,0 +1,221 @@
+package statuspage_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/retrypipe/retrypipe/adapters/statuspage"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
+)
+
+func TestItemsAreGroupedByCauseWithTheOldestFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, start := startService(t), time.Now().UTC()
+		s.submit(job{Key: "a", Group: "slow", Err: strategy.RetryAfter(errors.New("slow down"), time.Minute)})
+		s.submit(job{Key: "b", Group: "slow"}, job{Key: "c", Group: "fine"})
+		for i := range 3 {
+			time.Sleep(time.Second)
+			s.submit(job{Key: fmt.Sprint("order", i), Group: "shop", Err: fmt.Errorf("order %d: %w", i, errDown)})
+		}
+		s.submit(job{Key: "order0", Group: "shop"}, job{Key: "order0", Group: "shop"})
+
+		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
+		require.Equal(t, []int{7, 0, 0, 4, 1, 2, 4}, []int{got.Pending, got.Running, got.Ready, got.Waiting, got.Held, got.Queued, got.Workers})
+		describe := func(r row) string { return fmt.Sprint(r.Group, "|", r.Reason, "|", r.Count, "|", r.Error) }
+		require.Equal(t, []string{
+			"|hint|1|slow down", "|backoff|3|order 0: " + errDown.Error(), "|key|2|", "|hint|1|",
+		}, column(got.List.Causes, describe))
+		require.Equal(t, []string{"slow|hint|2|slow down", "shop|backoff|3|order 0: " + errDown.Error()}, column(got.List.Groups, describe))
+
+		orders := got.List.Causes[1]
+		require.True(t, orders.ErrorsVary)
+		require.WithinDuration(t, start.Add(time.Second), orders.Since, time.Millisecond)
+		require.WithinDuration(t, start.Add(time.Second+time.Hour), orders.Due, time.Millisecond)
+		require.Equal(t, []string{"a", "order0", "order1", "order2"}, keys(got.List.Items)[:4])
+	})
+}
+
+func TestErrorsThatDifferOnlyInParticularsAreOneCause(t *testing.T) {
+	for _, c := range []struct {
+		a, b   string
+		causes int
+	}{
+		{"order 17: timeout", "order 503: timeout", 1},
+		{"id=9f3a not found", "id=77b1c not found", 1},
+		{`Get "https://a.test/x": dial tcp 10.0.0.1:443: refused`, `Get "https://b.test/y z": dial tcp 10.0.0.2:80: refused`, 1},
+		{"fetch https://a.test/x failed", "fetch https://a.test/y failed", 1},
+		{"no mailbox ann@a.test", "no mailbox bob@b.test", 1},
+		{`status 400: "say \"no\" more"`, `status 400: "other"`, 1},
+		{"status 503", "status 429", 2},
+		{"status=503", "status=429", 2},
+		{"HTTP 500", "HTTP 502", 2},
+		{"api: 503 Service Unavailable", "api: 504 Service Unavailable", 2},
+		{"failed (SQLSTATE 40P01)", "failed (SQLSTATE 23505)", 2},
+		{"order 17: timeout", "order 17: refused", 2},
+		{`open "quote`, `ends in \`, 2},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := newStore()
+			store.put(1, "", errors.New(c.a))
+			store.put(2, "", errors.New(c.b))
+			page := pageOf(t, statuspage.Config{}, store)
+			causes := getSource(t, page, "").List.Causes
+			require.Len(t, causes, c.causes, c.a)
+			require.Equal(t, causes[0].Count, getSource(t, page, "error="+causes[0].ErrorKind).List.Matched)
+		})
+	}
+}
+
+func TestFiltersChooseItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t)
+		s.submit(job{Key: "Émile", Group: "north", Err: errDown}, job{Key: "b", Group: "northeast", Err: errors.New("No Route")})
+		s.submit(job{Key: "b", Group: "south"}, job{Key: "bb", Group: "south", Err: errDown})
+		page := pageOf(t, statuspage.Config{}, s)
+		for query, want := range map[string][]string{
+			"q=":            {"Émile", "b", "b", "bb"},
+			"q=+émil+":      {"Émile"},
+			"q=NORTH":       {"Émile", "b"},
+			"q=no+route":    {"b"},
+			"q=503":         {"Émile", "bb"},
+			"q=.*":          nil,
+			"key=b":         {"b", "b"},
+			"group=north":   {"Émile"},
+			"reason=key":    {"b"},
+			"q=503&key=bb":  {"bb"},
+			"q=route&key=a": nil,
+		} {
+			got := getSource(t, page, query).List
+			require.ElementsMatch(t, want, keys(got.Items), query)
+			require.Equal(t, 4, got.Scanned)
+		}
+	})
+}
+
+func TestTheOverviewSearchesEverySource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second := newStore(), newStore()
+		first.put(1, "a", errDown)
+		second.put(1, "needle", errDown)
+		page := pageOf(t, statuspage.Config{}, first)
+		page.Add("second", second)
+		sources := getJSON(t, page, "q=needle").Sources
+		require.Equal(t, []int{0, 1}, []int{sources[0].List.Matched, sources[1].List.Matched})
+		require.Contains(t, addresses(getHTML(t, page, "/?q=needle")), "?q=needle&source=second")
+	})
+}
+
+func TestThePagesHoldTheOldestItemsInOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, checkOldestItems) })
+}
+
+func checkOldestItems(t *rapid.T) {
+	n, stride := rapid.IntRange(1, 2500).Draw(t, "items"), rapid.IntRange(0, 3000).Draw(t, "stride")
+	store, want := newStore(), make([]uint64, n)
+	second := func(id uint64) int { return int(id) * stride % 1009 }
+	for i := range want {
+		want[i] = uint64(i + 1)
+		store.put(want[i], "", nil)
+		if s := second(want[i]); s < 900 { // The others have not been called.
+			store.pending[i].Progress.Began = time.Unix(int64(s), 0)
+		}
+	}
+	slices.SortStableFunc(want, func(a, b uint64) int { return min(second(a), 900) - min(second(b), 900) })
+	pages := slices.Collect(slices.Chunk(want[:min(n, 500)], 25))
+
+	page := statuspage.New(statuspage.Config{})
+	defer page.Add("jobs", store)()
+	number := rapid.IntRange(1, len(pages)).Draw(t, "page")
+	got := getSource(t, page, fmt.Sprint("page=", number)).List
+	require.Equal(t, len(pages), got.Pages)
+	require.Equal(t, pages[number-1], column(got.Items, func(r row) uint64 { return r.ID }))
+}
+
+func TestCountlessErrorsAndGroupsStillGiveASmallPage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 11_000
+		store := newStore()
+		for i := range n {
+			word := string([]byte{'a' + byte(i%26), 'a' + byte(i/26%26), 'a' + byte(i/26/26)})
+			store.put(uint64(i+1), "", errors.New(word))
+			store.pending[i].Group = word
+		}
+		page := pageOf(t, statuspage.Config{}, store)
+		got := getSource(t, page, "").List
+		require.Equal(t, n, got.Matched)
+		require.True(t, got.MoreCauses && got.MoreGroups)
+		require.Equal(t, n-1000, got.Causes[0].Count)
+		require.Empty(t, got.Causes[0].ErrorKind)
+		require.Less(t, len(getHTML(t, page, "/")), 100_000)
+	})
+}
+
+func TestAnOutageShowsItsBreakerAndWhenItBegan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t, func(c *stage.Config[job]) {
+			c.Group.Breaker, c.Policy.Backoff = &stage.BreakerConfig{Threshold: 2}, strategy.Fixed(time.Second)
+		})
+		page, start := pageOf(t, withActions, s), time.Now()
+		s.submit(job{})
+		time.Sleep(time.Minute + time.Second)
+		submitMany(s, 20, "acme")
+		time.Sleep(3 * time.Minute)
+
+		got := getSource(t, page, "")
+		require.Equal(t, "breaker_open", got.Health)
+		require.Equal(t, 1, got.OpenBreakers)
+		require.Equal(t, errDown.Error(), got.BreakerError)
+		require.WithinDuration(t, start.Add(time.Minute), got.BreakerOpenSince, 5*time.Second)
+		require.WithinDuration(t, start, got.LastSuccess, 5*time.Second)
+		require.Equal(t, "breaker", got.List.Groups[0].Reason)
+		require.Equal(t, 20, got.List.Groups[0].Count)
+		require.Regexp(t, `Open for <time[^>]*>2m 5\ds<`, getHTML(t, page, "/"))
+
+		s.mend()
+		post(page, "/?action=retry")
+		time.Sleep(time.Minute)
+		got = getSource(t, page, "")
+		require.Equal(t, "idle", got.Health)
+		require.Zero(t, got.BreakerOpenSince)
+	})
+}
+
+func TestHealthNamesTheStateOfAStage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		health := func(s statuspage.Source) string { return getSource(t, pageOf(t, statuspage.Config{}, s), "").Health }
+		unstarted := stage.Retry(func(context.Context, int) (int, error) { return 0, nil }, stage.Config[int]{})
+		require.Equal(t, "not_running", health(unstarted))
+
+		gate := new(stage.Gate)
+		s := startService(t, func(c *stage.Config[job]) { c.Gate = gate })
+		require.Equal(t, "idle", health(s))
+		s.submit(job{Err: errDown})
+		require.Equal(t, "retrying", health(s))
+		gate.Pause()
+		s.submit(job{})
+		require.Equal(t, "held", health(s))
+		s.Close()
+		require.Equal(t, "stopped", health(s))
+	})
+}
+
+func TestAStoreThatCannotBeReadSaysWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, _ := storeWithOneOfEach(t)
+		store.readErr = errors.New("it is closed")
+		page := pageOf(t, statuspage.Config{}, store)
+		got := getSource(t, page, "")
+		require.Equal(t, []string{"stopped", "it is closed", "it is closed"}, []string{got.Health, got.Error, got.List.Error})
+		require.NotContains(t, getHTML(t, page, "/"), "Nothing is pending")
+	})
+}
