@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -13,9 +14,9 @@ type Figures struct {
 	writer *writer
 
 	mu      sync.Mutex
-	stage   interface{ Stats() stage.Stats } // nil unless a Run is under way
-	waiting *atomic.Int64                    // in the file
-	past    stage.Stats                      // the totals of the runs that have ended
+	stage   inspect.Stage // nil unless a Run is under way
+	waiting *atomic.Int64 // in the file
+	past    stage.Stats   // the totals of the runs that have ended
 }
 
 // Stage returns the figures of the stage that makes the calls. They stay valid from
@@ -50,7 +51,14 @@ func (f *Figures) total() stage.Stats {
 	return s
 }
 
-func (f *Figures) follow(s interface{ Stats() stage.Stats }, waiting *atomic.Int64) {
+// current returns the stage of the Run that is under way, or nil.
+func (f *Figures) current() inspect.Stage {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.stage
+}
+
+func (f *Figures) follow(s inspect.Stage, waiting *atomic.Int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stage, f.waiting = s, waiting

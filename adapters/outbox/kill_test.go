@@ -62,6 +62,9 @@ func child(role string) {
 			}
 		}()
 	}
+	if role == "Stream" {
+		check(streamInBatches(ctx, box, os.Stdout))
+	}
 	check(box.Run(ctx, service(os.Stdout), underLoad(role)))
 }
 

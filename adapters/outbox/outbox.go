@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -56,6 +57,8 @@ type Stats struct {
 // Outbox is a file of items to deliver. Its methods are safe for concurrent use,
 // and all but Close may be called from the function or a hook.
 type Outbox[T any] struct {
+	handle // for the status page
+
 	path    string
 	codec   codec[T]
 	writer  *writer
@@ -83,6 +86,7 @@ func Open[T any](path string, options Options) (*Outbox[T], error) {
 	}
 	o.writer = startWriter(f)
 	o.figures.writer = o.writer
+	o.handle = inspect.NewHandle(store[T]{o})
 	return o, nil
 }
 
