@@ -45,7 +45,8 @@ type BreakerConfig struct {
 //
 //   - With MaxAttempts 1, no item is called twice.
 //   - A closed breaker holds nothing once the input has ended. Nor does it in a full
-//     stage, if a call that began after the item's first failure has succeeded.
+//     stage with nothing else to call, if a call that began after the item's first
+//     failure has succeeded.
 //   - An item that was held for MaxHold with no success, called or not, ends as Expired
 //     at the next failure of any call through the breaker. Its error matches
 //     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the

@@ -211,6 +211,25 @@ func TestIsolate(t *testing.T) {
 		hint := func(err error) error { return strategy.RetryAfter(err, sec) }
 		startBatch(t, isolating, config{Gate: paused()}, failsWithBad(hint)).send("a", "bad").resume().wantEnd("a exhausted", "bad exhausted")
 	})
+	virtually(t, "a healthy item that is singled out as an outage begins does not give up", func(t *testing.T) {
+		var svc *service
+		c := withBreaker(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec)}})
+		r := startBatch(t, batching{Size: 3, Linger: ms, Isolate: true}, c, func(ctx context.Context, items []string) ([]string, error) {
+			if len(items) == 1 && items[0] == "b" && svc == nil {
+				svc = outage(0, time.Minute)
+			}
+			if svc != nil && svc.call(ctx, "") != nil {
+				return nil, errOther
+			}
+			return failsWithBad(same)(ctx, items)
+		}).send("bad", "b", "c")
+		finish := r.collect()
+		pass(500 * ms)
+		r.send("d")
+		pass(2 * time.Minute)
+		require.NotNil(t, svc)
+		require.NoError(t, arrivalOf(finish(), "b").Err)
+	})
 	virtually(t, "an outage is waited out, and not halved", func(t *testing.T) {
 		svc := outage(0, time.Minute)
 		r := startBatch(t, isolating, withBreaker(config{}), func(ctx context.Context, items []string) ([]string, error) {

@@ -71,7 +71,8 @@ func (r *run[In, Out]) catchUp() {
 	if !r.sawCancel && r.ctx.Err() != nil {
 		r.sawCancel = true
 		r.reclaimSeries()
-		r.stopped = r.engine.Stop()
+		cutOff := r.engine.Stop()
+		r.stopped = r.stopped || cutOff
 	}
 }
 

@@ -129,8 +129,10 @@ func (tr *outageTrial) run(t *rapid.T) {
 	}
 	require.Len(t, all, len(tr.parcels))
 	for _, r := range all {
-		// Bad luck at the last attempt is the item's own.
-		ownFailure := r.Input.unluckyOnce && r.Outcome == hooks.Exhausted && errors.Is(r.Err, errOther) && r.Attempts >= 4
+		// Bad luck at the last attempt is the item's own. So is bad luck at the first, in a
+		// stage that is full and cannot wait for another success.
+		ownFailure := r.Input.unluckyOnce && r.Outcome == hooks.Exhausted && r.Attempts >= 4 &&
+			(errors.Is(r.Err, errOther) || tr.config.MaxPending > 0)
 		if r.Outcome != hooks.Superseded && !ownFailure {
 			require.Equal(t, r.Input.bad, r.Outcome.Failed(), "item %d: %v after %d attempts: %v", r.Input.id, r.Outcome, r.Attempts, r.Err)
 		}

@@ -107,6 +107,7 @@ func (r *run[In, Out]) takeResult(result *door.Result[In, Out], f *engine.Finish
 		result.Value = r.values.Take(f.ID)
 	} else {
 		result.Err, result.Cause = r.explain(f.Reason, s.err, own), causeOf(f.Reason)
+		r.stopped = r.stopped || f.Reason == engine.Stopped // A worker may see the stop before the engine does.
 	}
 	*s = slot[In]{}
 }

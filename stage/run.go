@@ -130,7 +130,7 @@ func (r *run[In, Out]) engineConfig() engine.Config {
 		Workers: r.Stage.workers, MaxPending: c.MaxPending, MaxAttempts: c.Policy.MaxAttempts,
 		Adaptive: c.Adaptive, Ordered: c.Ordered, Dedupe: c.Dedupe,
 		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
-		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey,
+		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey, Isolate: b.Isolate,
 		ReportAll: r.journal != nil, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
 		LateStart: r.startsLate(), Park: r.options.Park, MaxHold: r.options.MaxHold,
 	}

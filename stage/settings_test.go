@@ -59,7 +59,7 @@ var badSettingsJSON = map[string]string{
 	`{"attempts": 0}`:                      `attempts is "0"`,
 	`{"attempts": 2.5}`:                    `attempts is "2.5"`,
 	`{"atempts": 3}`:                       `unknown key "atempts"; want one of adaptive, attempt_timeout, attempts`,
-	`{"backoff": "expo(1s)"}`:        `backoff: strategy: parsing "expo(1s)": unknown curve`,
+	`{"backoff": "expo(1s)"}`:              `backoff: strategy: parsing "expo(1s)": unknown curve`,
 	`{"attempt_timeout": 30}`:              `attempt_timeout is "30"; it must be 0 or more, with a unit`,
 	`{"grace": "-1s"}`:                     `grace is "-1s"`,
 	`{"workers": -1}`:                      `workers is "-1"`,

@@ -8,6 +8,7 @@ import (
 	"github.com/cenkalti/backoff/v7"
 	"github.com/destel/rill"
 
+	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -60,9 +61,9 @@ func batchStage(w *workload[int], sink func(int)) error {
 		}
 		return items, nil
 	}
-	return drainStage(stage.RetryBatch(fn, stage.Batching[int]{Size: batchSize, Linger: linger}, stage.Config[int]{
+	return drainStream(pipeline.Then(w.stream(), stage.RetryBatch(fn, stage.Batching[int]{Size: batchSize, Linger: linger}, stage.Config[int]{
 		Workers: w.workers, MaxPending: w.held, Policy: stage.Policy{Backoff: strategy.Fixed(w.delay)},
-	}), w.source(), sink)
+	})), sink)
 }
 
 // batchRill sends only the failed items of a batch again. It has a goroutine for

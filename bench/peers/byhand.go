@@ -115,3 +115,18 @@ func sleepingPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
 	}
 	workers.Wait()
 }
+
+// plainPool calls each item once, and keeps no account of it.
+func plainPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
+	var workers sync.WaitGroup
+	for range w.workers {
+		workers.Go(func() {
+			for item := range in {
+				if value, err := w.call(item, 1); err == nil {
+					out <- value
+				}
+			}
+		})
+	}
+	workers.Wait()
+}

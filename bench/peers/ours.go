@@ -29,7 +29,7 @@ func newStage[T comparable](w *workload[T], settings ...func(*stage.Config[T])) 
 }
 
 func stagePool[T comparable](settings ...func(*stage.Config[T])) pool[T] {
-	return pool[T]{"retrypipe", func(w *workload[T], sink func(T)) error {
+	return pool[T]{"retrypipe, by Start and channels", func(w *workload[T], sink func(T)) error {
 		return drainStage(newStage(w, settings...), w.source(), sink)
 	}}
 }
@@ -47,22 +47,31 @@ func drainStage[T comparable](s *stage.Stage[T, T], in <-chan T, sink func(T)) e
 	return s.Err()
 }
 
-// pipelinePool runs the items through a number of stages in a row.
-func pipelinePool[T comparable](stages int) pool[T] {
+// pipelinePool runs the items from an iterator through a number of stages in a row.
+func pipelinePool[T comparable](stages int, settings ...func(*stage.Config[T])) pool[T] {
 	return pool[T]{"retrypipe", func(w *workload[T], sink func(T)) error {
-		stream := pipeline.From(func(yield func(T) bool) {
-			for i := range w.items {
-				if !yield(w.item(i)) {
-					return
-				}
-			}
-		})
+		stream := w.stream()
 		for range stages {
-			stream = pipeline.Then(stream, newStage(w))
+			stream = pipeline.Then(stream, newStage(w, settings...))
 		}
-		return stream.ForEach(context.Background(), func(_ context.Context, item T) error {
-			sink(item)
-			return nil
-		})
+		return drainStream(stream, sink)
 	}}
+}
+
+// stream is source as an iterator.
+func (w *workload[T]) stream() pipeline.Stream[T] {
+	return pipeline.From(func(yield func(T) bool) {
+		for i := range w.items {
+			if !yield(w.item(i)) {
+				return
+			}
+		}
+	})
+}
+
+func drainStream[T any](stream pipeline.Stream[T], sink func(T)) error {
+	return stream.ForEach(context.Background(), func(_ context.Context, item T) error {
+		sink(item)
+		return nil
+	})
 }

@@ -24,12 +24,12 @@ func init() {
 	add := func(name, title string, s shape, ours pool[int]) {
 		suites = append(suites, suite{name, 10, func(h *harness) error { return race(h, name+": "+title, s, ints, 1, ours) }})
 	}
-	add("clean", "no failures", clean, stagePool[int]())
-	add("flaky", "20% fail once, 10 ms", flaky, stagePool[int]())
-	add("storm", "all fail three times, 10 ms", storm, stagePool[int]())
-	add("jitter", "all fail three times, full jitter up to 20 ms", jitter, stagePool[int]())
-	add("io", "2 ms calls, 10% fail once, 100 ms", slowIO, stagePool[int]())
-	add("pipeline", "flaky, through Then and ForEach", flaky, pipelinePool[int](1))
+	add("clean", "no failures", clean, pipelinePool[int](1))
+	add("flaky", "20% fail once, 10 ms", flaky, pipelinePool[int](1))
+	add("storm", "all fail three times, 10 ms", storm, pipelinePool[int](1))
+	add("jitter", "all fail three times, full jitter up to 20 ms", jitter, pipelinePool[int](1))
+	add("io", "2 ms calls, 10% fail once, 100 ms", slowIO, pipelinePool[int](1))
+	add("channels", "no failures, through Start", clean, stagePool[int]())
 	suites = append(suites, suite{"keyed", 10, keyed}, suite{"wide", 90, wide})
 }
 
@@ -49,7 +49,10 @@ func race[T comparable](h *harness, title string, s shape, k kind[T], stages int
 		few.items = min(s.items, h.size(s.workers*int(time.Second/(asleep+s.callTime))))
 	}
 	contenders = append(contenders, few.timed(chain("sleeping pool", sleepingPool[T], stages)))
-	if s.callTime == 0 {
+	if s.failTimes == 0 {
+		contenders = append(contenders, w.timed(chain("plain pool, no retries", plainPool[T], stages)))
+	}
+	if s.callTime == 0 && s.busyTime == nil {
 		contenders = append(contenders, w.timed(chain("channel relay", relay[T], stages)))
 	}
 	return h.compare(title, itemsPerSecond, contenders...)
@@ -64,7 +67,7 @@ func keyed(h *harness) error {
 	w := workload[int]{shape: flaky, kind: ints}
 	w.items = len(keys)
 	return h.compare("keyed: flaky, with Key", itemsPerSecond,
-		w.timed(stagePool(func(c *stage.Config[int]) { c.Key = func(i int) string { return keys[i] } })),
+		w.timed(pipelinePool(1, func(c *stage.Config[int]) { c.Key = func(i int) string { return keys[i] } })),
 		w.timed(chain("workqueue", workqueuePool[int], 1)))
 }
 
@@ -73,23 +76,23 @@ type record struct {
 	_     [192]byte
 }
 
-// wide varies the flaky workload, one thing at a time. Hooks and AttemptTimeout
-// are on for retrypipe alone.
+// wide varies the flaky workload, one thing at a time. The settings that are
+// "on" are on for retrypipe alone.
 func wide(h *harness) error {
 	base := flaky
 	base.items = 300_000
 	vary := func(title string, change func(*shape), settings ...func(*stage.Config[int])) func() error {
 		s := base
 		change(&s)
-		return func() error { return race(h, "wide: "+title, s, ints, 1, stagePool(settings...)) }
+		return func() error { return race(h, "wide: "+title, s, ints, 1, pipelinePool(1, settings...)) }
 	}
 	same := func(*shape) {}
 	records := kind[record]{func(i int) record { return record{index: i} }, func(r record) int { return r.index }}
 	pointers := kind[*record]{func(i int) *record { return &record{index: i} }, func(r *record) int { return r.index }}
 
 	for _, variant := range []func() error{
-		func() error { return race(h, "wide: 200-byte items", base, records, 1, stagePool[record]()) },
-		func() error { return race(h, "wide: pointer items", base, pointers, 1, stagePool[*record]()) },
+		func() error { return race(h, "wide: 200-byte items", base, records, 1, pipelinePool[record](1)) },
+		func() error { return race(h, "wide: pointer items", base, pointers, 1, pipelinePool[*record](1)) },
 		vary("1 worker", func(s *shape) { s.workers = 1 }),
 		vary("1,000 workers", func(s *shape) { s.workers = 1000 }),
 		vary("unbuffered channels", func(s *shape) { s.buffer = 0 }),
@@ -97,6 +100,13 @@ func wide(h *harness) error {
 			c.Policy.Hooks.OnSuccess = func(context.Context, hooks.Event) {}
 			c.Policy.Hooks.OnRetry = func(context.Context, hooks.Event) error { return nil }
 		}),
+		vary("Ordered on", same, func(c *stage.Config[int]) { c.Ordered = true }),
+		vary("a breaker on", same, func(c *stage.Config[int]) { c.Breaker = new(stage.Breaker) }),
+		vary("calls of 1 µs", func(s *shape) { s.busyTime = func(int) time.Duration { return time.Microsecond } }),
+		vary("calls of 50 µs", func(s *shape) {
+			s.items, s.busyTime = 10_000, func(int) time.Duration { return 50 * time.Microsecond }
+		}),
+		vary("calls of mixed lengths: one in 100 sleeps 1 ms", func(s *shape) { s.callTime, s.sleepEvery = ms, 100 }),
 		vary("AttemptTimeout on", same, func(c *stage.Config[int]) { c.Policy.AttemptTimeout = time.Minute }),
 		func() error { return race(h, "wide: three stages in a row", base, ints, 3, pipelinePool[int](3)) },
 		func() error {
@@ -116,7 +126,7 @@ func wide(h *harness) error {
 func shortStreams(h *harness) error {
 	w, streams := workload[int]{shape: clean, kind: ints}, h.size(2000)
 	w.items, w.buffer = 10, 10
-	pools := append([]pool[int]{stagePool[int](), rillPool[int](1)}, nonBlockingPeers[int](1)...)
+	pools := append([]pool[int]{pipelinePool[int](1), stagePool[int](), rillPool[int](1)}, nonBlockingPeers[int](1)...)
 	var contenders []contender
 	for _, p := range append(pools, chain("sleeping pool", sleepingPool[int], 1), chain("channel relay", relay[int], 1)) {
 		contenders = append(contenders, repeated(p.name, streams, func() error { return w.check(p) }))

@@ -13,9 +13,11 @@ type shape struct {
 	held           int // the most items taken in and not finished
 	buffer         int // of the input channel
 
-	callTime             time.Duration
-	failEvery, failTimes int           // one item in failEvery fails its first failTimes attempts
-	delay, spread        time.Duration // a retry waits for delay, and a random part of spread
+	callTime             time.Duration                 // asleep
+	sleepEvery           int                           // if not zero, only one item in so many has callTime
+	busyTime             func(index int) time.Duration // on the processor; may be nil
+	failEvery, failTimes int                           // one item in failEvery fails its first failTimes attempts
+	delay, spread        time.Duration                 // a retry waits for delay, and a random part of spread
 }
 
 // usual returns s with the settings that all workloads share.
@@ -45,8 +47,12 @@ var errFlaky = errors.New("flaky")
 const maxAttempts = 4
 
 func (w *workload[T]) call(item T, attempt int) (T, error) {
-	if w.callTime > 0 {
+	if w.callTime > 0 && (w.sleepEvery == 0 || w.index(item)%w.sleepEvery == 0) {
 		time.Sleep(w.callTime)
+	}
+	if w.busyTime != nil {
+		for start, d := time.Now(), w.busyTime(w.index(item)); time.Since(start) < d; { //nolint:revive // It spins.
+		}
 	}
 	if w.onCall != nil {
 		w.onCall(w.index(item), attempt)

@@ -52,7 +52,7 @@ type Config struct {
 
 	BatchSize, MaxWeight int
 	Linger               time.Duration
-	SameKey              bool
+	SameKey, Isolate     bool
 
 	// Breaker is the stage's breaker. If other engines share it, the driver keeps
 	// them from running at the same time.

@@ -173,10 +173,11 @@ func (e *Engine) update() {
 	if e.config.Linger > 0 {
 		e.updateFlush()
 	}
-	if e.outages.enabled {
-		e.updateOutages()
-	}
 	if len(e.touched) > 0 {
+		e.reviewTouched()
+	}
+	if e.outages.stage != nil || (e.outages.enabled && e.closed) {
+		e.updateOutages()
 		e.reviewTouched()
 	}
 }

@@ -69,18 +69,20 @@ type item struct {
 type marks uint16
 
 const (
-	hinted       marks = 1 << iota // it has an entry in Engine.hintEnds
-	skipBackoff                    // its next wait is cut down to the hint
-	mustRunAlone                   // it was running when a process died, and may be the cause
-	noAttempts                     // it was resumed with none left
-	replaced                       // under Dedupe, a newer item came during its call
-	replacement                    // under Dedupe, it came when its key had an item
-	follower                       // under SameKey, it is in a call behind the first item of its key
-	inHalf                         // member.half names the half of a batch that it is in
-	tracked                        // it has an entry in outages.records
-	counted                        // one of its failures has counted towards opening the breaker
-	toHold                         // when its wait is over, it is held
-	unordered                      // under Ordered, its result has no place in the order
+	hinted         marks = 1 << iota // it has an entry in Engine.hintEnds
+	skipBackoff                      // its next wait is cut down to the hint
+	mustRunAlone                     // it was running when a process died, and may be the cause
+	noAttempts                       // it was resumed with none left
+	replaced                         // under Dedupe, a newer item came during its call
+	replacement                      // under Dedupe, it came when its key had an item
+	follower                         // under SameKey, it is in a call behind the first item of its key
+	inHalf                           // member.half names the half of a batch that it is in
+	tracked                          // it has an entry in outages.records
+	counted                          // one of its failures has counted towards opening the breaker
+	failedTogether                   // its last failure was that of a whole batch
+	lastChance                       // it was released with no success, and is not held again
+	toHold                           // when its wait is over, it is held
+	unordered                        // under Ordered, its result has no place in the order
 )
 
 func (it *item) has(m marks) bool { return it.marks&m != 0 }

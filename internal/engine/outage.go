@@ -170,14 +170,29 @@ func (e *Engine) Excused(j *Job) bool {
 	case gd.Open():
 		return true
 	}
-	r := e.peekRecord(j.ID, e.items.At(j.ID))
-	return !gd.SucceededAfter(r.blameAfter) && !e.cannotWait(gd, &r)
+	// An item that halving has singled out may be a healthy one, and this its first
+	// failure of its own.
+	it := e.items.At(j.ID)
+	r, firstAlone := e.peekRecord(j.ID, it), e.config.Isolate && !j.inBatch && it.has(failedTogether)
+	e.update()
+	return (firstAlone || !gd.SucceededAfter(r.blameAfter)) && !it.has(lastChance) && !e.cannotWait(gd, &r, 1)
 }
 
 // cannotWait reports whether a closed breaker should hold an item no longer, because
 // the success that it waits for would need an item that cannot come.
-func (e *Engine) cannotWait(gd *guard, r *record) bool {
-	return e.closed || (e.full() && gd.SucceededAfter(r.firstFailure))
+func (e *Engine) cannotWait(gd *guard, r *record, ownCalls int) bool {
+	return e.closed || (e.stalled(ownCalls) && gd.suspects(r))
+}
+
+// stalled reports whether the stage is full, and has no item that wants a worker and
+// no call but ownCalls.
+func (e *Engine) stalled(ownCalls int) bool {
+	return e.full() && e.runnable == 0 && e.calls <= ownCalls
+}
+
+// suspects reports whether a call has succeeded since the first failure of an item.
+func (gd *guard) suspects(r *record) bool {
+	return r.firstFailure != 0 && gd.SucceededAfter(r.firstFailure)
 }
 
 func (e *Engine) startOutageCall(c *Call) {
@@ -213,17 +228,21 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 		gd.Fail(e.outages.now, breaker.Failure{Started: c.started, First: !it.has(counted), Probe: c.Probe, Err: j.Err})
 		e.outages.lastErr = j.Err
 	}
-	it.marks = it.marks&^toHold | counted
+	wasTogether := it.has(failedTogether)
+	it.marks = it.marks&^(toHold|lastChance|failedTogether) | counted
+	if j.inBatch && !c.partlyHealthy {
+		it.marks |= failedTogether
+	}
 	e.reviewGuard(c.group.guard)
 
 	r, mark := e.recordOf(j.ID, it), gd.Mark()
 	r.lastFailure = mark
-	if r.firstFailure == 0 {
+	if r.firstFailure == 0 && (!e.config.Isolate || !it.has(failedTogether)) {
 		r.firstFailure = mark
 	}
 	// A held item keeps its previous failure. If each further failure moved it, a bad
 	// item that fails quickly would never see a success that started after it.
-	if !j.Hold || gd.SucceededAfter(r.blameAfter) {
+	if !j.Hold || gd.SucceededAfter(r.blameAfter) || (wasTogether && !j.inBatch) {
 		r.blameAfter = mark
 	}
 	if j.Hold {
@@ -250,7 +269,7 @@ func (e *Engine) hold(id ID, it *item) {
 		gd.releaseAt, gd.suspected = math.MaxUint64, false
 	}
 	gd.releaseAt = min(gd.releaseAt, r.blameAfter)
-	gd.suspected = gd.suspected || gd.SucceededAfter(r.firstFailure)
+	gd.suspected = gd.suspected || gd.suspects(r)
 	e.links.PushBack(&gd.held, id)
 	e.move(it, held)
 	e.touch(g)
@@ -261,14 +280,16 @@ func (e *Engine) release(gd *guard) {
 	if gd.held.Len() == 0 {
 		return
 	}
-	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.closed || (gd.suspected && e.full())) {
+	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.closed || (gd.suspected && e.stalled(0))) {
 		all := gd.held
 		gd.held = slab.List{}
 		for all.Len() > 0 {
 			id := e.links.PopFront(&all)
 			it := e.items.At(id)
-			if r := e.recordOf(id, it); gd.SucceededAfter(r.blameAfter) || e.cannotWait(gd, r) {
+			if r := e.recordOf(id, it); gd.SucceededAfter(r.blameAfter) {
 				it.marks &^= toHold
+			} else if e.cannotWait(gd, r, 0) {
+				it.marks = it.marks&^toHold | lastChance
 			}
 			e.makeReady(id, it, readyAgain)
 		}

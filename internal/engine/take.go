@@ -39,6 +39,7 @@ type Job struct {
 	Progress
 	// RanAlone reports that the item was resumed as running.
 	RanAlone bool
+	inBatch  bool // with others
 
 	// The driver fills in the rest.
 
@@ -107,6 +108,9 @@ func (e *Engine) Take(c *Call, most int) bool {
 		e.addJob(c, id)
 	case e.batched():
 		e.fillBatch(c, g)
+		for i := range c.Jobs {
+			c.Jobs[i].inBatch = len(c.Jobs) > 1
+		}
 	default:
 		if e.config.Grouped || e.config.Dedupe {
 			most = 1
