@@ -31,6 +31,8 @@ func openDeadLetters(o options, input os.FileInfo) (d *deadLetters, err error) {
 	switch {
 	case o.dead != "":
 		d.file, err = os.OpenFile(o.dead, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	case o.checkpoint != "": // Each run of the job must find the letters of the earlier ones.
+		d.file, err = os.OpenFile(o.checkpoint+".dead.jsonl", os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	case o.url == "":
 		d.file, err = os.CreateTemp("", "dead-*.jsonl")
 	default:
@@ -99,9 +101,6 @@ func (d *deadLetters) close() error {
 	err := errors.Join(d.sync(), d.file.Close())
 	if d.generated && d.before+d.saved == 0 {
 		_ = os.Remove(d.file.Name()) // It holds no letter.
-	}
-	if d.err != nil {
-		return fmt.Errorf("-dead: %w; the letters that it lacks are on standard error: save them to a file for -replay", d.err)
 	}
 	return err
 }

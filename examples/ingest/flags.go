@@ -13,6 +13,7 @@ import (
 
 type options struct {
 	in, replay, url, dead   string
+	checkpoint              string
 	workers, attempts, skip int
 	backoff                 strategy.Backoff
 	timeout, outage         time.Duration
@@ -24,6 +25,7 @@ func parseFlags() (o options, err error) {
 	flag.IntVar(&o.skip, "skip", 0, "pass over the first `n` lines of -in or -replay")
 	flag.StringVar(&o.url, "url", "", "the `URL` to POST each record to (default: a flaky demo server)")
 	flag.StringVar(&o.dead, "dead", "", "the `file` to append undelivered records to (default: a new dead-*.jsonl)")
+	flag.StringVar(&o.checkpoint, "checkpoint", "", "a `file` to keep the progress in, so that the same command carries on after a crash")
 	flag.IntVar(&o.workers, "workers", 0, "calls at once (default: as many as the endpoint handles well, up to 1000)")
 	flag.IntVar(&o.attempts, "attempts", 8, "calls for one record, the first included")
 	flag.TextVar(&o.backoff, "backoff", strategy.Exponential(500*time.Millisecond).Max(30*time.Second).Jitter(strategy.FullJitter),

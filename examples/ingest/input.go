@@ -32,6 +32,8 @@ type input struct {
 	replay bool
 	skip   int
 
+	resumedUntil time.Time // until then, calls of a run that was killed may still be running
+
 	last  int         // the last line that was skipped or given to the pipeline
 	ended atomic.Bool // there are no more
 }
@@ -72,7 +74,7 @@ func (in *input) read(ctx context.Context, yield func(pipeline.Line) bool) error
 		in.ended.Store(true)
 		return fmt.Errorf("%s %w", in.name, err)
 	}
-	pass := func(_ context.Context, line pipeline.Line) error {
+	pass := func(_ context.Context, line pipeline.Line) error { //nolint:unparam // ForEach needs this signature.
 		in.last = line.Number
 		if line.Number > in.skip {
 			yield(line)
@@ -110,6 +112,7 @@ func (in *input) record(line pipeline.Line) record {
 
 func (in *input) parse(line pipeline.Line) ([]record, error) {
 	r := in.record(line)
+	r.MaybeRunning = r.MaybeRunning || time.Now().Before(in.resumedUntil)
 	return []record{r}, r.check()
 }
 

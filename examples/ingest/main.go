@@ -52,22 +52,33 @@ func ingest(o options) error {
 	if err != nil {
 		return err
 	}
-	err = deliver(stop, abort, o, in, dead)
+	lines := pipeline.Generate(in.read)
+	if o.checkpoint != "" {
+		c, err := resume(o, in, dead)
+		if err != nil {
+			return errors.Join(fmt.Errorf("-checkpoint %s: %w", o.checkpoint, err), dead.close())
+		}
+		lines = c.commit(lines, o.checkpoint, dead)
+	}
+	err = deliver(stop, abort, o, lines, in, dead)
 	closeErr := dead.close()
-	printNextSteps(o, in, dead)
+	printNextSteps(o, in, dead, err != nil)
 	switch {
+	case dead.err != nil && o.checkpoint == "":
+		return fmt.Errorf("-dead: %w; the letters that it lacks are on standard error: save them to a file for -replay", dead.err)
 	case closeErr != nil:
 		return closeErr
 	case errors.Is(err, context.Canceled):
 		return errors.New("interrupted")
 	case err == nil && dead.saved > 0:
-		return fmt.Errorf("%d not delivered; the first: %s", dead.saved, dead.first)
+		return fmt.Errorf("%d not delivered; the first: %s", dead.saved, cmp.Or(dead.first, "in an earlier run"))
 	}
 	return err
 }
 
-// deliver runs the pipeline. When it returns, each line that was read is delivered or saved.
-func deliver(stop, abort context.Context, o options, in *input, dead *deadLetters) error {
+// deliver runs the pipeline. When it returns, each line that was read is delivered,
+// a dead letter, or past the checkpoint.
+func deliver(stop, abort context.Context, o options, lines pipeline.Stream[pipeline.Line], in *input, dead *deadLetters) error {
 	url, workers := o.url, cmp.Or(o.workers, maxWorkers)
 	if url == "" {
 		server := startDemoServer()
@@ -89,7 +100,7 @@ func deliver(stop, abort context.Context, o options, in *input, dead *deadLetter
 	})
 	defer showProgress(os.Stdout, isTerminal(os.Stdout), send.Stats)()
 
-	lines := pipeline.Generate(in.read).MaxWeight(maxBytes, func(line pipeline.Line) int { return len(line.Text) })
+	lines = lines.MaxWeight(maxBytes, func(line pipeline.Line) int { return len(line.Text) })
 	err := pipeline.Then(pipeline.Parse(lines, in.parse), send).
 		DeadLetters(func(ctx context.Context, f pipeline.Failure) error {
 			// Going on would wait as long again for each part of the rest of the input.
@@ -107,6 +118,9 @@ func deliver(stop, abort context.Context, o options, in *input, dead *deadLetter
 	unfinished := slices.DeleteFunc(stopped.Unfinished, func(f pipeline.Failure) bool { return f.Stage == "sink" })
 	if len(unfinished) == 0 && in.ended.Load() && errors.Is(stopped.Err, context.Canceled) {
 		return nil // The last calls ended within the grace.
+	}
+	if o.checkpoint != "" {
+		return stopped.Err // The next run reads the unfinished lines again.
 	}
 	for _, f := range unfinished {
 		if err := dead.save(stop, in.letter(f)); err != nil {

@@ -60,13 +60,18 @@ func isTerminal(f *os.File) bool {
 }
 
 // printNextSteps prints the commands that deliver what this run did not.
-func printNextSteps(o options, in *input, dead *deadLetters) {
+func printNextSteps(o options, in *input, dead *deadLetters, stopped bool) {
 	replay, carryOn := dead.regular && dead.saved > 0, !in.ended.Load() && in.name != ""
 	if replay {
 		fmt.Printf("To send the dead letters (%d) again:\n  %s\n", dead.saved,
-			command(dead.before, "in", "replay", "dead")+" -replay "+quote(dead.file.Name()))
+			command(dead.before, "in", "replay", "dead", "checkpoint")+" -replay "+quote(dead.file.Name()))
 	}
-	if carryOn {
+	if o.checkpoint != "" {
+		carryOn = stopped && (carryOn || in.last > 0) // but not for an input that was refused whole
+	}
+	if carryOn && o.checkpoint != "" {
+		fmt.Printf("To carry on from the checkpoint:\n  %s\n", command(o.skip))
+	} else if carryOn {
 		how := ""
 		if !in.isFile() {
 			how = ", give the same input to"
