@@ -2,6 +2,7 @@ package natsretry
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 
@@ -13,15 +14,27 @@ import (
 const maxAcksAtOnce = 1024
 
 // ackOrder keeps a finished message unacknowledged while an earlier one of its key is.
-// In a pipeline they can finish in any order, and if a crash repeated only the
+// In a pipeline they can finish in any order, and if a restart repeated only the
 // earlier one, its old data would land last.
 type ackOrder struct {
-	mu     sync.Mutex
-	queues map[string][]*delivery // the unacknowledged messages of each key, oldest first
+	// Past either limit on the messages that wait, they are acknowledged all the same.
+	maxWaiting, maxWaitingBytes int
+
+	mu                    sync.Mutex
+	queues                map[string][]*delivery // the unacknowledged messages of each key, oldest first
+	waiting, waitingBytes int                    // the finished ones among them
 
 	// broken means that an acknowledgement was not confirmed, so no later one may be
 	// sent. Only ackInOrder uses it, whose calls do not overlap.
 	broken bool
+}
+
+func newAckOrder(c *SourceConfig) *ackOrder {
+	o := &ackOrder{maxWaiting: math.MaxInt, maxWaitingBytes: math.MaxInt, queues: map[string][]*delivery{}}
+	if c.Key == nil { // A whole stream may have one subject, and one retry must not stall it.
+		o.maxWaiting, o.maxWaitingBytes = c.MaxPending/2, c.MaxBytes/2
+	}
+	return o
 }
 
 // add notes a message that enters the pipeline.
@@ -31,9 +44,6 @@ func (o *ackOrder) add(d *delivery, key string) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.queues == nil {
-		o.queues = map[string][]*delivery{}
-	}
 	d.key, o.queues[key] = key, append(o.queues[key], d)
 }
 
@@ -41,25 +51,41 @@ func (o *ackOrder) add(d *delivery, key string) {
 func (o *ackOrder) finish(finished []jetstream.Msg) (ready []*delivery) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	take := func(d *delivery) bool {
+		if d.finished {
+			ready = append(ready, d)
+			o.waiting, o.waitingBytes = o.waiting-1, o.waitingBytes-d.size
+		}
+		return d.finished
+	}
 	for _, m := range finished {
 		d := m.(*delivery)
+		d.finished, o.waiting, o.waitingBytes = true, o.waiting+1, o.waitingBytes+d.size
 		if d.key == "" {
-			ready = append(ready, d)
+			take(d)
 			continue
 		}
-		d.finished = true
 		queue := o.queues[d.key]
 		for len(queue) > 0 && queue[0].finished {
-			ready = append(ready, queue[0])
+			take(queue[0])
 			queue[0], queue = nil, queue[1:]
 		}
-		if len(queue) == 0 {
-			delete(o.queues, d.key)
-		} else {
-			o.queues[d.key] = queue
+		o.setQueue(d.key, queue)
+	}
+	if o.waiting > o.maxWaiting || o.waitingBytes > o.maxWaitingBytes {
+		for key, queue := range o.queues {
+			o.setQueue(key, slices.DeleteFunc(queue, take))
 		}
 	}
 	return ready
+}
+
+func (o *ackOrder) setQueue(key string, queue []*delivery) {
+	if len(queue) == 0 {
+		delete(o.queues, key)
+	} else {
+		o.queues[key] = queue
+	}
 }
 
 // ackInOrder acknowledges what the order allows, and waits for the server to confirm

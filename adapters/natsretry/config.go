@@ -80,15 +80,19 @@ type SourceConfig struct {
 	// if a stage of the pipeline has a Key or is Ordered.
 	Exclusive bool
 	// Key names the messages whose order matters under Exclusive. A finished message
-	// is acknowledged only after the earlier ones of its key, so that what a crash
-	// repeats ends with the newest. Nil means the subject; the empty string is no key.
+	// is acknowledged only after the earlier ones of its key, so that what a restart
+	// repeats ends with the newest. The empty string is no key.
+	//
+	// Nil means the subject. Since that may be the same for all, messages then wait
+	// for an earlier one only until they take up half of MaxPending or MaxBytes.
 	Key func(jetstream.Msg) string
 	// MaxPending is the most messages held, at most 1,048,576. Zero means 10,000 or
 	// the consumer's MaxAckPending, whichever is less; with Exclusive the two are
 	// always equal.
 	MaxPending int
 	// MaxBytes stops fetching once the held messages are this large together, so
-	// they pass it by one message at most. Zero means 64 MiB.
+	// they pass it by one message at most. Under Exclusive, a process also fetches all
+	// that its predecessor held. Zero means 64 MiB.
 	MaxBytes int
 }
 

@@ -43,7 +43,7 @@ type feeder struct {
 	*session
 	queue chan *delivery // fetched, and not yet in the pipeline
 	pace  pace
-	order ackOrder // empty unless the source is exclusive
+	order *ackOrder // empty unless the source is exclusive
 
 	// usable is the context of the messages. When it ends, the pipeline drops them.
 	usable context.Context
@@ -56,7 +56,7 @@ type feeder struct {
 }
 
 func newFeeder(ctx context.Context, s *session) *feeder {
-	f := &feeder{session: s, queue: make(chan *delivery, s.MaxPending), closed: make(chan struct{})}
+	f := &feeder{session: s, queue: make(chan *delivery, s.MaxPending), order: newAckOrder(&s.SourceConfig), closed: make(chan struct{})}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
 	context.AfterFunc(s.ctx, func() {

@@ -289,12 +289,7 @@ func TestAFinishedMessageComesAgainIfAnEarlierOneOfItsKeyDoes(t *testing.T) {
 			r, from := newRig(t), source(true)
 			from.Key = tc.key
 			r.publish("b1", "a1", "a2", "b2")
-			first := r.consume(func(_ context.Context, m jetstream.Msg) error {
-				if string(m.Data()) == "a1" {
-					return errDown
-				}
-				return nil
-			}, from, settings{Policy: every(time.Hour), Grace: time.Hour})
+			first := r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour), Grace: time.Hour})
 			first.awaitCalls(4)
 			first.stop()
 			second := r.consume(succeed, from, settings{})
@@ -357,4 +352,45 @@ func TestPipelinesShareAConsumer(t *testing.T) {
 	r.consume(hang, source(false), settings{}).awaitCalls(1)
 	time.Sleep(300 * time.Millisecond)
 	r.consume(succeed, source(false), settings{}).awaitCalls(2000)
+}
+
+func TestABadMessageDoesNotStallTheRestOfItsSubject(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]func(*natsretry.SourceConfig){
+		"MaxPending": func(c *natsretry.SourceConfig) { c.MaxPending = 100 },
+		"MaxBytes":   func(c *natsretry.SourceConfig) { c.MaxBytes = 10_000 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, from := newRig(t), source(true)
+			limit(&from)
+			r.publish(numbered("a", 1000)...)
+			r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour)}).awaitCalls(1000)
+		})
+	}
+}
+
+func TestWithKeyAFinishedMessageWaitsHoweverManyDo(t *testing.T) {
+	r, from := newRig(t), source(true)
+	from.Key, from.MaxPending = keyOf, 10
+	r.publish(numbered("a", 20)...)
+	first := r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour), Grace: time.Hour})
+	first.awaitCalls(10)
+	first.stop()
+	second := r.consume(succeed, from, settings{})
+	r.drained()
+	require.Equal(t, numbered("a", 20), second.called())
+}
+
+func TestAnExclusiveSourceRepeatsAnAcknowledgementThatWasLost(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	r.publish("a1")
+	r.consumeOn(r.connect(network.url), func(context.Context, jetstream.Msg) error {
+		network.mute()
+		return nil
+	}, source(true), settings{}).awaitCalls(1)
+	r.eventually("it has acknowledged", func() bool { return strings.Contains(network.sent(), "+ACK") })
+	r.unacknowledged(1)
+	network.connectTo(r.server.Addr().String())
+	require.EqualValues(t, 1, r.drained().Delivered.Consumer)
 }

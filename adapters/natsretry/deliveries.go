@@ -32,6 +32,16 @@ func gracefulStops(has *jetstream.ConsumerConfig) (entries []stopEntry) {
 	return entries
 }
 
+// stopsSince returns how many graceful stops have followed a message's first delivery.
+func stopsSince(sequence uint64, has *jetstream.ConsumerConfig) (stops uint64) {
+	for _, entry := range gracefulStops(has) {
+		if sequence <= entry.UpTo {
+			stops += entry.Stops
+		}
+	}
+	return stops
+}
+
 // suspectAfter is the count past which a message may be crashing the process.
 func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries/5, 1) }
 
@@ -39,15 +49,7 @@ func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries/5, 1) }
 // counting graceful stops, as of the last look at the consumer.
 func (s *source) deliveredOver(d *delivery, limit uint64) bool {
 	count := d.meta.NumDelivered
-	if count <= limit {
-		return false
-	}
-	for _, entry := range gracefulStops(s.settings()) {
-		if d.meta.Sequence.Stream <= entry.UpTo {
-			count -= min(count, entry.Stops)
-		}
-	}
-	return count > limit
+	return count > limit && count-limit > stopsSince(d.meta.Sequence.Stream, s.settings())
 }
 
 // isSuspect reports whether a message that has just been fetched may be crashing the process.

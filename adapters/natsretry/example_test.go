@@ -87,6 +87,28 @@ func ExampleRun() {
 	// shipped
 }
 
+// A runner's figures can be read at any time, as otelretry's Watch does.
+func ExampleNewRunner() {
+	js, disconnect := connectLocal()
+	defer disconnect()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}}))
+	must(js.Publish(ctx, "orders", []byte("order 1")))
+	charge := func(context.Context, jetstream.Msg) error {
+		stop()
+		return nil
+	}
+	c, ended := natsretry.Config{Stream: "ORDERS", Consumer: "payments", DeadSubject: "dead.orders"}, make(chan error)
+
+	runner := natsretry.NewRunner(js, charge, c)
+	go func() { ended <- runner.Run(ctx) }()
+
+	err := <-ended
+	fmt.Println(runner.Name(), runner.Stats().Outcomes, err)
+	// Output: payments map[succeeded:1] <nil>
+}
+
 type Row struct {
 	Name    string
 	Balance int

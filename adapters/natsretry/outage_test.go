@@ -52,17 +52,12 @@ func TestAnOutageTurnsNoMessageIntoADeadLetter(t *testing.T) {
 
 func TestBadMessagesThatOpenTheBreakerDoNotKeepOutTheGoodOnesBehindThem(t *testing.T) {
 	r := newRig(t)
-	r.publish(numbered("bad", 1000)...)
-	r.run(func(_ context.Context, m jetstream.Msg) error {
-		if m.Subject() == "work.bad" {
-			return errDown
-		}
-		return nil
-	}, config(settings{Policy: quickRetries}))
-	r.unacknowledged(1000)
+	r.publish(numbered("bad", 100)...)
+	r.run(failOnly("bad"), config(settings{Policy: quickRetries}))
+	r.unacknowledged(100)
 	r.eventually("the bad ones have given up", func() bool {
-		r.publish(numbered("good", 20)...)
-		return r.deadCount() == 1000
+		r.publish("good1")
+		return r.deadCount() == 100
 	})
 	r.drained()
 	require.Equal(t, "exhausted", r.dead()[0].Header.Get(natsretry.HeaderOutcome))

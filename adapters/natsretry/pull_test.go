@@ -105,3 +105,12 @@ func TestAMessageAnswersTheServerAsTheClientsOwnDoes(t *testing.T) {
 	}
 	require.Equal(t, want, observe(ours))
 }
+
+// A replicated consumer closes such a fetch first, and sends its messages afterwards.
+func TestAFetchThatEndsAtItsBytesLosesNoMessageOfAReplicatedConsumer(t *testing.T) {
+	r, _ := newCluster(t)
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour, MaxRequestMaxBytes: 1000})
+	r.publish(numbered("a", 300)...)
+	r.run(succeed, config(settings{Workers: 64}))
+	require.EqualValues(t, 300, r.drained().Delivered.Consumer)
+}

@@ -41,6 +41,16 @@ func succeed(context.Context, jetstream.Msg) error { return nil }
 func fail(context.Context, jetstream.Msg) error    { return errDown }
 func refuse(context.Context, jetstream.Msg) error  { return errRefused }
 
+// failOnly fails the messages with a body or a key, and lets the others succeed.
+func failOnly(name string) handler {
+	return func(_ context.Context, m jetstream.Msg) error {
+		if body := string(m.Data()); body == name || keyOfRow(body) == name {
+			return errDown
+		}
+		return nil
+	}
+}
+
 func every(d time.Duration) stage.Policy {
 	return stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(d)}
 }

@@ -82,12 +82,7 @@ func settingChecks() map[string]func(*rig) {
 		"Group.MaxBacklog": deadLetterSays(hooks.Declined, stage.ErrGroupFull.Error(), hint, settings{Group: grouping{Of: keyOf, MaxBacklog: 2}}, numbered("a", 5)...),
 		"Group.Of": func(r *rig) { // One group is down, and has a default breaker to itself.
 			r.publish(append(numbered("down", 300), numbered("up", 300)...)...)
-			r.run(func(_ context.Context, m jetstream.Msg) error {
-				if m.Subject() == "work.down" {
-					return errDown
-				}
-				return nil
-			}, config(settings{Policy: quickRetries, Group: grouping{Of: keyOf}}))
+			r.run(failOnly("down"), config(settings{Policy: quickRetries, Group: grouping{Of: keyOf}}))
 			r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumPending == 0 && info.NumAckPending == 300 })
 			require.Empty(r, r.dead())
 		},

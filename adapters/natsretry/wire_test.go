@@ -5,6 +5,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/stretchr/testify/require"
 )
@@ -17,6 +18,7 @@ type wire struct {
 	to    string            // "" while it is cut
 	edit  *strings.Replacer // for what the server sends; it must keep the length
 	conns []net.Conn
+	muted atomic.Bool     // what the clients send is lost
 	log   strings.Builder // what the clients have sent
 }
 
@@ -50,7 +52,7 @@ func (w *wire) join(near net.Conn) {
 		near.Close()
 		far.Close()
 	}
-	go forward(io.MultiWriter(w, far), near)
+	go forward(io.MultiWriter(w, unlessMuted{w, far}), near)
 	go forward(editor{near, w.edit}, far)
 }
 
@@ -64,6 +66,21 @@ func (e editor) Write(p []byte) (int, error) {
 		return e.to.Write(p)
 	}
 	return e.edit.WriteString(e.to, string(p))
+}
+
+// mute loses what the clients send, until connectTo.
+func (w *wire) mute() { w.muted.Store(true) }
+
+type unlessMuted struct {
+	wire *wire
+	to   io.Writer
+}
+
+func (u unlessMuted) Write(p []byte) (int, error) {
+	if u.wire.muted.Load() {
+		return len(p), nil
+	}
+	return u.to.Write(p)
 }
 
 // rewrite changes what the server says on new connections.
@@ -81,6 +98,7 @@ func (w *wire) connectTo(to string) {
 		conn.Close()
 	}
 	w.to, w.conns = to, nil
+	w.muted.Store(false)
 }
 
 // Write logs what a client sends.
