@@ -13,7 +13,7 @@ import (
 
 type options struct {
 	in, replay, url, dead   string
-	checkpoint              string
+	checkpoint, status      string
 	workers, attempts, skip int
 	backoff                 strategy.Backoff
 	timeout, outage         time.Duration
@@ -32,6 +32,7 @@ func parseFlags() (o options, err error) {
 		"the `strategy` for waits between attempts")
 	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "time limit for one call")
 	flag.DurationVar(&o.outage, "outage", 10*time.Minute, "how long to wait for an endpoint that is down; 0 does not wait")
+	flag.StringVar(&o.status, "status", "", "an `address`, such as :8080, for a page that shows what is stuck")
 	flag.Parse()
 
 	// An unset shell variable must not turn a real job into the demo.

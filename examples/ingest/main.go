@@ -98,6 +98,13 @@ func deliver(stop, abort context.Context, o options, lines pipeline.Stream[pipel
 		Grace:    grace,
 		Policy:   stage.Policy{MaxAttempts: o.attempts, Backoff: o.backoff, AttemptTimeout: o.timeout},
 	})
+	if o.status != "" {
+		server, err := serveStatus(o.status, send)
+		if err != nil {
+			return fmt.Errorf("-status: %w", err)
+		}
+		defer server.Close()
+	}
 	defer showProgress(os.Stdout, isTerminal(os.Stdout), send.Stats)()
 
 	lines = lines.MaxWeight(maxBytes, func(line pipeline.Line) int { return len(line.Text) })

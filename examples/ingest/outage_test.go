@@ -3,7 +3,9 @@
 package main
 
 import (
+	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -23,6 +25,28 @@ func TestAnOutageCostsNoDeadLetters(t *testing.T) {
 	j.answerWith(nil)
 	p.exits(0)
 	j.requireDelivered(records...)
+}
+
+func TestTheStatusPageShowsAnOutageButNoRecord(t *testing.T) {
+	j := newJob(t)
+	j.write("in", strings.Repeat(`"hush"`+"\n", 20))
+	j.answerWith(status(http.StatusServiceUnavailable))
+	p := j.ingest("-in in -status :0 -backoff 'fixed(1s)'").start()
+	j.await(func() bool { return strings.Contains(p.stdout.String(), "is down") })
+	address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).FindString(p.stdout.String())
+	var page []byte
+	j.await(func() bool { // The first answer may come before the items have been read.
+		resp, err := http.Get(address)
+		if err == nil {
+			defer resp.Body.Close()
+			page, _ = io.ReadAll(resp.Body)
+		}
+		return regexp.MustCompile(`line \d`).Match(page)
+	})
+	require.Contains(t, string(page), "503 Service Unavailable")
+	require.NotContains(t, string(page), "hush")
+	j.answerWith(nil)
+	p.exits(0)
 }
 
 func TestAnOutageThatLastsTooLongEndsTheJobAndLosesNothing(t *testing.T) {

@@ -42,6 +42,7 @@ func TestBadFlagsAreRefusedBeforeAnyCall(t *testing.T) {
 		{"-in in -outage -1s", "-outage is -1s", 2},
 		{"-in in -backoff soon", "-backoff", 2},
 		{"-in in -skip 3", "the input ends at line 2", 1},
+		{"-in in -status 8080", "-status: address 8080: missing port", 1},
 		{"-in absent", "no such file", 1},
 		{"-in .", "is a directory", 1},
 		{"-in in -dead absent/dead", "-dead: open absent/dead", 1},
