@@ -1,6 +1,7 @@
 package statuspage
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -75,8 +76,8 @@ func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
 	s := startScan(ctx, e.source, q.filter)
 	<-s.done
 	found := s.soFar()
-	if found.err != nil {
-		return fmt.Errorf("the items cannot be counted: %s", shownText(found.err))
+	if !found.complete {
+		return fmt.Errorf("the items cannot be counted: %s", shownText(cmp.Or(found.err, ctx.Err())))
 	}
 	v.Sources = []sourceReport{p.report(e, q, found, true)}
 	v.Confirm = &confirmation{Count: found.matched}

@@ -16,10 +16,10 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// slowStore returns a store whose scan takes 7 seconds.
+// slowStore returns a store whose scan takes 7.2 seconds.
 func slowStore() *memoryStore {
 	store := newStore()
-	store.readTime = 70 * time.Millisecond
+	store.readTime = 72 * time.Millisecond
 	for id := range uint64(100) {
 		store.put(id+1, "", errDown)
 	}
@@ -80,8 +80,8 @@ func TestASlowSourceGivesWhatWasReadAndThenTheWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		page, start := pageOf(t, statuspage.Config{}, slowStore()), time.Now()
 		defer page.Add("second", slowStore())()
-		require.Contains(t, getHTML(t, page, "/"), "Still reading. This covers the first 8 items.")
-		require.Equal(t, 600*time.Millisecond, time.Since(start))
+		require.Contains(t, getHTML(t, page, "/"), "Still reading. This covers the first 9 items.")
+		require.Equal(t, 700*time.Millisecond, time.Since(start))
 		require.False(t, getSource(t, page, "source=jobs").List.Complete)
 
 		time.Sleep(7 * time.Second)
@@ -100,7 +100,7 @@ func TestViewersShareScansThatTakeATenthOfTheTime(t *testing.T) {
 			viewers.Go(func() {
 				for ; time.Since(start) < 200*time.Second; time.Sleep(2 * time.Second) {
 					complete := getSource(t, page, "").List.Complete
-					require.True(t, complete || time.Since(start) < 7*time.Second, "the previous result serves during a scan")
+					require.True(t, complete || time.Since(start) < 8*time.Second, "the previous result serves during a scan")
 				}
 			})
 		}
@@ -162,5 +162,16 @@ func TestADroppedPageKeepsNoSourceAlive(t *testing.T) {
 		store := newStore()
 		statuspage.New(statuspage.Config{}).Add("jobs", store)
 		require.True(t, collected(weak.Make(store)))
+	})
+}
+
+func TestAnActionShowsNoErrorToOtherViewers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := pageOf(t, withActions, slowStore())
+		go post(page, "/?action=retry")
+		time.Sleep(7 * time.Second) // The action ends while this viewer waits, and discards the scan.
+		got := getSource(t, page, "").List
+		require.False(t, got.Complete)
+		require.Empty(t, got.Error)
 	})
 }

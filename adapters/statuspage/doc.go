@@ -26,7 +26,7 @@
 //
 // A request starts a scan of the items, which stops a stage only for a thousand items
 // at a time. Viewers share the result, and it is used for ten times as long as the scan
-// took, so a page that is left open takes at most a tenth of a core for each source.
-// A request waits 0.6 seconds at most. It then shows the previous result, or the items
+// took, so a page that is left open takes at most a tenth of a core for each source on it.
+// A request waits 0.7 seconds at most. It then shows the previous result, or the items
 // that were read so far, and says so. Actions and their counts always read every item.
 package statuspage

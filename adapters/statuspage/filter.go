@@ -1,8 +1,9 @@
 package statuspage
 
 import (
-	"strings"
+	"bytes"
 	"time"
+	"unicode/utf8"
 
 	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
@@ -49,7 +50,8 @@ func sinceOf(item *inspect.Item) time.Time {
 // matcher applies a filter during one scan.
 type matcher struct {
 	filter
-	lowerSearch string
+	lowerSearch []byte
+	buffer      []byte
 	// In an outage most items have the same error, so the last one's facts are kept.
 	last errorFacts
 }
@@ -62,7 +64,7 @@ type errorFacts struct {
 }
 
 func newMatcher(f filter) *matcher {
-	return &matcher{filter: f, lowerSearch: strings.ToLower(f.Search), last: errorFacts{kind: noError}}
+	return &matcher{filter: f, lowerSearch: bytes.ToLower([]byte(f.Search)), last: errorFacts{kind: noError}}
 }
 
 // match reports whether the filter chooses an item. If it does, m.last describes the item's error.
@@ -71,9 +73,7 @@ func (m *matcher) match(item *inspect.Item) bool {
 		return false
 	}
 	if raw := rawText(item.Err); raw != m.last.raw {
-		// The shown text is checked too, or searches could reveal a secret letter by letter.
-		hasSearch := m.Search != "" && m.hasSearch(raw) && m.hasSearch(shownText(item.Err))
-		m.last = errorFacts{raw, kindOf(raw), hasSearch}
+		m.last = errorFacts{raw, kindOf(raw), m.Search != "" && m.errorHasSearch(item.Err, raw)}
 	}
 	if differs(m.Error, m.last.kind) {
 		return false
@@ -81,8 +81,29 @@ func (m *matcher) match(item *inspect.Item) bool {
 	return m.Search == "" || m.last.hasSearch || m.hasSearch(item.Key) || m.hasSearch(item.Group)
 }
 
+// errorHasSearch accepts only what is in the shown text too, or searches could reveal a
+// secret letter by letter. The raw text goes first, since it is cheaper to get.
+func (m *matcher) errorHasSearch(err error, raw string) bool {
+	if !m.hasSearch(raw) {
+		return false
+	}
+	shown := shownText(err)
+	return shown == raw || m.hasSearch(shown)
+}
+
+// hasSearch lowers ASCII text in a buffer. strings.ToLower would allocate for each item,
+// which BenchmarkMillionItems shows.
 func (m *matcher) hasSearch(text string) bool {
-	return strings.Contains(strings.ToLower(text), m.lowerSearch)
+	m.buffer = append(m.buffer[:0], text...)
+	for i, c := range m.buffer {
+		if c >= utf8.RuneSelf {
+			return bytes.Contains(bytes.ToLower(m.buffer), m.lowerSearch)
+		}
+		if 'A' <= c && c <= 'Z' {
+			m.buffer[i] += 'a' - 'A'
+		}
+	}
+	return bytes.Contains(m.buffer, m.lowerSearch)
 }
 
 // differs reports whether a filter's field is set, and has another value than the item's.

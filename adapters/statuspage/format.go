@@ -101,3 +101,11 @@ func shortDuration(d time.Duration) string {
 		return fmt.Sprintf("%dd %dh", s/day, s%day/hour)
 	}
 }
+
+// dueText says when a wait ends.
+func dueText(due time.Time) string {
+	if wait := time.Until(due); wait >= time.Second {
+		return "in " + shortDuration(wait)
+	}
+	return "now"
+}

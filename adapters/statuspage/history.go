@@ -42,6 +42,8 @@ type trend struct {
 	Recent           []totals  `json:"recent"`
 	LastSuccess      time.Time `json:"last_success,omitzero"`
 	BreakerOpenSince time.Time `json:"breaker_open_since,omitzero"`
+
+	heldSince time.Time // since when there are ready items, but none may start
 }
 
 // history samples a source's counts.
@@ -84,20 +86,26 @@ func (e *entry) sample() {
 	if err != nil && now == (totals{}) { // It could not be read, which does not reset its totals.
 		now = h.latest
 	}
-	h.trend.observe(now.since(h.latest), figures.OpenBreakers > 0)
+	h.trend.observe(now.since(h.latest), figures.Stats)
 	h.trend.Recent = append(h.trend.Recent, now.since(h.latest))
 	h.trend.Recent = h.trend.Recent[max(len(h.trend.Recent)-samplesKept, 0):]
 	h.latest = now
 }
 
-func (t *trend) observe(growth totals, breakerOpen bool) {
+func (t *trend) observe(growth totals, s stage.Stats) {
 	if growth.Successes > 0 {
 		t.LastSuccess = time.Now()
 	}
-	if !breakerOpen {
-		t.BreakerOpenSince = time.Time{}
-	} else if t.BreakerOpenSince.IsZero() {
-		t.BreakerOpenSince = time.Now()
+	trackSince(&t.BreakerOpenSince, s.OpenBreakers > 0)
+	trackSince(&t.heldSince, s.Ready > 0 && s.Runnable == 0 && s.Running == 0 && growth == totals{})
+}
+
+// trackSince keeps the time at which a condition was first seen to hold, or zero if it does not.
+func trackSince(since *time.Time, holds bool) {
+	if !holds {
+		*since = time.Time{}
+	} else if since.IsZero() {
+		*since = time.Now()
 	}
 }
 
@@ -107,7 +115,7 @@ func (h *history) trendAt(present stage.Stats) trend {
 	defer h.mu.Unlock()
 	t := h.trend
 	t.Recent = append([]totals{}, t.Recent...)
-	t.observe(totalsOf(present).since(h.latest), present.OpenBreakers > 0)
+	t.observe(totalsOf(present).since(h.latest), present)
 	return t
 }
 

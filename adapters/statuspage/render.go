@@ -54,7 +54,7 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"add":      func(a, b int) int { return a + b },
 
 		"ago":     func(t time.Time) string { return shortDuration(time.Since(t)) },
-		"until":   func(t time.Time) string { return shortDuration(time.Until(t)) },
+		"until":   dueText,
 		"stale":   func(t time.Time) bool { return time.Since(t) >= sampleEvery },
 		"utc":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"minutes": func(d time.Duration) int { return int(d.Round(time.Minute).Minutes()) },

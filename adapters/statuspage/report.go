@@ -11,7 +11,7 @@ import (
 const (
 	itemsPerPage    = 25
 	bucketsInDetail = 50
-	causesInBrief   = 4
+	causesInBrief   = 5
 )
 
 // view is one response. The HTML and the JSON are both made from it.
@@ -98,15 +98,16 @@ type itemReport struct {
 // report describes a source. Only a detailed report has groups and items.
 func (p *Page) report(e *entry, q query, found *summary, detailed bool) sourceReport {
 	f, err := e.source.figures()
+	recent := e.history.trendAt(f.Stats)
 	q.Source = e.name
 	r := sourceReport{
-		Name: e.name, Health: healthOf(f, err), Error: shownText(err), Query: q,
+		Name: e.name, Health: healthOf(f, recent, err), Error: shownText(err), Query: q,
 		counts: counts{
 			Pending: f.Pending, Running: f.Running, Ready: f.Runnable, Waiting: f.Waiting,
 			Held: f.Ready - f.Runnable, Queued: max(f.Pending-f.Running-f.Ready-f.Waiting, 0),
 		},
 		Workers: f.Workers, Full: f.Full, OpenBreakers: f.OpenBreakers, BreakerError: shownText(f.BreakerErr),
-		Attempts: f.Attempts, Retries: f.Retries, Outcomes: f.Outcomes, trend: e.history.trendAt(f.Stats),
+		Attempts: f.Attempts, Retries: f.Retries, Outcomes: f.Outcomes, trend: recent,
 		List: listing{Time: found.began, Complete: found.complete, Error: shownText(found.err), Scanned: found.scanned, Matched: found.matched},
 	}
 	if e.source.keepsDeadLetters() {
@@ -131,7 +132,7 @@ func (p *Page) report(e *entry, q query, found *summary, detailed bool) sourceRe
 }
 
 // healthOf names the worst thing that is true of a source.
-func healthOf(f inspect.Figures, err error) string {
+func healthOf(f inspect.Figures, t trend, err error) string {
 	switch {
 	case err != nil:
 		return "stopped"
@@ -139,7 +140,7 @@ func healthOf(f inspect.Figures, err error) string {
 		return "not_running"
 	case f.OpenBreakers > 0:
 		return "breaker_open"
-	case f.Ready > 0 && f.Runnable == 0 && f.Running == 0:
+	case !t.heldSince.IsZero() && time.Since(t.heldSince) >= sampleEvery: // A batch that lingers is held too, but briefly.
 		return "held"
 	case f.Waiting > 0:
 		return "retrying"

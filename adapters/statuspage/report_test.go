@@ -35,7 +35,7 @@ func TestItemsAreGroupedByCauseWithTheOldestFirst(t *testing.T) {
 		require.Equal(t, []string{
 			"|hint|1|slow down", "|backoff|3|order 0: " + errDown.Error(), "|key|2|", "|hint|1|",
 		}, column(got.List.Causes, describe))
-		require.Equal(t, []string{"slow|hint|2|slow down", "shop|backoff|3|order 0: " + errDown.Error()}, column(got.List.Groups, describe))
+		require.Equal(t, []string{"slow|hint|2|slow down", "shop|backoff|5|order 0: " + errDown.Error()}, column(got.List.Groups, describe))
 
 		orders := got.List.Causes[1]
 		require.True(t, orders.ErrorsVary)
@@ -143,10 +143,10 @@ func checkOldestItems(t *rapid.T) {
 
 func TestCountlessErrorsAndGroupsStillGiveASmallPage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const n = 11_000
+		const n = 21_000
 		store := newStore()
 		for i := range n {
-			word := string([]byte{'a' + byte(i%26), 'a' + byte(i/26%26), 'a' + byte(i/26/26)})
+			word := string([]byte{'a' + byte(i%26), 'a' + byte(i/26%26), 'a' + byte(i/26/26%26), 'a' + byte(i/26/26/26)})
 			store.put(uint64(i+1), "", errors.New(word))
 			store.pending[i].Group = word
 		}
@@ -203,7 +203,10 @@ func TestHealthNamesTheStateOfAStage(t *testing.T) {
 		require.Equal(t, "retrying", health(s))
 		gate.Pause()
 		s.submit(job{})
-		require.Equal(t, "held", health(s))
+		page := pageOf(t, statuspage.Config{}, s)
+		require.Equal(t, "retrying", getSource(t, page, "").Health, "a short hold, as for Linger, is no trouble")
+		time.Sleep(11 * time.Second)
+		require.Equal(t, "held", getSource(t, page, "").Health)
 		s.Close()
 		require.Equal(t, "stopped", health(s))
 	})
@@ -217,5 +220,20 @@ func TestAStoreThatCannotBeReadSaysWhy(t *testing.T) {
 		got := getSource(t, page, "")
 		require.Equal(t, []string{"stopped", "it is closed", "it is closed"}, []string{got.Health, got.Error, got.List.Error})
 		require.NotContains(t, getHTML(t, page, "/"), "Nothing is pending")
+	})
+}
+
+func TestHealthyGroupsCannotHideOneThatFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 21_000
+		store := newStore()
+		for i := range n {
+			store.put(uint64(i+1), "", nil)
+			store.pending[i].Group = fmt.Sprint(i)
+		}
+		store.pending[n-1].Err = errDown
+		got := getSource(t, pageOf(t, statuspage.Config{}, store), "").List
+		require.Equal(t, []string{"20999"}, column(got.Groups, func(r row) string { return r.Group }))
+		require.False(t, got.MoreGroups)
 	})
 }

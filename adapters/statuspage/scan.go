@@ -11,7 +11,7 @@ import (
 
 const (
 	// maxScanWait is how long a request waits for its scans.
-	maxScanWait = 600 * time.Millisecond
+	maxScanWait = 700 * time.Millisecond
 	// A result is used for reuseFactor times as long as its scan took, and at least for minReuse.
 	reuseFactor = 10
 	minReuse    = time.Second
@@ -39,7 +39,7 @@ func startScan(ctx context.Context, source backend, f filter) *scan {
 		defer close(s.done)
 		defer cancel()
 		m := newMatcher(f)
-		s.finish(source.scan(ctx, f.Dead, func(item *inspect.Item) {
+		err := source.scan(ctx, f.Dead, func(item *inspect.Item) {
 			matched := m.match(item)
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -47,16 +47,20 @@ func startScan(ctx context.Context, source backend, f filter) *scan {
 			if matched {
 				s.tally.add(item, &m.last)
 			}
-		}))
+		})
+		s.finish(err, ctx.Err() != nil)
 	}()
 	return s
 }
 
-func (s *scan) finish(err error) {
+func (s *scan) finish(err error, canceled bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.result, s.tally = s.tally.summarize(), nil
-	s.result.began, s.result.complete, s.result.err = s.began, err == nil, err
+	s.result.began, s.result.complete = s.began, err == nil
+	if !canceled { // Viewers who still wait for it get a partial result, not an error.
+		s.result.err = err
+	}
 	s.expires = time.Now().Add(max(reuseFactor*time.Since(s.began), minReuse))
 }
 

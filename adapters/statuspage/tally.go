@@ -12,7 +12,7 @@ import (
 // These limits keep the memory of a scan the same for any number of items.
 const (
 	maxCauses = 1000
-	maxGroups = 10_000
+	maxGroups = 20_000
 	maxOldest = 500
 )
 
@@ -91,22 +91,25 @@ func (t *tally) addToCause(item *inspect.Item, facts *errorFacts) {
 	b.add(item, facts)
 }
 
-// addToGroup counts the items that have failed, or that their group holds.
+// addToGroup counts every item of a group, and gives the group a reason if the item is
+// held with it or has failed. Healthy groups get at most half of the room, so that they
+// cannot crowd out the others.
 func (t *tally) addToGroup(item *inspect.Item, facts *errorFacts) {
+	if item.Group == "" {
+		return
+	}
 	held := item.Hold == stage.HeldByBreaker || item.Hold == stage.HeldByHint || item.Hold == stage.HeldByGroup
-	if item.Group == "" || (!held && item.Err == nil) {
-		return
-	}
+	troubled := held || item.Err != nil
 	b := t.groups[item.Group]
-	if b == nil && len(t.groups) == maxGroups {
-		t.moreGroups = true
-		return
-	}
 	if b == nil {
+		if len(t.groups) >= maxGroups || (!troubled && len(t.groups) >= maxGroups/2) {
+			t.moreGroups = t.moreGroups || troubled
+			return
+		}
 		b = &bucket{group: item.Group}
 		t.groups[item.Group] = b
 	}
-	if held || b.count == 0 {
+	if held || (troubled && b.reason == "") {
 		b.reason = reasonOf(item)
 	}
 	b.add(item, facts)
@@ -166,10 +169,13 @@ func (t *tally) summarize() *summary {
 	}
 }
 
+// oldestFirst sorts buckets, and leaves out the groups that are healthy.
 func oldestFirst[K comparable](buckets map[K]*bucket) []bucket {
-	sorted := make([]bucket, 0, len(buckets))
+	var sorted []bucket
 	for _, b := range buckets {
-		sorted = append(sorted, *b)
+		if b.reason != "" {
+			sorted = append(sorted, *b)
+		}
 	}
 	slices.SortFunc(sorted, func(a, b bucket) int {
 		return cmp.Or(compareAge(a.since, b.since), b.count-a.count,
