@@ -144,7 +144,7 @@ func (s *ackStep[T]) answer(records []*ackRecord[T]) {
 	done := make([]T, 0, len(records))
 	var returned []T
 	for _, record := range records {
-		s.watches.remove(record.watch)
+		s.watches.remove(record.watch, 1)
 		record.linked.free()
 		if record.ending() == finished {
 			done = append(done, record.value)
@@ -175,7 +175,7 @@ func (s *ackStep[T]) recycle(records []*ackRecord[T]) {
 func (s *ackStep[T]) finish() {
 	s.settled.close()
 	s.caller.Wait()
-	s.watches.remove(s.watches.last)
+	s.watches.endRun()
 	if s.Close != nil {
 		s.run.acknowledge(&callback{step: s.name, name: "Close"}, s.Close)
 	}

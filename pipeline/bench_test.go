@@ -9,6 +9,14 @@ import (
 	"github.com/retrypipe/retrypipe/pipeline"
 )
 
+// BenchmarkShortPipeline times the start and the end of a pipeline.
+func BenchmarkShortPipeline(b *testing.B) {
+	b.ReportAllocs()
+	for b.Loop() {
+		require.NoError(b, pipeline.Then(counting(10, new(0)), refusing(config{}, 0)).Drain(b.Context()))
+	}
+}
+
 // BenchmarkStep times each step with no stage. bench/peers has whole pipelines.
 func BenchmarkStep(b *testing.B) {
 	chunks := func(size int) func(ints) ints {

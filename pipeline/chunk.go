@@ -72,7 +72,7 @@ func (s *chunkStep[T]) each(emit emitter[[]T]) {
 			taken, open = s.values.take(s.Size, taken[:0])
 			rest = taken
 			if s.values.isSwept {
-				rest = slices.DeleteFunc(rest, s.discard)
+				rest = s.values.withoutEnded(rest) // A sweep may be on its way.
 			}
 		}
 	})
@@ -93,15 +93,6 @@ func (s *chunkStep[T]) gather(timer *alarm.Alarm, rung <-chan struct{}) {
 			return
 		}
 	}
-}
-
-// discard drops a value whose own context has ended since the last sweep.
-func (s *chunkStep[T]) discard(e entry[T]) bool {
-	if !s.run.canDiscard(e.token) {
-		return false
-	}
-	e.token.release(cutOff, nil)
-	return true
 }
 
 // alikeAtFront returns how many entries can go in one chunk with the first. A value

@@ -43,9 +43,16 @@ func (r *run) drop(f Failure, t *token) {
 	}
 }
 
-// canDiscard reports whether a step that lists nothing as unfinished may drop the
-// value. During a stop it passes the value on instead, to the next stage or the sink.
-func (r *run) canDiscard(t *token) bool { return t.hasEnded() && !r.isStopping() }
+// discard drops a value if its own context has ended, and reports whether it did. During
+// a stop it does not, so that the value goes on to where it is listed as unfinished.
+// It runs no code of the user's and never waits for room, so a queue's lock may be held.
+func (r *run) discard(t *token) bool {
+	if !t.hasEnded() || r.isStopping() {
+		return false
+	}
+	t.release(cutOff, nil)
+	return true
+}
 
 // sweeper removes from a run's queues the values whose own contexts have ended.
 type sweeper struct {
@@ -77,7 +84,12 @@ func (s *sweeper) wait() {
 // share a context share its watch. One goroutine adds, and any may remove.
 type watchList struct {
 	onEnd func()
-	last  *watch // has one use more than its values, so that the next value needs no lock
+
+	// Values tend to come in runs with one context. During a run, its watch has
+	// runBias uses in place of lastRun, so that a value needs no lock and no atomic write.
+	last     *watch
+	lastDone <-chan struct{}
+	lastRun  int64
 
 	mu      sync.Mutex
 	watches map[<-chan struct{}]*watch
@@ -95,16 +107,24 @@ func (l *watchList) add(ctx context.Context) *watch {
 	if done == nil {
 		return nil
 	}
-	if l.last == nil || l.last.done != done {
-		l.remove(l.last)
-		l.last = l.find(ctx)
+	if done != l.lastDone {
+		l.endRun()
+		l.last, l.lastDone = l.beginRun(ctx), done
 	}
-	l.last.uses.Add(1)
+	l.lastRun++
 	return l.last
 }
 
-// find returns a new or an existing watch of ctx, and adds a use.
-func (l *watchList) find(ctx context.Context) *watch {
+// runBias is more than the values of any run.
+const runBias = 1 << 60
+
+func (l *watchList) endRun() {
+	l.remove(l.last, runBias-l.lastRun)
+	l.last, l.lastDone, l.lastRun = nil, nil, 0
+}
+
+// beginRun returns a new or an existing watch of ctx.
+func (l *watchList) beginRun(ctx context.Context) *watch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.watches[ctx.Done()]
@@ -112,12 +132,12 @@ func (l *watchList) find(ctx context.Context) *watch {
 		w = &watch{done: ctx.Done(), stop: context.AfterFunc(ctx, l.onEnd)}
 		l.watches[w.done] = w
 	}
-	w.uses.Add(1)
+	w.uses.Add(runBias)
 	return w
 }
 
-func (l *watchList) remove(w *watch) {
-	if w == nil || w.uses.Add(-1) > 0 {
+func (l *watchList) remove(w *watch, uses int64) {
+	if w == nil || w.uses.Add(-uses) > 0 {
 		return
 	}
 	l.mu.Lock()

@@ -17,12 +17,20 @@ type partition[T any] struct {
 
 	// commitStep.mu guards these.
 	_         cacheLinePad
-	records   []*commitRecord[T]
-	compactAt int // twice the length after the last tidying, so that each record pays a fixed share
+	records   []*commitRecord[T] // a part of space, which moves towards its end
+	space     []*commitRecord[T]
+	appended  int
+	compactAt int // a length
 }
 
-// minCompactAt is the length below which a partition is not worth compacting.
-const minCompactAt = 16
+const (
+	// tidyEvery is how many values a partition takes between two looks at its front.
+	// That is all the tidying it needs while values finish roughly in order.
+	tidyEvery = 32
+	// compactFactor is how much a partition may grow before all of it is looked at, so
+	// that each record pays a fixed share of that.
+	compactFactor = 4
+)
 
 type commitRecord[T any] struct {
 	token
@@ -44,26 +52,49 @@ func (r *commitRecord[T]) addOrigins(set *originSet) bool { return r.addOrigin(s
 func isFinished(flags uint32) bool { return flags&(flagSettled|flagCutOff) == flagSettled }
 
 func (p *partition[T]) append(record *commitRecord[T]) {
-	if len(p.records) >= max(p.compactAt, minCompactAt) {
-		p.compact()
+	p.appended++
+	if p.appended%tidyEvery == 0 {
+		p.removeFront(p.finishedAtFront() - 1)
+		if len(p.records) >= p.compactAt {
+			p.compact()
+		}
 	}
 	record.partition = p
+	if len(p.records) == cap(p.records) {
+		p.makeSpace()
+	}
 	p.records = append(p.records, record)
+}
+
+// makeSpace moves the records to the start of their array, or of a larger one.
+func (p *partition[T]) makeSpace() {
+	if needed := 2*len(p.records) + 1; needed > len(p.space) {
+		p.space = make([]*commitRecord[T], 2*needed)
+	}
+	p.records = p.space[:copy(p.space, p.records)]
 }
 
 // advance removes the finished records at the front, and makes the last of them the position.
 func (p *partition[T]) advance() {
-	n := 0
+	if n := p.finishedAtFront(); n > 0 {
+		p.position, p.isUnsaved = p.records[n-1].value, true
+		p.removeFront(n)
+	}
+}
+
+func (p *partition[T]) finishedAtFront() (n int) {
 	for n < len(p.records) && isFinished(p.records[n].flags.Load()) {
 		n++
 	}
-	if n == 0 {
-		return
+	return n
+}
+
+func (p *partition[T]) removeFront(n int) {
+	if n > 0 {
+		p.step.records.put(p.records[:n]...)
+		p.records = p.records[n:]
+		p.compactAt = min(p.compactAt, compactFactor*len(p.records)+tidyEvery)
 	}
-	p.position, p.isUnsaved = p.records[n-1].value, true
-	p.step.records.put(p.records[:n]...)
-	p.records = p.records[n:]
-	p.compactAt = min(p.compactAt, 2*len(p.records))
 }
 
 // compact removes the settled records that can never be the position: a finished one
@@ -87,5 +118,5 @@ func (p *partition[T]) compact() {
 		}
 	}
 	p.step.records.put(spent...)
-	p.records, p.step.spent, p.compactAt = kept, spent, 2*len(kept)
+	p.records, p.step.spent, p.compactAt = kept, spent, compactFactor*len(kept)+tidyEvery
 }

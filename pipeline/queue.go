@@ -54,28 +54,38 @@ func (q *queue[T]) push(value T, t *token) {
 		// The length is not checked again, or a fast writer could keep a slow one out for ever.
 		q.mu.Lock()
 	}
-	q.addAndUnlock(value, t)
+	q.insert(value, t)
+	q.mu.Unlock()
 }
 
 // add is push with no wait.
 func (q *queue[T]) add(value T, t *token) {
 	q.mu.Lock()
-	q.addAndUnlock(value, t)
+	q.insert(value, t)
+	q.mu.Unlock()
 }
 
-func (q *queue[T]) addAndUnlock(value T, t *token) {
-	// Under the lock, so that a context that ends is seen either here or by its sweep.
-	if t != nil && q.run.canDiscard(t) {
-		q.mu.Unlock()
-		t.release(cutOff, nil)
-		return
+// addAll is add for many values.
+func (q *queue[T]) addAll(values []T, tokenOf func(int) *token) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i, value := range values {
+		q.insert(value, tokenOf(i))
+	}
+}
+
+// insert needs the lock, so that a context that ends is seen either here or by its sweep.
+func (q *queue[T]) insert(value T, t *token) {
+	if q.isSwept {
+		if dropped := q.run.discard(t); dropped {
+			return
+		}
 	}
 	q.entries = append(q.entries, entry[T]{value, t})
 	if q.wanted > 0 && q.len() >= q.wanted {
 		q.wanted = 0
 		q.wake()
 	}
-	q.mu.Unlock()
 }
 
 // waitForRoom returns once the queue has room, or abort is closed.
@@ -187,19 +197,20 @@ func (q *queue[T]) each(emit emitter[T]) {
 
 // sweep drops the values whose own contexts have ended.
 func (q *queue[T]) sweep() {
-	var dropped []*token
 	q.mu.Lock()
-	kept := slices.DeleteFunc(q.entries[q.head:], func(e entry[T]) bool {
-		discard := q.run.canDiscard(e.token)
-		if discard {
-			dropped = append(dropped, e.token)
-		}
-		return discard
-	})
-	q.entries = q.entries[:q.head+len(kept)]
+	defer q.mu.Unlock()
+	q.entries = q.entries[:q.head+len(q.withoutEnded(q.entries[q.head:]))]
 	q.wakeWriters(q.limit - 1)
-	q.mu.Unlock()
-	for _, t := range dropped {
-		t.release(cutOff, nil)
+}
+
+// withoutEnded drops the entries whose own contexts have ended, and moves the others to the front.
+func (q *queue[T]) withoutEnded(entries []entry[T]) []entry[T] {
+	kept := entries[:0]
+	for _, e := range entries {
+		if dropped := q.run.discard(e.token); !dropped {
+			kept = append(kept, e)
+		}
 	}
+	clear(entries[len(kept):])
+	return kept
 }

@@ -122,12 +122,12 @@ func (k *sink[T]) take(value T, t *token) {
 	err := k.fn(ctx, value)
 	returned = true
 
-	switch {
-	case err == nil:
+	if err == nil {
 		t.release(finished, nil)
-	case r.canDiscard(t): // The call was cut off by the value's own context.
-		t.release(cutOff, nil)
-	default:
+		return
+	}
+	// An error after the value's own context has ended is taken for the result of that.
+	if dropped := r.discard(t); !dropped {
 		k.fail(value, t, err, hooks.CallbackFailed)
 	}
 }

@@ -81,27 +81,25 @@ func (s *stageStep[In, Out]) send(item In, t *token) {
 
 // waitForRoom reports false if the value's own context ends first, or the pipeline stops.
 func (s *stageStep[In, Out]) waitForRoom(t *token) bool {
-	for s.room == 0 && !t.hasEnded() {
+	for !t.hasEnded() && s.run.ctx.Err() == nil {
+		if s.room > 0 {
+			s.room--
+			return true
+		}
 		s.results.waitForRoom(t.done())
 		if t.hasEnded() {
-			return false
-		}
-		s.room = min(s.door.Room(), handOff)
-		if s.room > 0 {
 			break
 		}
-		select {
-		case <-s.hasRoom:
-		case <-t.done():
-		case <-s.run.ctx.Done():
-			return false
+		s.room = min(s.door.Room(), handOff)
+		if s.room == 0 {
+			select {
+			case <-s.hasRoom:
+			case <-t.done():
+			case <-s.run.ctx.Done():
+			}
 		}
 	}
-	if t.hasEnded() {
-		return false
-	}
-	s.room--
-	return true
+	return false
 }
 
 // turnAway ends an item that does not enter the stage, for a stop or for its own context.
@@ -133,12 +131,18 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 	s.run.runToEnd(func() {
 		for {
 			for next < len(results) {
+				if next%warmAtOnce == 0 && len(tags) > 0 {
+					warm(tags[next:min(next+warmAtOnce, len(tags))])
+				}
 				result, t := &results[next], tokenAt(tags, next)
 				next++
 				if result.Outcome == hooks.Succeeded && !s.holdsBack {
 					emit(result.Value, t)
 				} else {
 					s.route(result, t, emit)
+				}
+				if t != nil {
+					*result = door.Result[In, Out]{} // It may weigh nothing any more, so its memory must go too.
 				}
 			}
 			results, tags = s.door.Receive()
@@ -154,11 +158,18 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 func (s *stageStep[In, Out]) queueResults() {
 	defer s.results.close()
 	for results, tags := s.door.Receive(); len(results) > 0; results, tags = s.door.Receive() {
-		for i, result := range results {
-			s.results.add(result, tokenAt(tags, i))
-		}
+		warm(tags)
+		s.results.addAll(results, func(i int) *token { return tokenAt(tags, i) })
 	}
 	s.reportStop()
+}
+
+// warm reads tokens that are about to be used. Most are in another core's cache, and
+// read together, their waits overlap (bench/peers, acks).
+func warm(tags []door.Tag) {
+	for _, tag := range tags {
+		tag.(*token).has(flagCutOff)
+	}
 }
 
 func tokenAt(tags []door.Tag, i int) *token {

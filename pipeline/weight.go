@@ -68,8 +68,7 @@ type weightRecord struct {
 func (b *weightBound) admit(weight uint64, parent *token) *token {
 	if !b.fits(weight) {
 		b.wait(weight, parent)
-		if b.run.canDiscard(parent) {
-			parent.release(cutOff, nil)
+		if dropped := b.run.discard(parent); dropped {
 			return nil
 		}
 	}

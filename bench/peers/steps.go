@@ -7,6 +7,7 @@ import (
 	"github.com/destel/rill"
 
 	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 type intStream = pipeline.Stream[int]
@@ -43,20 +44,24 @@ func acks(h *harness) error {
 	defer cancel()
 	ack := func(s intStream) intStream { return s.Ack(pipeline.Acks[int]{Done: done}) }
 	weigh := func(s intStream) intStream { return s.MaxWeight(64<<20, func(int) int { return 100 }) }
-	variants := []struct {
-		name  string
-		track func(intStream) intStream
-	}{
-		{"no tracking", func(s intStream) intStream { return s }},
-		{"Commit", func(s intStream) intStream {
-			return s.Commit(pipeline.Commits[int]{Save: func(context.Context, int) error { return nil }})
-		}},
-		{"Ack", ack},
-		{"MaxWeight", weigh},
-		{"Ack, MaxWeight", func(s intStream) intStream { return weigh(ack(s)) }},
-		{"Ack with Context", func(s intStream) intStream {
+	commit := func(s intStream) intStream {
+		return s.Commit(pipeline.Commits[int]{Save: func(context.Context, int) error { return nil }})
+	}
+	variant := func(name string, track func(intStream) intStream, settings ...func(*stage.Config[int])) pool[int] {
+		return built(name, func(w *workload[int], s intStream) intStream {
+			return pipeline.Then(track(s), newStage(w, settings...))
+		})
+	}
+	variants := []pool[int]{
+		variant("no tracking", func(s intStream) intStream { return s }),
+		variant("Commit", commit),
+		variant("Commit, NoBreaker", commit, func(c *stage.Config[int]) { c.Breaker = stage.NoBreaker }),
+		variant("Ack", ack),
+		variant("MaxWeight", weigh),
+		variant("Ack, MaxWeight", func(s intStream) intStream { return weigh(ack(s)) }),
+		variant("Ack with Context", func(s intStream) intStream {
 			return s.Ack(pipeline.Acks[int]{Done: done, Context: func(int) context.Context { return own }})
-		}},
+		}),
 	}
 	for _, load := range []struct {
 		name string
@@ -65,9 +70,8 @@ func acks(h *harness) error {
 		w := workload[int]{shape: load.shape, kind: ints}
 		w.items = h.size(w.items)
 		var contenders []contender
-		for _, v := range variants {
-			p := built(v.name, func(w *workload[int], s intStream) intStream { return pipeline.Then(v.track(s), newStage(w)) })
-			contenders = append(contenders, contender{v.name, func() ([]float64, error) {
+		for _, p := range variants {
+			contenders = append(contenders, contender{p.name, func() ([]float64, error) {
 				return cost(w.items, func() error { return w.check(p) })
 			}})
 		}
