@@ -21,8 +21,8 @@ import (
 func Consume(c Config) pipeline.Stream[*kgo.Record] {
 	s := &source{config: c.withDefaults()}
 	acks := pipeline.Acks[*kgo.Record]{Done: s.done, Return: s.giveBack, Context: recordContext, Close: s.close}
-	// A negative MaxBytes is refused by the source, under its own name.
-	return pipeline.Generate(s.run).Ack(acks).MaxWeight(max(s.config.MaxBytes, 1), recordSize)
+	// MaxBytes needs no MaxWeight step, since the member counts each partition's bytes anyway.
+	return pipeline.Generate(s.run).Ack(acks)
 }
 
 // source connects a stream's callbacks with the member of the current run.

@@ -2,6 +2,8 @@ package kafkaretry
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -41,39 +43,50 @@ func (m *member) take(records []*kgo.Record) []*kgo.Record {
 	defer m.mu.Unlock()
 	for len(records) == 0 && len(m.ready) > 0 {
 		p := m.ready[0]
+		if m.canDeliver(p) && !m.fits(p.backlog) {
+			break // No other partition may pass, or a large record could wait for ever.
+		}
 		m.ready[0], m.ready, p.queued = nil, m.ready[1:], false
-		wasFull, size := m.backlogSize >= readAhead, 0
-		for len(records) < cap(records) && m.canDeliver(p) {
-			e := p.backlog
-			p.backlog = e.next
-			p.inFlight++
-			p.inFlightSize += e.size
-			size += e.size + recordOverhead
-			records = append(records, e.record)
-		}
-		m.growBacklog(p, -size)
+		records = m.takeFrom(p, records)
 		m.markReady(p)
-		if p.backlogSize <= m.refillAt() {
-			m.setPaused(p, false)
-			wake(m.pollWake)
-		} else if wasFull {
-			wake(m.pollWake)
-		}
 	}
 	return records
 }
 
-// canDeliver reports whether p has a record, and room for it. The limit on the
-// bytes of all partitions together is the stream's MaxWeight.
+func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
+	size := 0
+	for len(records) < cap(records) && m.canDeliver(p) && m.fits(p.backlog) {
+		e := p.backlog
+		p.backlog = e.next
+		p.inFlight++
+		p.inFlightSize += e.size
+		m.inFlightSize += e.size
+		size += e.size + recordOverhead
+		records = append(records, e.record)
+	}
+	wasFull := m.backlogSize >= readAhead
+	m.growBacklog(p, -size)
+	wantsMore := p.backlogSize <= m.refillAt()
+	if wantsMore {
+		m.setPaused(p, false)
+	}
+	if wantsMore || wasFull {
+		wake(m.pollWake)
+	}
+	return records
+}
+
+// canDeliver reports whether p has a record, and is within its own limits with it.
 func (m *member) canDeliver(p *partition) bool {
 	if p.backlog == nil || p.inFlight >= m.config.MaxRecords {
 		return false
 	}
-	limit := m.config.MaxBytes
-	if len(m.partitions) > 1 {
-		limit /= 2
-	}
-	return p.inFlight == 0 || p.inFlightSize+p.backlog.size <= limit
+	return len(m.partitions) == 1 || p.inFlightSize == 0 || p.inFlightSize+p.backlog.size <= m.config.MaxBytes/2
+}
+
+// fits reports whether all partitions together are within MaxBytes with e.
+func (m *member) fits(e *entry) bool {
+	return m.inFlightSize == 0 || m.inFlightSize+e.size <= m.config.MaxBytes
 }
 
 func (m *member) markReady(p *partition) {
@@ -90,9 +103,6 @@ func (m *member) settle(records []*kgo.Record, finished bool) {
 	defer m.mu.Unlock()
 	for _, r := range records {
 		e := m.findEntry(r)
-		if e == nil {
-			continue
-		}
 		p := e.partition
 		m.releaseRecord(e)
 		if finished {
@@ -100,16 +110,20 @@ func (m *member) settle(records []*kgo.Record, finished bool) {
 		}
 		p.inFlight--
 		p.inFlightSize -= e.size
+		m.inFlightSize -= e.size
 		if p.inFlight == 0 && p.drained != nil {
 			close(p.drained)
+			delete(m.draining, p)
 		}
 		m.markReady(p)
+	}
+	if len(m.ready) > 0 {
+		wake(m.deliverWake)
 	}
 }
 
 // findEntry returns the entry of a record in flight. If the user has replaced
-// the record's Context, it must search. The result is nil if that record's
-// partition has been removed, and then nothing waits for it.
+// the record's Context, it must search.
 func (m *member) findEntry(r *kgo.Record) *entry {
 	if e := entryOf(r); e != nil && e.record == r {
 		return e
@@ -117,12 +131,12 @@ func (m *member) findEntry(r *kgo.Record) *entry {
 	if e := m.partitions[topicPartition{r.Topic, r.Partition}].search(r); e != nil {
 		return e
 	}
-	for _, p := range m.partitions {
+	for _, p := range slices.AppendSeq(slices.Collect(maps.Keys(m.draining)), maps.Values(m.partitions)) {
 		if e := p.search(r); e != nil {
 			return e
 		}
 	}
-	return nil
+	panic("kafkaretry: a record was acknowledged that is not in flight")
 }
 
 func (p *partition) search(r *kgo.Record) *entry {

@@ -35,7 +35,7 @@ type member struct {
 	failed      context.Context // its cause is the first error that needs a person
 	fail        context.CancelCauseFunc
 	reported    atomic.Bool   // the pipeline has been given that error
-	deliverWake chan struct{} // ready has grown
+	deliverWake chan struct{} // there may be a record to deliver
 	pollWake    chan struct{} // the backlogs have shrunk
 	sourceEnded chan struct{} // closed once no poll will begin
 
@@ -48,10 +48,12 @@ type member struct {
 
 	mu           sync.Mutex // never held across a request
 	partitions   map[topicPartition]*partition
-	ready        []*partition // those that may have a record to deliver, in turn
-	assignment   *assignment  // waits for the poll goroutine to apply it
+	draining     map[*partition]bool // withdrawn, maybe removed, and with records still in flight
+	ready        []*partition        // those that may have a record to deliver, in turn
+	assignment   *assignment         // waits for the poll goroutine to apply it
 	cancelPoll   context.CancelFunc
 	cancelCommit context.CancelFunc
+	inFlightSize int // the sum of the partitions' inFlightSize
 	backlogSize  int // the sum of the partitions' countedBacklog
 	bufferSize   int // the sum of the fetch buffers that are in use
 }
@@ -68,7 +70,7 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		config: c, callbacks: callbacks, metadataLimit: defaultMetadataLimit,
 		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1),
 		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
-		partitions: map[topicPartition]*partition{},
+		partitions: map[topicPartition]*partition{}, draining: map[*partition]bool{},
 		cancelPoll: func() {}, cancelCommit: func() {},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))

@@ -17,8 +17,7 @@ type partition struct {
 	cancel context.CancelCauseFunc
 
 	ledger           ledger
-	committedVersion int  // of the ledger
-	lost             bool // another member may own it already, so it must not be committed
+	committedVersion int // of the ledger
 
 	backlog     *entry // the ledger's entries from this one on are not delivered yet
 	backlogSize int    // in bytes, with recordOverhead
@@ -72,10 +71,13 @@ func (m *member) withdraw(p *partition) {
 	m.growBacklog(p, -p.backlogSize)
 	m.setPaused(p, false) // The client would keep it paused when it comes back.
 	wake(m.pollWake)
+	wake(m.deliverWake) // It may be waiting for room for p's next record.
 
 	p.drained = make(chan struct{})
 	if p.inFlight == 0 {
 		close(p.drained)
+	} else {
+		m.draining[p] = true
 	}
 	p.cancel(fmt.Errorf("kafkaretry: %v is no longer assigned to this member: %w", p.topicPartition, context.Canceled))
 }

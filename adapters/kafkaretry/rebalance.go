@@ -114,15 +114,9 @@ func (m *member) onRevoked(ctx context.Context, client *kgo.Client, revoked map[
 // since it may be the next owner itself.
 func (m *member) onLost(ctx context.Context, client *kgo.Client, lost map[string][]int32) {
 	partitions := m.assigned()
-	m.mu.Lock()
-	for _, p := range partitions {
-		p.lost = true
-		m.withdraw(p)
-	}
-	m.mu.Unlock()
+	m.remove(partitions)
 	m.abortCommit()
 	m.drain(partitions)
-	m.remove(partitions)
 	m.callbacks.lost(ctx, client, lost)
 }
 
@@ -159,7 +153,7 @@ func (m *member) remove(partitions []*partition) {
 	defer m.mu.Unlock()
 	for _, p := range partitions {
 		m.withdraw(p)
-		if m.partitions[p.topicPartition] == p {
+		if m.owns(p) {
 			delete(m.partitions, p.topicPartition)
 		}
 	}
@@ -168,4 +162,4 @@ func (m *member) remove(partitions []*partition) {
 	}
 }
 
-func (m *member) owns(p *partition) bool { return !p.lost && m.partitions[p.topicPartition] == p }
+func (m *member) owns(p *partition) bool { return m.partitions[p.topicPartition] == p }
