@@ -22,17 +22,6 @@ func (r *run[In, Out]) asksAboutItems() bool {
 	return c.Key != nil || c.Group.Of != nil || r.batching.Weight != nil || r.journal != nil || r.options.Context != nil
 }
 
-// noTraits is never written to.
-var noTraits engine.Traits
-
-// plainTraits returns the traits of every item, in a stage that asks nothing about them.
-func (r *run[In, Out]) plainTraits() *engine.Traits {
-	if r.batchFn != nil {
-		return &noTraits
-	}
-	return nil
-}
-
 // describe calls the user's functions, so the lock must not be held.
 func (r *run[In, Out]) describe(d *described, item In, tag door.Tag) {
 	c := &r.config

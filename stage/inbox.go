@@ -257,7 +257,7 @@ func (r *run[In, Out]) drainInbox() {
 		i := b.head & mask
 		var id engine.ID
 		if b.details == nil {
-			id = r.engine.Admit(r.plainTraits())
+			id = r.engine.Admit(nil)
 		} else {
 			id = r.admitDescribed(&b.details[i])
 			b.details[i] = described{}

@@ -14,15 +14,13 @@ const (
 	resultBuffer   = 128
 	tightLimit     = 256
 	mostPerReceive = 1024
-	// largeResults is the capacity from which on the slices of results are given back when they
-	// have become far too large.
-	largeResults = 1 << 14
 )
 
 // outlet carries results to the one reader, in two slices that change places.
 type outlet[In, Out any] struct {
 	results     []door.Result[In, Out]
 	resultTags  []door.Tag
+	oversized   bool // the slices date from before a trim
 	readerWaits bool
 	signal      chan struct{} // wakes the reader
 
@@ -66,25 +64,22 @@ func (r *run[In, Out]) collect() {
 
 func (r *run[In, Out]) queueResults(finished []engine.Finished) {
 	n := len(r.results)
-	r.results = extend(r.results, len(finished))
+	results := extend(r.results, len(finished))
 	for i := range finished {
 		f := &finished[i]
-		r.takeResult(&r.results[n], f)
-		var tag door.Tag
+		r.takeResult(&results[n], f)
 		if r.options.Tagged {
-			tag = r.takeTag(f.ID)
+			r.resultTags = append(r.resultTags, r.takeTag(f.ID))
 		}
-		if f.Reason == engine.Recalled {
-			r.results[n] = door.Result[In, Out]{}
-			r.engine.Release(1)
+		if f.Reason != engine.Recalled {
+			n++
 			continue
 		}
-		if r.options.Tagged {
-			r.resultTags = append(r.resultTags, tag)
-		}
-		n++
+		results[n], r.resultTags[n] = door.Result[In, Out]{}, nil
+		r.resultTags = r.resultTags[:n]
+		r.engine.Release(1)
 	}
-	r.results = r.results[:n]
+	r.results = results[:n]
 }
 
 // extend adds n zero elements to s, whose spare capacity must be zero.
@@ -97,7 +92,7 @@ func extend[T any](s []T, n int) []T {
 
 // takeResult fills in the zero result with what the shell has for f, and forgets that.
 func (r *run[In, Out]) takeResult(result *door.Result[In, Out], f *engine.Finished) {
-	s := r.slots.At(f.ID)
+	s := r.slots.Get(f.ID)
 	var own *ownContext
 	if r.hasOwnContexts() {
 		own = r.disown(f.ID)
@@ -152,8 +147,9 @@ func causeOf(why engine.Reason) door.Cause {
 // trim gives back the memory of a past peak.
 func (r *run[In, Out]) trim() {
 	r.engine.Trim(r.freshNow())
+	r.oversized = true
 	if r.readerWaits && len(r.results) == 0 {
-		r.reading, r.readingTags, r.results, r.resultTags = nil, nil, nil, nil
+		r.swapResults()
 	}
 	inUse := r.engine.InUse
 	r.slots.Trim(inUse)
@@ -217,8 +213,8 @@ func (r *run[In, Out]) nextResults(read, ahead int) []door.Result[In, Out] {
 
 // swapResults gives the reader, which has read all, the new results.
 func (r *run[In, Out]) swapResults() {
-	if len(r.results) == 0 && max(cap(r.reading), cap(r.results)) > max(largeResults, 4*r.engine.Pending()) {
-		r.reading, r.readingTags, r.results, r.resultTags = nil, nil, nil, nil
+	if r.oversized && len(r.results) == 0 {
+		r.oversized, r.reading, r.readingTags, r.results, r.resultTags = false, nil, nil, nil, nil
 	}
 	r.reading, r.results = r.results, r.reading[:0]
 	r.readingTags, r.resultTags = r.resultTags, r.readingTags[:0]

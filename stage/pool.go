@@ -156,7 +156,8 @@ func (w *worker[In, Out]) takeCall() bool {
 func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
 	k.items = extend(k.items, len(k.Jobs))
 	for i := range k.Jobs {
-		k.items[i].slot = w.slots.At(k.Jobs[i].ID)
+		s := w.slots.Get(k.Jobs[i].ID)
+		k.items[i].slot, k.items[i].failedBefore = s, s.err != nil
 	}
 	if !w.needsExtras {
 		return

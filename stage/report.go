@@ -43,7 +43,7 @@ func (w *worker[In, Out]) errorOf(i int) error {
 		return nil
 	}
 	last := j.Err
-	if last == nil {
+	if last == nil && k.items[i].failedBefore {
 		last = k.items[i].slot.err
 	}
 	return w.explain(j.Reason, last, k.extras[i].own)

@@ -53,6 +53,8 @@ type work[In, Out any] struct {
 type jobItem[In, Out any] struct {
 	slot  *slot[In]
 	value Out
+	// Reading this in attachItems fetches many slots from memory at once (BenchmarkStage/jitter).
+	failedBefore bool
 }
 
 // jobExtra is what only hooks, a journal, own contexts or SameKey need.

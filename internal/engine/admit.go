@@ -53,7 +53,7 @@ type Traits struct {
 }
 
 // Admit takes in an item, also if there is no room. t may be nil unless the engine
-// has groups or batches.
+// has groups or weights.
 func (e *Engine) Admit(t *Traits) ID {
 	id := e.links.Alloc()
 	it := e.items.At(id)
@@ -65,7 +65,7 @@ func (e *Engine) Admit(t *Traits) ID {
 		e.order.Add(&e.order.all, id)
 	}
 	if t == nil {
-		e.activate(id, it, readyFresh)
+		e.admitPlain(id, it)
 		return id
 	}
 
@@ -87,6 +87,23 @@ func (e *Engine) Admit(t *Traits) ID {
 		e.joinKey(id, it, t.Key, k)
 	}
 	return id
+}
+
+// admitPlain is activate for a new item with no traits. It is the path of most items,
+// and spelling it out saves a tenth of the engine's time (BenchmarkStage/clean).
+func (e *Engine) admitPlain(id ID, it *item) {
+	if e.stopped || e.outages.troubled() {
+		e.activate(id, it, readyFresh)
+		return
+	}
+	g := &e.only
+	e.links.PushBack(g.ready.list(readyFresh), id)
+	e.move(it, readyFresh)
+	g.ready.size++
+	e.touch(g)
+	if e.batched() {
+		e.links.SetTime(id, e.now)
+	}
 }
 
 func (e *Engine) resume(id ID, it *item, t *Traits) {

@@ -43,7 +43,7 @@ func (e *Engine) limitBacklog(g *group) {
 	}
 	for id := g.backlog.refusable.Last(); id != 0 && g.backlog.size > e.config.MaxBacklog && !e.stopped; {
 		older := e.backlog.Prev(id)
-		if it := e.items.At(id); it.state != running {
+		if it := e.items.Get(id); it.state != running {
 			e.detach(id, it)
 			e.end(id, hooks.Declined, GroupFull)
 		}

@@ -11,64 +11,88 @@ type batches struct {
 	lastHalves uint32
 }
 
-// batchMember is what a batch stage keeps for each item.
+// batchMember is what a batch stage keeps for an item that has a weight, a key or a half.
 type batchMember struct {
-	weight int
+	weight int       // under MaxWeight
 	half   uint32    // names the half of a batch that it is in, if it is marked inHalf
-	load   batchLoad // what it adds to its group's, while it is ready
+	load   batchLoad // what it adds to its group's, if it is marked loaded
 }
 
-// batchLoad sums up what the ready items of a group would bring to a batch.
+// batchLoad sums up what the ready items of a group would bring to a batch, beside themselves.
 type batchLoad struct {
-	items, blocking int32 // blocking are those with an item queued behind their key
-	weight          int64
-	freedSince      time.Duration // of a group: since when it has had freed items
+	followers int32 // the items queued behind their keys, under SameKey
+	blocking  int32 // those of them with an item queued behind their key, without SameKey
+	weight    int64
 }
 
 func (l *batchLoad) add(m *batchLoad, sign int32) {
-	l.items += sign * m.items
+	l.followers += sign * m.followers
 	l.blocking += sign * m.blocking
 	l.weight += int64(sign) * m.weight
 }
 
 func (e *Engine) batched() bool { return e.config.BatchSize > 1 }
 
-func (e *Engine) addToLoad(g *group, id ID, at state) {
-	e.links.SetTime(id, e.now) // since when it lingers
-	if at == readyFreed && len(g.ready.freed) == 1 {
-		g.load.freedSince = e.now
+func (e *Engine) weightOf(id ID) int {
+	if e.config.MaxWeight == 0 {
+		return 0
 	}
-	e.reweigh(g, id)
+	return e.members.At(id).weight
 }
 
-func (e *Engine) removeFromLoad(g *group, id ID) {
-	m := e.members.At(id)
-	g.load.add(&m.load, -1)
-	m.load = batchLoad{}
+func (e *Engine) halfOf(id ID, it *item) uint32 {
+	if !it.has(inHalf) {
+		return 0
+	}
+	return e.members.At(id).half
 }
 
-// reweigh brings what a ready item adds to the load of g up to date.
-func (e *Engine) reweigh(g *group, id ID) {
-	m := e.members.At(id)
-	g.load.add(&m.load, -1)
-	m.load = batchLoad{items: 1, weight: int64(m.weight)}
+// startLingering is told that an item has become ready.
+func (e *Engine) startLingering(g *group, id ID, it *item) {
+	e.links.SetTime(id, e.now)
+	if it.state == readyFreed && len(g.ready.freed) == 1 {
+		g.freedSince = e.now
+	}
+	if e.config.MaxWeight > 0 || e.keys.byName != nil {
+		e.addToLoad(g, id, it)
+	}
+}
+
+func (e *Engine) addToLoad(g *group, id ID, it *item) {
+	load := batchLoad{weight: int64(e.weightOf(id))}
 	switch k := e.keys.of(id); {
 	case k == nil || k.queued.Len() == 0:
 	case e.config.SameKey:
-		m.load.items += int32(k.queued.Len())
-		m.load.weight += k.queuedWeight
+		load.followers = int32(k.queued.Len())
+		load.weight += k.queuedWeight
 	default:
-		m.load.blocking = 1
+		load.blocking = 1
 	}
-	g.load.add(&m.load, +1)
-	e.touch(g)
+	if load != (batchLoad{}) {
+		it.marks |= loaded
+		e.members.At(id).load = load
+		g.load.add(&load, +1)
+	}
+}
+
+func (e *Engine) removeFromLoad(g *group, id ID, it *item) {
+	if it.has(loaded) {
+		it.marks &^= loaded
+		g.load.add(&e.members.At(id).load, -1)
+	}
 }
 
 // noteQueued is told that id has joined (+1) or left (-1) the queue of k.
 func (e *Engine) noteQueued(k *keyQueue, id ID, sign int64) {
-	k.queuedWeight += sign * int64(e.members.At(id).weight)
-	if k.head != 0 && e.members.At(k.head).load.items > 0 {
-		e.reweigh(e.groupOf(k.head), k.head)
+	k.queuedWeight += sign * int64(e.weightOf(id))
+	if k.head == 0 {
+		return
+	}
+	if head := e.items.Get(k.head); head.state.ready() {
+		g := e.groupOf(k.head)
+		e.removeFromLoad(g, k.head, head)
+		e.addToLoad(g, k.head, head)
+		e.touch(g)
 	}
 }
 
@@ -79,13 +103,13 @@ func (e *Engine) lingersUntil(g *group) time.Duration {
 	if c.Linger == 0 || e.batches.flush {
 		return 0
 	}
-	full := int(g.load.items) >= c.BatchSize || (c.MaxWeight > 0 && g.load.weight >= int64(c.MaxWeight))
+	full := q.size+int(g.load.followers) >= c.BatchSize || (c.MaxWeight > 0 && g.load.weight >= int64(c.MaxWeight))
 	if full || !e.batched() || g.load.blocking > 0 || q.list(readyAlone).Len() > 0 || q.list(readyHalf).Len() > 0 {
 		return 0
 	}
 	oldest := instant.Never
 	if len(q.freed) > 0 {
-		oldest = g.load.freedSince
+		oldest = g.freedSince
 	}
 	for _, s := range [...]state{readyAgain, readyFresh} {
 		if l := q.list(s); l.Len() > 0 {
@@ -108,15 +132,21 @@ func (e *Engine) fillBatch(c *Call, g *group) {
 		e.fillFromHalf(c, g)
 		return
 	}
+	if e.config.MaxWeight == 0 && e.keys.byName == nil {
+		e.takeInTurn(c, g, e.config.BatchSize)
+		return
+	}
 	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
 	for g.ready.size > 0 {
 		id, from := e.peekReady(&g.ready)
-		if !room.take(e.members.At(id).weight, len(c.Jobs)) {
+		if !room.take(e.weightOf(id), len(c.Jobs)) {
 			break
 		}
 		e.takeTurn(g, id, from)
 		e.addJob(c, id)
-		e.addFollowers(c, g, id, &room)
+		if e.config.SameKey {
+			e.addFollowers(c, g, id, &room)
+		}
 	}
 }
 
@@ -139,7 +169,7 @@ func (e *Engine) fillFromHalf(c *Call, g *group) {
 	half := e.members.At(halves.Front()).half
 	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
 	for id := range e.links.Forward(halves) {
-		if m := e.members.At(id); m.half != half || !room.take(m.weight, len(c.Jobs)) {
+		if e.members.At(id).half != half || !room.take(e.weightOf(id), len(c.Jobs)) {
 			break
 		}
 		e.removeReady(g, id, readyHalf)
@@ -150,7 +180,6 @@ func (e *Engine) fillFromHalf(c *Call, g *group) {
 
 // assignHalf notes which half of its batch an item is to be called with next.
 func (e *Engine) assignHalf(c *Call, j *Job, it *item) {
-	m := e.members.At(j.ID)
 	switch {
 	case j.Half != 0:
 		if c.halves == 0 {
@@ -158,10 +187,9 @@ func (e *Engine) assignHalf(c *Call, j *Job, it *item) {
 			c.halves = e.batches.lastHalves | 1
 		}
 		it.marks |= inHalf
-		m.half = c.halves + uint32(j.Half)
+		e.members.At(j.ID).half = c.halves + uint32(j.Half)
 	case !j.Unspent && !j.Hold, c.Probe:
 		it.marks &^= inHalf
-		m.half = 0
 	}
 }
 

@@ -5,7 +5,7 @@ import "github.com/retrypipe/retrypipe/hooks"
 // supersede lets a new item replace the one of k that no worker has.
 func (e *Engine) supersede(k *keyQueue, id ID, it *item) {
 	old := k.head
-	oldItem := e.items.At(old)
+	oldItem := e.items.Get(old)
 	switch {
 	case !oldItem.state.listed():
 		if oldItem.state == running && !oldItem.has(replaced) {
@@ -53,14 +53,15 @@ func (e *Engine) takePlace(old ID, oldItem *item, id ID, it *item) {
 	e.move(it, at)
 	e.noteWanting(id, it)
 	if e.batched() {
-		e.removeFromLoad(g, old)
-		e.reweigh(g, id)
+		e.removeFromLoad(g, old, oldItem)
+		e.addToLoad(g, id, it)
+		e.touch(g)
 	}
 }
 
 // handOver ends old, which is in no list, and leaves its wait to its successor.
 func (e *Engine) handOver(old, successor ID) {
-	e.extendWait(successor, e.waitOf(old, e.items.At(old)))
+	e.extendWait(successor, e.waitOf(old, e.items.Get(old)))
 	e.end(old, hooks.Superseded, Superseded)
 }
 

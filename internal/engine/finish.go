@@ -12,7 +12,7 @@ type Finished struct {
 
 // end ends an item that is in no list and has no worker.
 func (e *Engine) end(id ID, outcome hooks.Outcome, why Reason) {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	e.leaveBacklog(id, it)
 	if !e.config.ReportAll && (!e.config.ReportFailures || !outcome.Failed()) {
 		e.finish(id, it, outcome, why)
@@ -31,7 +31,7 @@ func (e *Engine) Endings() int { return e.endings.Len() }
 // end a hook or the journal must hear of. There must be one.
 func (e *Engine) TakeEnding(c *Call) {
 	id := e.links.PopFront(&e.endings)
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	j := e.newJob(c, id, it)
 	j.Outcome, j.Reason, j.Wait = it.outcome, it.reason, e.waitOf(id, it)
 	e.move(it, reporting)
@@ -41,7 +41,7 @@ func (e *Engine) TakeEnding(c *Call) {
 func (e *Engine) SettleEnding(c *Call) {
 	j := &c.Jobs[0]
 	e.noteReported(j.ID)
-	e.finish(j.ID, e.items.At(j.ID), j.Outcome, j.Reason)
+	e.finish(j.ID, e.items.Get(j.ID), j.Outcome, j.Reason)
 	clear(c.Jobs)
 	c.Jobs = c.Jobs[:0]
 }
@@ -66,7 +66,9 @@ func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 func (e *Engine) emit(id ID, it *item) {
 	e.move(it, finished)
 	e.unread++
-	e.finished = append(e.finished, Finished{id, it.attempts, it.outcome, it.reason})
+	e.finished = append(e.finished, Finished{}) // Appending the value would build it and then copy it.
+	f := &e.finished[len(e.finished)-1]
+	f.ID, f.Attempts, f.Outcome, f.Reason = id, it.attempts, it.outcome, it.reason
 }
 
 // Finished returns the items that have finished since ClearFinished, in the order
@@ -79,7 +81,7 @@ func (e *Engine) Finished() []Finished {
 // ClearFinished frees the IDs that Finished has returned.
 func (e *Engine) ClearFinished() {
 	for _, f := range e.finished {
-		*e.items.At(f.ID) = item{}
+		*e.items.Get(f.ID) = item{}
 		e.links.Free(f.ID)
 	}
 	e.count[finished] = 0

@@ -41,10 +41,11 @@ type group struct {
 	list    groupList
 	touched bool
 
-	ready     readyQueue
-	load      batchLoad
-	runnable  int // its ready items that want only a worker
-	startable int // calls
+	ready      readyQueue
+	load       batchLoad
+	freedSince time.Duration // since when it has had freed items, which linger too
+	runnable   int           // its ready items that want only a worker
+	startable  int           // calls
 
 	size      int // its unfinished items, if the engine is Grouped
 	calls     int
@@ -119,8 +120,8 @@ func (e *Engine) allGroups(yield func(*group) bool) {
 }
 
 func (e *Engine) joinGroup(id ID, it *item, t *Traits) {
-	if e.batched() {
-		e.members.At(id).batchMember = batchMember{weight: max(t.Weight, 0)}
+	if e.config.MaxWeight > 0 {
+		e.members.At(id).weight = max(t.Weight, 0)
 	}
 	if !e.config.Grouped {
 		return

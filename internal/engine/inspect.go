@@ -94,7 +94,7 @@ func (e *Engine) Status(id ID) (Status, bool) {
 }
 
 // Attempts returns how many attempts of an item have begun.
-func (e *Engine) Attempts(id ID) int { return int(e.items.At(id).attempts) }
+func (e *Engine) Attempts(id ID) int { return int(e.items.Get(id).attempts) }
 
 func (e *Engine) holdOnReady(g *group, it *item) Hold {
 	byGroup, _ := e.holdOn(g)
@@ -116,4 +116,4 @@ func (e *Engine) holdOnReady(g *group, it *item) Hold {
 }
 
 // IsRunning reports whether an item is in a call.
-func (e *Engine) IsRunning(id ID) bool { return e.items.At(id).state == running }
+func (e *Engine) IsRunning(id ID) bool { return e.items.Get(id).state == running }

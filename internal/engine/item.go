@@ -77,6 +77,7 @@ const (
 	replacement                      // under Dedupe, it came when its key had an item
 	follower                         // under SameKey, it is in a call behind the first item of its key
 	inHalf                           // member.half names the half of a batch that it is in
+	loaded                           // member.load is part of its group's load
 	tracked                          // it has an entry in outages.records
 	counted                          // one of its failures has counted towards opening the breaker
 	failedTogether                   // its last failure was that of a whole batch

@@ -125,7 +125,7 @@ func (e *Engine) advanceKey(k *keyQueue) {
 		id := k.queued.Front()
 		e.unqueue(id)
 		k.head = id
-		e.activate(id, e.items.At(id), readyFreed)
+		e.activate(id, e.items.Get(id), readyFreed)
 	}
 	k.advancing = false
 	if k.size == 0 {

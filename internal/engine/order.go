@@ -21,9 +21,9 @@ func (e *Engine) finishInOrder(id ID, it *item) {
 
 func (e *Engine) emitOldest() {
 	o := &e.order
-	for id := o.all.First(); id != 0 && e.items.At(id).state == early; id = o.all.First() {
+	for id := o.all.First(); id != 0 && e.items.Get(id).state == early; id = o.all.First() {
 		o.Remove(&o.all, id)
-		e.emit(id, e.items.At(id))
+		e.emit(id, e.items.Get(id))
 	}
 }
 

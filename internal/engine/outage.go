@@ -172,8 +172,8 @@ func (e *Engine) Excused(j *Job) bool {
 	}
 	// An item that halving has singled out may be a healthy one, and this its first
 	// failure of its own.
-	it := e.items.At(j.ID)
-	r, firstAlone := e.peekRecord(j.ID, it), e.config.Isolate && !j.inBatch && it.has(failedTogether)
+	it := e.items.Get(j.ID)
+	r, firstAlone := e.peekRecord(j.ID, it), !j.inBatch && it.has(failedTogether)
 	e.update()
 	return (firstAlone || !gd.SucceededAfter(r.blameAfter)) && !it.has(lastChance) && !e.cannotWait(gd, &r, 1)
 }
@@ -237,7 +237,7 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 
 	r, mark := e.recordOf(j.ID, it), gd.Mark()
 	r.lastFailure = mark
-	if r.firstFailure == 0 && (!e.config.Isolate || !it.has(failedTogether)) {
+	if r.firstFailure == 0 && !it.has(failedTogether) {
 		r.firstFailure = mark
 	}
 	// A held item keeps its previous failure. If each further failure moved it, a bad
@@ -285,7 +285,7 @@ func (e *Engine) release(gd *guard) {
 		gd.held = slab.List{}
 		for all.Len() > 0 {
 			id := e.links.PopFront(&all)
-			it := e.items.At(id)
+			it := e.items.Get(id)
 			if r := e.recordOf(id, it); gd.SucceededAfter(r.blameAfter) {
 				it.marks &^= toHold
 			} else if e.cannotWait(gd, r, 0) {
@@ -333,7 +333,7 @@ func (e *Engine) expire(gd *guard, g *group) {
 	}
 	next := e.expiry(gd, now)
 	for _, id := range ids {
-		it := e.items.At(id)
+		it := e.items.Get(id)
 		if expiry := e.expiryOf(gd, id, it); expiry > now {
 			next = min(next, expiry)
 			continue

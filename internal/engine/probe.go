@@ -111,7 +111,7 @@ func (s *probeSearcher) consider(id ID) {
 	if hold, _ := e.holdOn(e.groupOf(id)); hold != NotHeld {
 		return
 	}
-	it, best := e.items.At(id), s.newestItem
+	it, best := e.items.Get(id), s.newestItem
 	if best == nil || it.attempts < best.attempts || (it.attempts == best.attempts && arrivedBefore(best.arrival, it.arrival)) {
 		s.newest, s.newestItem = id, it
 	}
@@ -121,7 +121,7 @@ func (s *probeSearcher) consider(id ID) {
 }
 
 func (e *Engine) takeProbe(c *Call, g *group, id ID) {
-	gd, it := e.guardOf(g), e.items.At(id)
+	gd, it := e.guardOf(g), e.items.Get(id)
 	gd.oldestNext = !gd.oldestNext
 	gd.StartProbe(e.outages.now)
 	gd.Queue(&e.outages.place, false)
@@ -175,7 +175,7 @@ func (e *Engine) shed(gd *guard, g *group) {
 	for g.ready.size > spared { // Ending an item can free the next of its key.
 		for _, id := range e.readyItems(nil, g) {
 			if id != probe {
-				e.unlist(id, e.items.At(id))
+				e.unlist(id, e.items.Get(id))
 				e.end(id, hooks.Declined, BreakerOpen)
 			}
 		}

@@ -15,22 +15,27 @@ func (q *readyQueue) list(s state) *slab.List { return &q.lists[s-readyAlone] }
 
 func (q *readyQueue) freshCount() int { return q.list(readyFresh).Len() + len(q.freed) }
 
+// notPlainlyReady is the marks that send an item elsewhere when its wait is over.
+const notPlainlyReady = toHold | mustRunAlone | inHalf
+
 // makeReady puts an item that is in no list at the end of the ready list to, unless
 // its marks send it elsewhere.
 func (e *Engine) makeReady(id ID, it *item, to state) {
-	if it.has(toHold | mustRunAlone | inHalf) {
-		switch {
-		case it.has(toHold):
-			e.hold(id, it)
-			return
-		case it.has(mustRunAlone):
-			to = readyAlone
-		default:
-			to = readyHalf
-		}
-	} else if to == readyFresh && it.attempts > 0 {
+	switch {
+	case it.has(toHold):
+		e.hold(id, it)
+		return
+	case it.has(mustRunAlone):
+		to = readyAlone
+	case it.has(inHalf):
+		to = readyHalf
+	case to == readyFresh && it.attempts > 0:
 		to = readyAgain
 	}
+	e.pushReady(id, it, to)
+}
+
+func (e *Engine) pushReady(id ID, it *item, to state) {
 	g := e.groupOf(id)
 	if to == readyFreed {
 		g.ready.freed.push(&e.links, freedItem{id, it.arrival})
@@ -42,7 +47,7 @@ func (e *Engine) makeReady(id ID, it *item, to state) {
 
 // makeNext puts an item that was taken and not called back at the front.
 func (e *Engine) makeNext(id ID, it *item) {
-	if it.has(toHold|mustRunAlone|inHalf) || e.stopped {
+	if it.has(notPlainlyReady) || e.stopped {
 		e.activate(id, it, readyAgain)
 		return
 	}
@@ -60,7 +65,7 @@ func (e *Engine) noteReady(g *group, id ID, it *item, to state) {
 	g.ready.size++
 	e.touch(g)
 	if e.batched() {
-		e.addToLoad(g, id, to)
+		e.startLingering(g, id, it)
 	}
 }
 
@@ -70,7 +75,7 @@ func (e *Engine) peekReady(q *readyQueue) (ID, state) {
 	switch {
 	case again.Len() > 0 && (!q.freshNext || q.freshCount() == 0):
 		return again.Front(), readyAgain
-	case len(q.freed) == 0, fresh.Len() > 0 && arrivedBefore(e.items.At(fresh.Front()).arrival, q.freed[0].arrival):
+	case len(q.freed) == 0, fresh.Len() > 0 && arrivedBefore(e.items.Get(fresh.Front()).arrival, q.freed[0].arrival):
 		return fresh.Front(), readyFresh
 	}
 	return q.freed[0].id, readyFreed
@@ -90,7 +95,7 @@ func (e *Engine) removeReady(g *group, id ID, from state) {
 	}
 	g.ready.size--
 	if e.batched() {
-		e.removeFromLoad(g, id)
+		e.removeFromLoad(g, id, e.items.Get(id))
 	}
 }
 

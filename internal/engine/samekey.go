@@ -15,11 +15,11 @@ func (e *Engine) addFollowers(c *Call, g *group, head ID, room *batchRoom) {
 	if k == nil || !e.config.SameKey {
 		return
 	}
-	half := e.members.At(head).half
+	half := e.halfOf(head, e.items.Get(head))
 	for id := range e.links.Forward(&k.queued) {
-		it, m := e.items.At(id), e.members.At(id)
-		callable := e.groupOf(id) == g && m.half == half && e.links.Time(id) <= e.now && !it.has(mustRunAlone|noAttempts)
-		if !callable || !room.take(m.weight, len(c.Jobs)) {
+		it := e.items.Get(id)
+		callable := e.groupOf(id) == g && e.halfOf(id, it) == half && e.links.Time(id) <= e.now && !it.has(mustRunAlone|noAttempts)
+		if !callable || !room.take(e.weightOf(id), len(c.Jobs)) {
 			return
 		}
 		e.unqueue(id)

@@ -4,8 +4,22 @@ import "github.com/retrypipe/retrypipe/hooks"
 
 // SettleFirst settles the jobs of a series before index n, while the rest still run.
 func (e *Engine) SettleFirst(c *Call, n int) {
+	plain := !e.config.Grouped && !e.config.Ordered && e.keys.byName == nil && e.interfered == 0
 	for ; c.settled < n; c.settled++ {
-		e.settleJob(c, &c.Jobs[c.settled])
+		j := &c.Jobs[c.settled]
+		if !plain || j.Outcome != hooks.Succeeded {
+			e.settleJob(c, j)
+			continue
+		}
+		// This is what settleJob would do, in half the time (BenchmarkStage/clean).
+		if e.outages.enabled {
+			e.recordSuccess(c)
+		}
+		c.verdicts[Healthy]++
+		e.outcomes[hooks.Succeeded]++
+		it := e.items.Get(j.ID)
+		it.outcome = hooks.Succeeded
+		e.emit(j.ID, it)
 	}
 }
 
@@ -35,7 +49,7 @@ func (e *Engine) Settle(c *Call) {
 
 func (e *Engine) settleJob(c *Call, j *Job) {
 	id := j.ID
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	c.verdicts[j.Verdict]++
 	if j.Outcome != hooks.Succeeded {
 		e.settleFailure(c, j, it)
@@ -114,7 +128,7 @@ func (e *Engine) Interfered() int { return e.interfered }
 // Interference returns why a running item was withdrawn, or Superseded if it was
 // only replaced, or Decided if neither.
 func (e *Engine) Interference(id ID) Reason {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	if it.reason == Decided && it.has(replaced) {
 		return Superseded
 	}
@@ -124,7 +138,7 @@ func (e *Engine) Interference(id ID) Reason {
 // Withdraw ends an item as Canceled, and reports whether it had no outcome yet. A
 // running item ends when it is settled, unless its job has an outcome.
 func (e *Engine) Withdraw(id ID, why Reason) bool {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	if why == ContextEnded && e.config.Ordered {
 		e.leaveOrder(id, it)
 	}
@@ -146,7 +160,7 @@ func (e *Engine) Withdraw(id ID, why Reason) bool {
 // Recall finishes an item that is not running, with no outcome and no report. It
 // reports whether it did.
 func (e *Engine) Recall(id ID) bool {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	if !it.state.live() || it.state == running {
 		return false
 	}

@@ -39,7 +39,7 @@ type Job struct {
 	Progress
 	// RanAlone reports that the item was resumed as running.
 	RanAlone bool
-	inBatch  bool // with others
+	inBatch  bool // with others; set only under Isolate
 
 	// The driver fills in the rest.
 
@@ -108,18 +108,14 @@ func (e *Engine) Take(c *Call, most int) bool {
 		e.addJob(c, id)
 	case e.batched():
 		e.fillBatch(c, g)
-		for i := range c.Jobs {
+		for i := 0; i < len(c.Jobs) && e.config.Isolate; i++ {
 			c.Jobs[i].inBatch = len(c.Jobs) > 1
 		}
 	default:
 		if e.config.Grouped || e.config.Dedupe {
 			most = 1
 		}
-		for range min(most, g.ready.size) {
-			id, from := e.peekReady(&g.ready)
-			e.takeTurn(g, id, from)
-			e.addJob(c, id)
-		}
+		e.takeInTurn(c, g, most)
 	}
 
 	c.group, c.kept = g, len(c.Jobs)
@@ -142,18 +138,35 @@ func (e *Engine) Take(c *Call, most int) bool {
 	return true
 }
 
+// takeInTurn adds up to most of the ready items of g to c.
+func (e *Engine) takeInTurn(c *Call, g *group, most int) {
+	q := &g.ready
+	n := min(most, q.size)
+	for ; n > 0 && q.size > q.list(readyFresh).Len(); n-- {
+		id, from := e.peekReady(q)
+		e.takeTurn(g, id, from)
+		e.addJob(c, id)
+	}
+	if n == 0 {
+		return
+	}
+	q.size, q.freshNext = q.size-n, false // Only fresh items are left, so there are no turns to take.
+	for range n {
+		e.addJob(c, e.links.PopFront(q.list(readyFresh)))
+	}
+}
+
 // addJob adds an item that is in no list to c, and counts its attempt.
-func (e *Engine) addJob(c *Call, id ID) *Job {
-	it := e.items.At(id)
+func (e *Engine) addJob(c *Call, id ID) {
+	it := e.items.Get(id)
 	if it.attempts < math.MaxInt32 {
 		it.attempts++
 	}
-	j := e.newJob(c, id, it)
+	e.newJob(c, id, it)
 	e.move(it, running)
 	if e.config.ReportAll {
 		e.awaitEndings(id)
 	}
-	return j
 }
 
 func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
@@ -177,7 +190,7 @@ func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 func (e *Engine) Return(c *Call, n int) {
 	for ; c.kept > n; c.kept-- {
 		id := c.Jobs[c.kept-1].ID
-		it := e.items.At(id)
+		it := e.items.Get(id)
 		it.attempts--
 		it.marks &^= skipBackoff
 		e.attempts--

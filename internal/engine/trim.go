@@ -7,28 +7,29 @@ import (
 	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
-// A trim gives back the memory of a past peak. It looks at every ID, and the next peak
-// must allocate again, so it is done only in two cases.
+// A trim gives back the memory of a past peak. It is wanted when a peak of largePeak
+// items has fallen by trimFactor, again at each further fall, and when a peak of
+// smallPeak items is gone. It looks at every ID, and the next peak must allocate again,
+// so after one peak's trims, those of the next wait for trimEvery.
 const (
-	// After a peak of largePeak items, each time that their number has fallen by trimFactor.
 	largePeak  = 1 << 14
+	smallPeak  = 1 << 11
 	trimFactor = 16
-	// After a peak of smallPeak items, when none is left, but at most once in trimEvery.
-	smallPeak = 1 << 11
-	trimEvery = 10 * time.Second
+	trimEvery  = 10 * time.Second
 
 	// largeBuffer is the capacity from which on an emptied buffer is given back.
 	largeBuffer = 1 << 12
 )
 
 type trimming struct {
-	trimBelow int           // unfinished items
-	nextTrim  time.Duration // of an empty engine
+	trimBelow int // unfinished items
+	nextTrim  time.Duration
+	samePeak  bool // no large peak has come since the last trim
 }
 
 func (e *Engine) notePeak() {
 	if e.pending >= largePeak {
-		e.trimBelow = max(e.trimBelow, e.pending/trimFactor)
+		e.trimBelow, e.samePeak = max(e.trimBelow, e.pending/trimFactor), false
 	}
 }
 
@@ -38,9 +39,16 @@ func (e *Engine) InUse(id ID) bool {
 	return it != nil && it.state != unused
 }
 
-// idleTrimDue returns when an empty engine is to be trimmed, or zero.
-func (e *Engine) idleTrimDue() time.Duration {
-	if e.links.Last() < smallPeak || e.unfinished() > 0 || e.nextTrim <= e.now {
+func (e *Engine) wantsTrim() bool {
+	if left := e.unfinished(); left > 0 {
+		return left < e.trimBelow && !e.closed
+	}
+	return e.links.Last() >= smallPeak
+}
+
+// trimDue returns when a trim that must wait is due, or zero.
+func (e *Engine) trimDue() time.Duration {
+	if e.nextTrim <= e.now || !e.wantsTrim() {
 		return 0
 	}
 	return e.nextTrim
@@ -48,18 +56,14 @@ func (e *Engine) idleTrimDue() time.Duration {
 
 // ShouldTrim reports whether it is time for Trim.
 func (e *Engine) ShouldTrim() bool {
-	left := e.unfinished()
-	if left > 0 {
-		return left < e.trimBelow && !e.closed
-	}
-	return e.trimBelow > 0 || (e.links.Last() >= smallPeak && (e.closed || e.nextTrim <= e.now))
+	return e.wantsTrim() && (e.closed || e.nextTrim <= e.now || (e.samePeak && e.trimBelow > 0))
 }
 
 // Trim gives back the memory that no item uses. It must follow ClearFinished. The
 // driver can then trim its own columns by InUse.
 func (e *Engine) Trim(now time.Duration) {
 	e.trimBelow = (e.unfinished() + trimFactor - 1) / trimFactor
-	e.nextTrim = instant.After(now, trimEvery)
+	e.nextTrim, e.samePeak = instant.After(now, trimEvery), true
 	e.finished = nil
 	e.links.Trim(e.InUse)
 	e.hintEnds.Trim(e.InUse)

@@ -34,14 +34,27 @@ func (e *Engine) Advance(now time.Duration) {
 func (e *Engine) AdvanceBy(now time.Duration, limit int) (more bool) {
 	e.SetTime(now)
 	e.wakeGroups()
-	for range limit {
-		id := e.waiting.Pop(e.now)
-		if id == 0 {
+	// Due items lie all over memory. Reading each in a loop that does nothing else lets
+	// the processor wait for many at once (BenchmarkStage/jitter).
+	var due [dueAtOnce]ID
+	for ; limit > 0 && e.waiting.Len() > 0; limit -= len(due) {
+		n := e.waiting.PopMany(e.now, due[:min(limit, len(due))])
+		var all marks
+		for _, id := range due[:n] {
+			all |= e.items.Get(id).marks
+		}
+		for _, id := range due[:n] {
+			if it := e.items.Get(id); all&notPlainlyReady != 0 {
+				e.makeReady(id, it, readyAgain)
+			} else {
+				e.pushReady(id, it, readyAgain)
+			}
+		}
+		if n < len(due) {
 			return false
 		}
-		e.makeReady(id, e.items.At(id), readyAgain)
 	}
-	return true
+	return e.waiting.Len() > 0
 }
 
 // NextDue returns when to call Advance, which may be now or earlier; or zero for never.
@@ -50,7 +63,7 @@ func (e *Engine) NextDue() time.Duration {
 		return 0
 	}
 	e.update()
-	due := instant.Earliest(e.nextGroupDue(), e.idleTrimDue())
+	due := instant.Earliest(e.nextGroupDue(), e.trimDue())
 	if !e.outages.ownClock {
 		due = instant.Earliest(due, e.NextProbeDue())
 	}
@@ -96,7 +109,7 @@ func (e *Engine) setWait(id ID, it *item, w Wait) {
 
 // extendWait makes an item, as for setWait, wait for w too.
 func (e *Engine) extendWait(id ID, w Wait) {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	own := e.waitOf(id, it)
 	e.setWait(id, it, Wait{max(own.Due, w.Due), max(own.HintEnd, w.HintEnd)})
 }
@@ -104,7 +117,7 @@ func (e *Engine) extendWait(id ID, w Wait) {
 // RetryNow cuts an item's wait, or its next, down to what a server asked for. If a
 // breaker holds the item, that probes now.
 func (e *Engine) RetryNow(id ID) {
-	it := e.items.At(id)
+	it := e.items.Get(id)
 	if it.state.live() {
 		e.probeNow(e.groupOf(id))
 	}

@@ -1,8 +1,6 @@
 package slab
 
-// chunkLen is one short of a power of two, to leave room for the allocator's
-// header: 128 values would spill into the next size class and waste up to 19%.
-const chunkLen = 127
+const chunkLen = 128
 
 // Column holds one T for each ID. It takes memory only near the IDs that are
 // used, and never moves a value. The zero value is ready to use.
@@ -18,6 +16,10 @@ func (c *Column[T]) At(id ID) *T {
 	}
 	return &c.chunks[i][id%chunkLen]
 }
+
+// Get is At for an id that At has been called with since the last Trim, or that was
+// in use then. It is quicker.
+func (c *Column[T]) Get(id ID) *T { return &c.chunks[id/chunkLen][id%chunkLen] }
 
 // Take returns the value of id and resets it to zero.
 func (c *Column[T]) Take(id ID) (value T) {
