@@ -205,3 +205,18 @@ func TestAFunctionThatAcknowledgesByHabitDoesNoHarm(t *testing.T) {
 	w.stop()
 	require.Equal(t, numbered("a", 10), w.called())
 }
+
+func TestAGroupThatHangsAtItsAdaptiveLimitKeepsNoOtherFromBeingFetched(t *testing.T) {
+	r := newRig(t)
+	r.publish(append(numbered("stuck", 50), "free1")...)
+	w := r.run(hang, config(settings{Adaptive: true, Group: grouping{Of: keyOf}}))
+	r.eventually("the other group is called", func() bool { return slices.Contains(w.called(), "free1") })
+}
+
+func TestMessagesThatEndUncalledMakeRoomForMore(t *testing.T) {
+	r := newRig(t)
+	r.publish(numbered("a", 20)...)
+	r.run(succeed, config(settings{Limiter: limiter{errDown}}))
+	r.drained()
+	require.Equal(t, 20, r.deadCount())
+}

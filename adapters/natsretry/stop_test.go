@@ -84,15 +84,14 @@ func TestGracefulRestartsHarmNoMessageThatWaitsForItsRetry(t *testing.T) {
 			c.MaxDeliveries = limit
 			r.publish(numbered("a", 3)...)
 			w := r.run(fail, c)
-			for range 15 { // The next process is there already, as in a rolling update.
+			// Each next process is there already, as in a rolling update. The last needs all three calls at once.
+			for _, fn := range append(slices.Repeat([]handler{fail}, 15), together(3)) {
 				w.awaitCalls(3)
-				next := r.run(fail, c)
+				next := r.run(fn, c)
 				r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumWaiting > 1 })
 				w.stop()
 				w = next
 			}
-			w.stop()
-			r.run(together(3), c)
 			r.drained()
 			require.Empty(t, r.dead())
 		})
