@@ -44,7 +44,8 @@ type BreakerConfig struct {
 // has succeeded, and then called again. So an item's attempts can pass MaxAttempts.
 //
 //   - With MaxAttempts 1, no item is called twice.
-//   - A closed breaker holds nothing once the input has ended. Nor does it in a full
+//   - A closed breaker holds nothing once the input has ended and no item is ready for
+//     its first attempt. Nor does it in a full
 //     stage with nothing else to call, if a call that began after the item's first
 //     failure has succeeded.
 //   - An item that was held for MaxHold with no success, called or not, ends as Expired

@@ -110,8 +110,9 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 	w.lock()
 	defer w.unlock()
 	w.reclaimSeries()
+	now := w.freshNow()
 	if holdsGroup {
-		w.engine.HoldGroup(&w.call.Call, instant.After(w.freshNow(), longestHint))
+		w.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
 	}
 	for i := range w.failures {
 		f := &w.failures[i]

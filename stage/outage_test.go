@@ -253,6 +253,14 @@ func TestHolding(t *testing.T) {
 			require.Equal(t, time.Minute, time.Since(r.began))
 		}
 	})
+	virtually(t, "but it does while items are still to be tried", func(t *testing.T) {
+		for _, c := range []config{withBreaker(config{}), {Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{}}}} {
+			c.Policy = stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(0)}
+			r := start(t, c, taking(ms, outage(0, sec).call)).send(numbered("a", 100)...)
+			r.finish()
+			r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 100})
+		}
+	})
 	virtually(t, "an item counts once in its life", func(t *testing.T) {
 		c := withBreaker(config{})
 		start(t, c, failBad).send(numbered("bad", 4)...)

@@ -128,7 +128,8 @@ func (e *Engine) joinGroup(id ID, it *item, t *Traits) {
 	}
 	g := e.byName[t.Group]
 	if g == nil {
-		g = &group{name: t.Group, guard: e.newGroupGuard(), limit: e.newLimit()}
+		g = &group{name: t.Group, limit: e.newLimit()}
+		g.guard = e.newGroupGuard(g)
 		e.addGroup(g)
 	}
 	g.size++

@@ -29,7 +29,7 @@ type outages struct {
 	ownClock bool          // which is not the engine's
 
 	troubledGroups, openGroups int
-	lastErr                    error // of a group's breaker
+	lastErr                    error // through an open one
 	sawClose                   bool  // the groups were reviewed after the input closed
 
 	place breaker.Place // among the engines that share the stage's breaker
@@ -38,7 +38,8 @@ type outages struct {
 // guard is a breaker, and the items that it holds after their last attempt.
 type guard struct {
 	*breaker.Breaker
-	held slab.List // by their last failure
+	group *group    // nil for the stage's
+	held  slab.List // by their last failure
 
 	releaseAt  breaker.Mark  // no held item is released before a success after this
 	suspected  bool          // a held item may have seen a success since its first failure
@@ -65,7 +66,7 @@ func (e *Engine) initOutages() {
 	}
 }
 
-func (e *Engine) newGroupGuard() *guard {
+func (e *Engine) newGroupGuard(g *group) *guard {
 	if e.config.GroupBreaker == nil {
 		return nil
 	}
@@ -73,7 +74,7 @@ func (e *Engine) newGroupGuard() *guard {
 		guard
 		own breaker.Breaker
 	})
-	both.own.Config, both.Breaker = *e.config.GroupBreaker, &both.own
+	both.own.Config, both.Breaker, both.group = *e.config.GroupBreaker, &both.own, g
 	return &both.guard
 }
 
@@ -167,6 +168,8 @@ func (e *Engine) Excused(j *Job) bool {
 	switch {
 	case gd == nil, e.config.MaxAttempts == 1, e.config.Shed != ShedNever:
 		return false
+	case e.config.Park && j.Began != 0 && e.now-j.Began >= e.maxHold(gd):
+		return false // Its waits were spent outside, and have lasted as long as a hold may.
 	case gd.Open():
 		return true
 	}
@@ -181,7 +184,16 @@ func (e *Engine) Excused(j *Job) bool {
 // cannotWait reports whether a closed breaker should hold an item no longer, because
 // the success that it waits for would need an item that cannot come.
 func (e *Engine) cannotWait(gd *guard, r *record, ownCalls int) bool {
-	return e.closed || (e.stalled(ownCalls) && gd.suspects(r))
+	return e.inputUsedUp(gd) || (e.stalled(ownCalls) && gd.suspects(r))
+}
+
+// inputUsedUp reports whether the input has ended, and no item that goes through gd
+// is ready for its first attempt. Those could still succeed, or open the breaker.
+func (e *Engine) inputUsedUp(gd *guard) bool {
+	if gd.group != nil {
+		return e.closed && gd.group.ready.freshCount() == 0
+	}
+	return e.closed && e.count[readyFresh]+e.count[readyFreed] == 0
 }
 
 // stalled reports whether the stage is full, and has no item that wants a worker and
@@ -226,7 +238,9 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	}
 	if !c.partlyHealthy {
 		gd.Fail(e.outages.now, breaker.Failure{Started: c.started, First: !it.has(counted), Probe: c.Probe, Err: j.Err})
-		e.outages.lastErr = j.Err
+		if gd.Open() {
+			e.outages.lastErr = j.Err
+		}
 	}
 	wasTogether := it.has(failedTogether)
 	it.marks = it.marks&^(toHold|lastChance|failedTogether) | counted
@@ -255,7 +269,7 @@ func (e *Engine) endOutageCall(c *Call) {
 	switch {
 	case gd == nil:
 	case c.verdicts[Unhealthy] > 0:
-		e.expire(gd, c.group)
+		e.expire(gd)
 	case c.Probe && c.verdicts[Healthy] == 0:
 		gd.ProbeNow(e.outages.now) // This one has told nothing.
 	}
@@ -280,7 +294,7 @@ func (e *Engine) release(gd *guard) {
 	if gd.held.Len() == 0 {
 		return
 	}
-	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.closed || (gd.suspected && e.stalled(0))) {
+	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.inputUsedUp(gd) || (gd.suspected && e.stalled(0))) {
 		all := gd.held
 		gd.held = slab.List{}
 		for all.Len() > 0 {
@@ -305,15 +319,19 @@ func (e *Engine) expiry(gd *guard, since time.Duration) time.Duration {
 	if gd.HeldSince() == 0 || e.config.MaxAttempts == Unlimited {
 		return instant.Never
 	}
-	return instant.After(max(since, gd.HeldSince()), cmp.Or(gd.MaxHold, e.config.MaxHold, DefaultMaxHold))
+	return instant.After(max(since, gd.HeldSince()), e.maxHold(gd))
+}
+
+func (e *Engine) maxHold(gd *guard) time.Duration {
+	return cmp.Or(gd.MaxHold, e.config.MaxHold, DefaultMaxHold)
 }
 
 func (e *Engine) expiryOf(gd *guard, id ID, it *item) time.Duration {
 	return e.expiry(gd, e.peekRecord(id, it).wantingSince)
 }
 
-// expire ends the items that gd has held for MaxHold. A call of g has just failed.
-func (e *Engine) expire(gd *guard, g *group) {
+// expire ends the items that gd has held for MaxHold. A call has just failed.
+func (e *Engine) expire(gd *guard) {
 	now := e.outages.now
 	if now < max(e.expiry(gd, 0), gd.nextExpiry) {
 		return
@@ -324,8 +342,8 @@ func (e *Engine) expire(gd *guard, g *group) {
 	}
 	switch {
 	case !gd.Open():
-	case gd == g.guard:
-		ids = e.readyItems(ids, g)
+	case gd.group != nil:
+		ids = e.readyItems(ids, gd.group)
 	default:
 		for other := range e.allGroups {
 			ids = e.readyItems(ids, other)
