@@ -1,6 +1,7 @@
 package grpcretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,7 +119,7 @@ func (c *call) callerError(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case c.ctx.Err() != nil && !strategy.IsPermanent(c.last):
+	case hasEnded(c.ctx) && !strategy.IsPermanent(c.last):
 		return c.contextError()
 	case c.last != nil && errors.Is(err, c.given):
 		return c.last
@@ -129,7 +130,8 @@ func (c *call) callerError(err error) error {
 // contextError reports the end of the caller's context. It has no marks, since the
 // caller may be a stage whose attempt has timed out.
 func (c *call) contextError() error {
-	code, message := status.FromContextError(c.ctx.Err()).Code(), c.ctx.Err().Error()
+	reason := cmp.Or(c.ctx.Err(), context.DeadlineExceeded) // See hasEnded.
+	code, message := status.FromContextError(reason).Code(), reason.Error()
 	failure := c.last
 	if status.Code(failure) == code { // The last attempt was cut short.
 		message, failure = status.Convert(failure).Message(), c.previous
@@ -139,18 +141,17 @@ func (c *call) contextError() error {
 		message += fmt.Sprintf(" (after %v: %s)", st.Code(), st.Message())
 	}
 	st := status.New(code, message)
-	return &statusError{&endedError{st.Err(), c.ctx}, st}
+	return &statusError{&endedError{st.Err(), errors.Join(reason, context.Cause(c.ctx))}, st}
 }
 
 // endedError is a status error that also matches its context's error and cause.
 type endedError struct {
 	error
-	ctx context.Context
+	reasons error
 }
 
-func (e *endedError) Is(target error) bool {
-	return errors.Is(e.ctx.Err(), target) || errors.Is(context.Cause(e.ctx), target)
-}
+// Is stands in for Unwrap, which would expose any marks on the cause.
+func (e *endedError) Is(target error) bool { return errors.Is(e.reasons, target) }
 
 func (c *call) finish(err error) error {
 	for _, report := range c.onFinish {

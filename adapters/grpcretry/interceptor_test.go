@@ -1,6 +1,7 @@
 package grpcretry_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -59,8 +60,10 @@ func TestACallerSeesTheLastAttemptsStatusAndMetadata(t *testing.T) {
 	require.Equal(t, []error{err}, finished)
 }
 
-func TestAnAttemptThatReachesNoServerInheritsNoTrailer(t *testing.T) {
-	s := serve(t, down.pushback("1"))
+func TestAnAttemptThatReachesNoServerInheritsNoMetadata(t *testing.T) {
+	s := serve(t, func(ctx context.Context) error {
+		return cmp.Or(grpc.SetHeader(ctx, metadata.Pairs("name", "1")), down.pushback("1")(ctx))
+	})
 	var hints []time.Duration
 	p := noWait
 	p.Hooks.OnRetry = func(_ context.Context, e hooks.Event) error {
@@ -68,8 +71,9 @@ func TestAnAttemptThatReachesNoServerInheritsNoTrailer(t *testing.T) {
 		s.grpc.Stop()
 		return nil
 	}
-	var trailer metadata.MD
-	err := s.client(t, grpcretry.UnaryClientInterceptor(p))(t.Context(), grpc.Trailer(&trailer))
+	var header, trailer metadata.MD
+	err := s.client(t, grpcretry.UnaryClientInterceptor(p))(t.Context(), grpc.Header(&header), grpc.Trailer(&trailer))
+	require.Empty(t, header)
 	require.Equal(t, codes.Unavailable, status.Code(err))
 	require.Equal(t, []time.Duration{time.Millisecond, 0, 0}, hints)
 	require.Empty(t, trailer)
@@ -87,7 +91,7 @@ func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			call := serve(t, tc.answers...).client(t, grpcretry.UnaryClientInterceptor(tc.policy))
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
 			err := call(ctx)
 			deadline, _ := ctx.Deadline()
@@ -98,6 +102,26 @@ func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
 			require.False(t, strategy.IsPermanent(err))
 		})
 	}
+}
+
+// lateTimer is a context whose deadline has passed, and whose timer has not fired.
+type lateTimer struct{ context.Context }
+
+func (lateTimer) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+func TestADeadlineThatGRPCNoticesFirstStartsNoRetry(t *testing.T) {
+	p := noWait
+	p.Hooks.OnRetry = func(context.Context, hooks.Event) error { t.Error("it retries"); return nil }
+	err := serve(t).client(t, grpcretry.UnaryClientInterceptor(p))(lateTimer{t.Context()})
+	require.Equal(t, codes.DeadlineExceeded, status.Code(err))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestARetryReplacesACountThatAProxyHasForwarded(t *testing.T) {
+	s := serve(t, down)
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "grpc-previous-rpc-attempts", "7")
+	require.NoError(t, s.client(t, grpcretry.UnaryClientInterceptor(noWait))(ctx))
+	require.Equal(t, []string{"1"}, s.received()[1]["grpc-previous-rpc-attempts"])
 }
 
 func TestACancellationEndsTheWaitAndKeepsItsCause(t *testing.T) {
