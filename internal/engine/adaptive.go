@@ -8,7 +8,7 @@ import (
 )
 
 // idleLimitMemory is how long a group with no items keeps the limit that it has found.
-const idleLimitMemory = time.Minute
+const idleLimitMemory = 10 * time.Minute
 
 // newLimit returns the adaptive limit of a new group, or nil if there is none.
 func (e *Engine) newLimit() *limit.Limit {
@@ -39,7 +39,7 @@ func (e *Engine) limitRoom(g *group) int {
 	if g.limit == nil {
 		return math.MaxInt
 	}
-	return max(g.limit.Free(e.now), 0)
+	return g.limit.Free(e.now)
 }
 
 // limitMemory returns how long g, which has no items, is worth keeping for its limit.
@@ -47,12 +47,13 @@ func (e *Engine) limitMemory(g *group) time.Duration {
 	if g.limit == nil {
 		return 0
 	}
-	if fresh := limit.New(e.ceiling()); g.limit.Value() == fresh.Value() {
+	if !g.limit.HasMoved() {
 		return 0
 	}
 	return idleLimitMemory
 }
 
+// recountLimit updates what g adds to the sum of the limits.
 func (e *Engine) recountLimit(g *group, forget bool) {
 	value := g.limit.Value()
 	if forget {
@@ -70,12 +71,11 @@ func (e *Engine) startLimit(c *Call) {
 
 // restartLimit keeps the wait before a late start out of the call's latency.
 func (e *Engine) restartLimit(c *Call) {
-	if l := c.group.limit; l != nil {
-		l.End(e.now, c.permit, limit.Sample{})
-		e.startLimit(c)
-	}
+	c.permit = c.permit.Delay(e.now)
 }
 
+// endLimit tells the limit what came of c. A batch is one call, which has failed if most of its
+// items have, or one has with a hint.
 func (e *Engine) endLimit(c *Call) {
 	l := c.group.limit
 	if l == nil {
@@ -87,7 +87,7 @@ func (e *Engine) endLimit(c *Call) {
 		Hint:   c.longestHint,
 	}
 	switch {
-	case c.Probe:
+	case c.Probe, c.halves != 0: // A batch that is halved has a bad item, or too many.
 		s = limit.Sample{}
 	case e.batched() && s.Calls > 0:
 		refused := 2*s.Failed > s.Calls || (s.Failed > 0 && s.Hint > 0)

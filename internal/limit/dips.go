@@ -34,8 +34,9 @@ const (
 	maxTestCalls = 200
 	// The level that a rate limit sustains is a rough guess. So a paced test with more than retestAbove failures for
 	// each success is done again, below its own successes, for retestCalls.
-	retestAbove = 0.3
-	retestCalls = 20
+	retestAbove       = 0.3
+	retestPausedAbove = 0.05
+	retestCalls       = 20
 	// After a test with no failure, the limit is this share of what was sustained.
 	testedShare = 0.95
 
@@ -122,11 +123,11 @@ func (l *Limit) endDip(now time.Duration) {
 	slower, noise := w.times.slowerThan(&l.baseline.times)
 	sameTimes := math.Abs(slower) < sameLatency+2*noise
 	excess := w.failsMoreThan(l.baseline.outcomes)
-	failuresGoOn := w.failures >= 2 && excess > moreFailures
+	failuresGoOn := w.failures >= 2 && (excess > moreFailures || l.baseline.failures == 0)
 	helped := l.state == dipping && l.levelBefore > minDipRatio*w.times.meanLevel() && l.decreaseHelped()
 
 	switch {
-	case l.state == testing && failuresGoOn && !l.retested && w.failuresPerSuccess() > retestAbove:
+	case l.state == testing && failuresGoOn && l.needsRetest():
 		l.resume, l.retested, l.minCalls, l.surplus = l.value/w.callsPerSuccess(), true, retestCalls, 0
 		l.decrease(now, dipDepth*l.resume)
 		return
@@ -134,7 +135,7 @@ func (l *Limit) endDip(now time.Duration) {
 		l.resume, l.step = min(l.resume, l.levelBefore), 0
 		l.startDip(now)
 		return
-	case failuresGoOn && l.hold > 0 && l.strikes > 1: // The slots were shed for nothing.
+	case failuresGoOn && l.strikes > 1: // The slots were shed for nothing.
 		l.resume, l.hold = max(l.resume, l.peak), 0
 		l.cautiousBelow = 0
 	case l.state == testing:
@@ -159,6 +160,15 @@ func (l *Limit) endDip(now time.Duration) {
 		l.resume *= float64(l.baseline.times.mean()) / float64(l.slots.latency)
 	}
 	l.set(l.resume)
+}
+
+// needsRetest reports whether the failures of a test may still be those of a rate limit.
+func (l *Limit) needsRetest() bool {
+	odds := l.window.failuresPerSuccess()
+	if l.paused { // The pauses let in more than the rate, and make the share of failures much the same at any level.
+		return odds > retestPausedAbove && l.slots.spacing < l.hint
+	}
+	return odds > retestAbove && !l.retested
 }
 
 // updateBaseline adds the dip to each part of the baseline that it agrees with, and replaces the other.

@@ -20,10 +20,14 @@ const (
 	baseSlack    = 7
 	slackPerOdds = 12
 	// With no failures in the baseline, a large limit has a slack of up to rareSlack, one for each
-	// slotsPerSlack slots, so that rare failures cost it nothing. A search has searchSlack, as its baseline is small.
+	// slotsPerSlack slots, so that rare failures cost it nothing.
 	rareSlack     = 2
 	slotsPerSlack = 12
-	searchSlack   = 3
+	// A rare failure must not end a search either. So the slack is searchSlack, or 1 with a hint, while steps are
+	// at least searchStep or the baseline has under fewSuccesses.
+	searchSlack  = 3
+	searchStep   = 0.5
+	fewSuccesses = 60
 
 	// While a baseline is being measured, the allowance is the most that it may turn out to be. At the start that is
 	// three failures in four calls. A test is known to be well below the service's capacity, and accepts more.
@@ -44,6 +48,8 @@ const (
 	// maxHint if that is shorter.
 	callsPerHint = 16
 	maxHint      = time.Minute
+	// Where hints stop all calls, a failure that comes back leaves at least this.
+	pausedFloor = 0.7
 )
 
 type failures struct {
@@ -59,17 +65,20 @@ func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 	case l.state == testing:
 		return testAllowance, testSlack
 	case l.state == starting && hinted:
-		return startAllowance, 0
+		return minAllowance, 1
 	case l.state == starting:
 		return startAllowance, startSlack
 	}
 	b := &l.baseline
 	allowance = max((failureMargin*b.failures+failureErrors*math.Sqrt(b.failures*b.callsPerSuccess())+1)/max(b.successes, 1), minAllowance)
 	slack = l.baselineWeight()*baseSlack + slackPerOdds*b.failuresPerSuccess()
+	unsure := l.step >= searchStep || b.successes < fewSuccesses && l.value >= initial
 	switch {
+	case hinted && unsure && !l.paused:
+		return allowance, max(slack, 1)
 	case hinted:
 		return allowance, slack
-	case l.state == searching:
+	case unsure:
 		return allowance, max(slack, searchSlack)
 	}
 	return allowance, max(slack, min(l.value/slotsPerSlack, rareSlack))
@@ -113,7 +122,13 @@ func (l *Limit) shed(now time.Duration, r result) {
 	if l.streak <= 1 || l.value > 1 { // Not the few calls that look for the end of an outage.
 		l.hold += holdPerFailure * l.baseline.callsPerSuccess()
 	}
-	l.decrease(now, l.afterFailure(r, slack))
+	value := l.afterFailure(r, slack)
+	if l.paused && r.hint > 0 && l.strikes > 0 && l.succeeded {
+		// Each further step would cost a whole pause, so go to what the service has accepted, and stay there.
+		value = min(value, max(float64(l.slots.inFlight), pausedFloor*l.value))
+		l.safe = min(l.safe, value)
+	}
+	l.decrease(now, value)
 	l.countStrike(now)
 }
 

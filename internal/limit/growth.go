@@ -13,7 +13,7 @@ const (
 	minStep = 0.01
 	// A full token bucket or a fresh quota hides overload for many rounds, and then refuses all that was added
 	// meanwhile. So steps are at most cautiousStep until the limit is some times the safe level: wideCaution if
-	// failures took most of the limit, and otherwise narrowCaution if they had a hint.
+	// failures took most of the limit or kept coming with hints, and otherwise narrowCaution if they had a hint.
 	cautiousStep  = 0.06
 	wideCaution   = 8
 	narrowCaution = 2.5
@@ -64,7 +64,7 @@ func (l *Limit) regrown() float64 { return max(l.value, min(max(2*l.value, 1), l
 // chooseCaution decides how far growth is cautious, from where failures have left the limit.
 func (l *Limit) chooseCaution() {
 	switch {
-	case l.value < l.safe/2 || l.value < l.peak/3:
+	case l.value < l.safe/2 || l.value < l.peak/3 || l.state == testing && l.hint > 0:
 		l.cautiousBelow = wideCaution * l.safe
 	case l.hint > 0:
 		l.cautiousBelow = narrowCaution * l.safe

@@ -73,7 +73,7 @@ func (l *Limit) endRound(now time.Duration) {
 		slower -= bias
 	}
 	if slower > max(slowAbove+slowErrors*noise, sureErrors*noise) && l.value > 1 {
-		l.cut(now, slower)
+		l.cut(now, slower-noise)
 		return
 	}
 	if l.state == cutting {
@@ -112,7 +112,7 @@ func (l *Limit) learn() {
 	}
 }
 
-// cut follows a slow window.
+// cut follows a slow window, which is slower than the baseline by at least this much.
 func (l *Limit) cut(now time.Duration, slower float64) {
 	level := l.window.times.meanLevel()
 	l.safe, l.hold, l.cautiousBelow = 0, 0, 0

@@ -118,6 +118,9 @@ func (l *Limit) SetCeiling(n int) {
 // Value returns how many calls may be in flight now: at least 1.
 func (l *Limit) Value() int { return int(l.slots.size) }
 
+// HasMoved reports whether the limit is no longer that of a new one, and so is worth keeping.
+func (l *Limit) HasMoved() bool { return l.value != float64(min(initial, l.slots.ceiling)) }
+
 // Free returns how many more calls may start now. Ask again after each start.
 func (l *Limit) Free(now time.Duration) int { return l.slots.free(now) }
 
@@ -131,9 +134,18 @@ func (l *Limit) Start(now time.Duration) Permit {
 		level = l.value
 		l.countPacedStart(now)
 	}
+	if l.state == shedding && l.slots.startedAt <= l.decreasedAt {
+		l.notePause(now - l.decreasedAt)
+	}
 	l.slots.take(now)
 	l.window.full = l.window.full || l.slots.empty() <= 0
 	return Permit{start: now, level: level}
+}
+
+// Delay returns p for a call that starts only now. The time until then is no part of its latency.
+func (p Permit) Delay(now time.Duration) Permit {
+	p.start = now
+	return p
 }
 
 // End records what came of p.
@@ -209,9 +221,6 @@ func (l *Limit) decrease(now time.Duration, value float64) {
 // settle takes a result that may still show the limit before the last decrease.
 func (l *Limit) settle(now time.Duration, r result) {
 	if r.start >= l.decreasedAt {
-		if l.state == shedding && l.settled == 0 {
-			l.notePause(r.start - l.decreasedAt)
-		}
 		l.settled += r.successes
 	}
 	if l.settled*l.baseline.callsPerSuccess() < max(math.Floor(l.value), 1) {

@@ -24,14 +24,13 @@ const (
 	minHoldRound   = 3
 	keptHoldRounds = 20
 	// If a hint stopped all calls, as it does for a group, the hold is longer by holdPerPause times the hint.
-	holdPerPause = 20
+	holdPerPause = 12
 	// When a hold ends, what it sustained keeps this weight. The growth that follows then raises the next safe level.
 	heldWeight = 1.0 / 8
 
-	// A cap stops refusing at its own level. A rate limit goes on until its next token, which takes the limit below
-	// undershoot of the safe level, or just below that level if the limit is under smallLimit.
+	// A cap stops refusing at its own level. A rate limit goes on until its next token, which takes the limit more
+	// than a slot below undershoot of the safe level, or below that level from twice as high.
 	undershoot = 0.8
-	smallLimit = 4
 
 	// maxStrikes is how many times failures may come back before a hold ends, until they are put to a test.
 	maxStrikes = 4
@@ -52,6 +51,7 @@ type recovery struct {
 	strikeAt  time.Duration
 	strikes   int8
 	succeeded bool // there has been such a success
+	wasPaced  bool // at the start of the shedding; if not, the level may only reflect a burst
 	paused    bool // the last hint stopped all calls
 }
 
@@ -81,6 +81,7 @@ func (c *recovery) trackRecovery(r result) {
 }
 
 func (l *Limit) startShedding() {
+	afterGrowth := l.hold == 0 && (l.isRate() || float64(l.slots.size) > l.safe)
 	sustained := min(l.sustained()*l.baseline.callsPerSuccess(), l.value)
 	switch {
 	case l.state == dipping:
@@ -90,11 +91,11 @@ func (l *Limit) startShedding() {
 	default:
 		l.safe = safeShare * sustained
 	}
-	if l.hold == 0 || l.state == testing {
+	if afterGrowth || l.state == testing {
 		l.strikes, l.peak, l.passed, l.rounds = 0, l.value, 0, 0
 	}
 	l.hold = min(l.hold, keptHoldRounds*l.value) + holdPerSlack*l.surplus
-	l.state = shedding
+	l.state, l.wasPaced = shedding, l.pacing == paced
 }
 
 func (l *Limit) countStrike(now time.Duration) {
@@ -103,7 +104,11 @@ func (l *Limit) countStrike(now time.Duration) {
 	}
 	l.succeeded, l.strikeAt = false, now
 	l.strikes++
-	if l.strikes >= maxStrikes {
+	switch {
+	case l.strikes < maxStrikes:
+	case l.paused && l.passed <= maxStrikes*max(l.value, 1):
+		l.strikes = 1 // The first round after each pause fails. That is overload, and a test would only pause again.
+	default:
 		l.startTest(now)
 	}
 }
@@ -112,16 +117,16 @@ func (l *Limit) countStrike(now time.Duration) {
 func (l *Limit) endShedding() {
 	l.state, l.step, l.surplus = steady, 0, 0
 	l.hold = min(l.hold, maxHoldRounds*max(l.safe, l.value, minHoldRound)*l.baseline.callsPerSuccess())
-	if l.paused {
+	if l.paused && l.wasPaced {
 		l.hold += holdPerPause * max(l.safe, l.value) * float64(l.hint) / float64(l.slots.latency)
 	}
 	l.chooseCaution()
-	fellTooFar := l.value < undershoot*l.safe || l.value < min(l.safe, smallLimit)
+	fellTooFar := l.value < l.peak/2 && l.value < l.safe || l.value < undershoot*l.safe-1
 	if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
 		l.pacing = paced
 	}
 	if l.pacing != paced {
-		l.safe = math.Round(l.safe)
+		l.safe = max(math.Round(l.safe), l.value)
 	} else if l.strikes > 1 {
 		l.value = min(l.value, max(l.safe, pacedRelapseFloor*l.value))
 	}
@@ -130,5 +135,5 @@ func (l *Limit) endShedding() {
 
 // notePause takes the time from the last failure to the next start. Pacing alone does not explain a whole hint.
 func (l *Limit) notePause(wait time.Duration) {
-	l.paused = l.hint > 2*l.slots.spacing && wait >= l.hint
+	l.paused = l.hint > l.slots.spacing && wait >= l.hint
 }

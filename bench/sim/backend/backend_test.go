@@ -32,7 +32,7 @@ func TestScoresOfFixedWorkersFollowFromTheModel(t *testing.T) {
 		"half of a cap":          {steady(10, 0), 5, 0.5, 0, 1},
 		"twice a cap":            {steady(10, 0), 20, 1, 0.5, 1},
 		"three times a queue":    {queue, 30, 1, 0, 3},
-		"abandoned calls":        {timeouts, 40, 0, 1, 1.5},
+		"abandoned calls":        {timeouts, 40, 0, 1, 1},
 		"twice under contention": {contended, 20, 0.5, 0, 4},
 		"twice a bucket":         {bucket, 10, 1, 0.5, 1},
 		"twice a quota":          {quota, 10, 1, 0.5, 1},
@@ -41,7 +41,7 @@ func TestScoresOfFixedWorkersFollowFromTheModel(t *testing.T) {
 			score := backend.PlayFixed(c.backend, c.workers).Score
 			require.InDelta(t, c.goodput, score.Goodput, 0.02)
 			require.InDelta(t, c.refused, score.Refused, 0.02)
-			require.InDelta(t, c.slowdown, score.Slowdown, 0.51)
+			require.InDelta(t, c.slowdown, score.Slowdown, 0.1)
 		})
 	}
 }

@@ -1,0 +1,73 @@
+package backend_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/bench/sim/backend"
+)
+
+// These tests hold the adaptive limit to its targets. Runs are exactly repeatable.
+
+// bounds are the worst figures that a set of runs may have.
+type bounds struct {
+	meanGoodput, goodput float64
+	meanRefused, refused float64
+	slowdown             float64
+}
+
+func (want bounds) check(t *testing.T, backends []backend.Backend) {
+	t.Helper()
+	var goodput, refused float64
+	for _, b := range backends {
+		score := backend.Play(b).Score
+		require.GreaterOrEqual(t, score.Goodput, want.goodput, "goodput on %s, seed %d", b.Name, b.Seed)
+		require.LessOrEqual(t, score.Refused, want.refused, "refused on %s, seed %d", b.Name, b.Seed)
+		require.LessOrEqual(t, score.Slowdown, want.slowdown, "latency on %s, seed %d", b.Name, b.Seed)
+		goodput += min(score.Goodput, 1) / float64(len(backends))
+		refused += score.Refused / float64(len(backends))
+	}
+	t.Logf("mean goodput %.1f%%, refused %.1f%%", 100*goodput, 100*refused)
+	require.GreaterOrEqual(t, goodput, want.meanGoodput)
+	require.LessOrEqual(t, refused, want.meanRefused)
+}
+
+func TestTheTenKinds(t *testing.T) {
+	bounds{0.95, 0.9, 0.02, 0.06, 1.4}.check(t, backend.Ten(backend.Params{}))
+}
+
+func TestTheTenKindsAtAThirdAndThreeTimes(t *testing.T) {
+	var backends []backend.Backend
+	for _, p := range []backend.Params{
+		{Size: 1.0 / 3, Latency: 1.0 / 3, Seed: 101}, {Size: 1.0 / 3, Latency: 3, Seed: 102}, {Size: 3, Latency: 3, Seed: 103},
+	} {
+		backends = append(backends, backend.Ten(p)...)
+	}
+	bounds{0.93, 0.75, 0.03, 0.1, 1.5}.check(t, backends)
+}
+
+func TestHarderBackends(t *testing.T) {
+	var backends []backend.Backend
+	for _, b := range backend.Harder(backend.Params{}) {
+		if b.Name != "no-burst" && b.Name != "tail-unlimited" { // A known weakness, and a long run.
+			backends = append(backends, b)
+		}
+	}
+	bounds{0.9, 0.7, 0.04, 0.25, 1.7}.check(t, backends)
+}
+
+func TestRandomBackends(t *testing.T) {
+	const runs = 60
+	var goodput float64
+	poor := 0
+	for seed := range uint64(runs) {
+		score := backend.Play(backend.Random(seed)).Score
+		goodput += min(score.Goodput, 1) / runs
+		if score.Goodput < 0.7 || score.Refused > 0.25 || score.Slowdown > 1.7 {
+			poor++
+		}
+	}
+	require.Greater(t, goodput, 0.9)
+	require.LessOrEqual(t, poor, runs/20)
+}

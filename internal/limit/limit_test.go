@@ -1,0 +1,190 @@
+package limit_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/retrypipe/retrypipe/internal/limit"
+	_ "github.com/retrypipe/retrypipe/internal/seeded"
+)
+
+// How well the limit does against whole backends is tested in bench/sim/backend.
+
+const latency = 100 * time.Millisecond
+
+var (
+	success = limit.Sample{Calls: 1}
+	failure = limit.Sample{Calls: 1, Failed: 1}
+)
+
+// A client drives a limit by hand.
+type client struct {
+	limit.Limit
+	now time.Duration
+}
+
+func newClient(ceiling int) *client { return &client{Limit: limit.New(ceiling), now: time.Second} }
+
+// fill starts up to n calls, without moving the time.
+func (c *client) fill(n int) (permits []limit.Permit) {
+	for len(permits) < n && c.Free(c.now) > 0 {
+		permits = append(permits, c.Start(c.now))
+	}
+	return permits
+}
+
+// rounds makes rounds of up to n calls at once, which all end alike.
+func (c *client) rounds(count, n int, took time.Duration, s limit.Sample) {
+	for range count {
+		if c.Free(c.now) == 0 {
+			c.now = c.NextDue()
+		}
+		permits := c.fill(n)
+		c.now += took
+		for _, p := range permits {
+			c.End(c.now, p, s)
+		}
+	}
+}
+
+func TestItStartsAtFourAndDoublesToTheCeiling(t *testing.T) {
+	c := newClient(50)
+	require.False(t, c.HasMoved())
+	for _, want := range []int{4, 8, 16, 32, 50, 50} {
+		require.Equal(t, want, c.Value())
+		c.rounds(1, 1000, latency, success)
+	}
+	require.True(t, c.HasMoved())
+}
+
+func TestTheCeilingBindsAtOnceAndCanRise(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(4, 1000, latency, success)
+	running := c.fill(20)
+	c.SetCeiling(0)
+	require.Equal(t, 1, c.Value())
+	require.Zero(t, c.Free(c.now))
+	for _, p := range running {
+		c.End(c.now+latency, p, success)
+	}
+	c.SetCeiling(30)
+	c.rounds(10, 1000, latency, success)
+	require.Equal(t, 30, c.Value())
+}
+
+func TestRefusalsGiveUpTheirSlotsAtOnce(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(4, 1000, latency, success)
+	require.Len(t, c.fill(40), 40) // The service takes these, and refuses any more.
+	refused := 0
+	for ; c.Value() > 40; refused++ {
+		c.now = max(c.now, c.NextDue())
+		c.End(c.now+time.Millisecond, c.Start(c.now), failure)
+	}
+	require.Equal(t, 40, c.Value())
+	require.Less(t, refused, 64-40+5)
+}
+
+func TestWithoutDemandItStaysAsItIs(t *testing.T) {
+	for name, took := range map[string]time.Duration{"usual calls": latency, "quick calls": latency / 10, "slow calls": 10 * latency} {
+		t.Run(name, func(t *testing.T) {
+			c := newClient(1000)
+			c.rounds(4, 1000, latency, success)
+			c.rounds(1000, 3, took, success)
+			require.Equal(t, 64, c.Value())
+		})
+	}
+}
+
+func TestASampleWithNoCallsSaysNothing(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(100, 1000, latency, limit.Sample{})
+	require.False(t, c.HasMoved())
+}
+
+func TestInAnOutageItStillCallsEverySoOften(t *testing.T) {
+	for hint, longest := range map[time.Duration]time.Duration{0: 150 * time.Millisecond, 16 * time.Second: 2 * time.Second, 24 * time.Hour: 8 * time.Second} {
+		c := newClient(1000)
+		c.rounds(200, 1000, time.Microsecond, limit.Sample{Calls: 1, Failed: 1, Hint: hint})
+		require.Greater(t, c.NextDue()-c.now, longest/3)
+		require.Less(t, c.NextDue()-c.now, longest)
+	}
+}
+
+func TestCallsThatHangDoNotStopTheRest(t *testing.T) {
+	c := newClient(5)
+	hung := c.fill(1000)
+	require.Len(t, hung, 4)
+	require.Equal(t, c.now+30*time.Second, c.NextDue())
+
+	c.now = c.NextDue()
+	for range 3 { // The slot is for good, not for one call.
+		permits := c.fill(1000)
+		require.Len(t, permits, 1)
+		require.Zero(t, c.NextDue(), "the ceiling counts the calls that hang")
+		c.End(c.now, permits[0], limit.Sample{})
+	}
+	for _, p := range hung {
+		c.End(c.now, p, limit.Sample{})
+	}
+	require.Equal(t, 4, c.Free(c.now))
+}
+
+func TestADelayIsNoPartOfTheLatency(t *testing.T) {
+	c := newClient(1000)
+	for round := range 5 {
+		permits := c.fill(1000)
+		c.now += time.Duration(round) * time.Second
+		for _, p := range permits {
+			c.End(c.now+latency, p.Delay(c.now), success)
+		}
+		c.now += latency
+	}
+	require.Equal(t, 128, c.Value())
+}
+
+func TestWhateverHappensItKeepsItsBoundsAndNeverStalls(t *testing.T) {
+	waits := rapid.SampledFrom([]time.Duration{0, 1, time.Microsecond, time.Millisecond, latency, time.Minute, 100 * time.Hour})
+	rapid.Check(t, func(t *rapid.T) {
+		ceiling := rapid.IntRange(1, 100).Draw(t, "ceiling")
+		c := newClient(ceiling)
+		var running []limit.Permit
+		for range rapid.IntRange(1, 40).Draw(t, "spells") {
+			calls := rapid.SampledFrom([]int{0, 1, 1, 1, 32}).Draw(t, "calls")
+			hint, took := waits.Draw(t, "hint"), waits.Draw(t, "latency")
+			failEvery := rapid.SampledFrom([]int{1, 2, 5, 1000}).Draw(t, "failEvery")
+			for i := range rapid.IntRange(1, 200).Draw(t, "length") {
+				if len(running) == 0 && c.Free(c.now) == 0 {
+					require.Greater(t, c.NextDue(), c.now)
+					require.LessOrEqual(t, c.NextDue()-c.now, max(time.Hour, 100*time.Hour*time.Duration(ceiling)))
+					c.now = c.NextDue()
+				}
+				running = append(running, c.fill(1000)...)
+				require.NotEmpty(t, running)
+				require.LessOrEqual(t, len(running), ceiling)
+				s := limit.Sample{Calls: calls}
+				if (i+1)%failEvery == 0 {
+					s.Failed, s.Hint = (calls+1)/2, hint
+				}
+				c.now += took / time.Duration(len(running))
+				c.End(c.now, running[0], s)
+				running = running[1:]
+				require.True(t, 1 <= c.Value() && c.Value() <= ceiling, "the limit is %d", c.Value())
+			}
+		}
+	})
+}
+
+func BenchmarkCall(b *testing.B) {
+	c := newClient(1000)
+	b.ReportAllocs()
+	for b.Loop() {
+		c.Free(c.now)
+		p := c.Start(c.now)
+		c.now += latency
+		c.End(c.now, p, success)
+	}
+}
