@@ -18,11 +18,12 @@ type Config struct {
 	// Client has the options of the franz-go client: brokers, TLS, SASL and so
 	// on. Add kgo.ServerSideBalancer() for the group protocol of KIP-848.
 	//
-	// Three defaults differ from franz-go's, and options here override them:
-	// FetchIsolationLevel is ReadCommitted, FetchMaxWait is 100ms and
-	// FetchMaxBytes is 8 MiB. Group callbacks, such as OnPartitionsRevoked, are
-	// called after this package's own. BlockRebalanceOnPoll, WithPools and the
-	// autocommit options are refused, and WithContext has no effect.
+	// Two defaults differ from franz-go's, and options here override them:
+	// FetchIsolationLevel is ReadCommitted, and FetchMaxWait is 100ms. Fetches may
+	// be smaller than FetchMaxBytes, to bound memory. Group callbacks, such as
+	// OnPartitionsRevoked, are called after this package's own.
+	// BlockRebalanceOnPoll, WithPools and the autocommit options are refused, and
+	// WithContext has no effect.
 	Client []kgo.Opt
 	// Group is the consumer group. It must be set.
 	Group string
@@ -71,8 +72,6 @@ var clientDefaults = []kgo.Opt{
 	kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 	// A partition that is resumed must wait for the fetch that is under way.
 	kgo.FetchMaxWait(100 * time.Millisecond),
-	// The client keeps one response from each broker, beyond our own limits.
-	kgo.FetchMaxBytes(8 << 20),
 }
 
 type (

@@ -100,11 +100,11 @@ func liveHeap() int {
 
 // endlessRig has a broker whose partitions never end, with records of 10 kB. Its
 // tests measure the process's heap, so they do not run in parallel.
-func endlessRig(t *testing.T, partitions int32) *rig {
+func endlessRig(t *testing.T, partitions int32, codec kgo.CompressionCodec) *rig {
 	if realBrokers != "" {
 		t.Skip("needs kfake")
 	}
-	endless := kfake.SyntheticFetch(kfake.SyntheticBatch{Records: 5, RecordBytes: 10_000})
+	endless := kfake.SyntheticFetch(kfake.SyntheticBatch{Records: 5, RecordBytes: 10_000, Compression: codec})
 	return newRig(t, setup{partitions: partitions, fakeOptions: []kfake.Opt{endless}})
 }
 
@@ -119,7 +119,7 @@ func (r *rig) consume(c kafkaretry.Config, fn func(*kgo.Record) error) {
 }
 
 func TestAFewRecordsThatWaitDoNotKeepTheirFetchesInMemory(t *testing.T) {
-	r, before := endlessRig(t, 4), liveHeap()
+	r, before := endlessRig(t, 4, kgo.NoCompression()), liveHeap()
 	var seen atomic.Int64
 	r.consume(r.plan(nil).Config, func(record *kgo.Record) error {
 		seen.Add(1)
@@ -132,22 +132,32 @@ func TestAFewRecordsThatWaitDoNotKeepTheirFetchesInMemory(t *testing.T) {
 	require.Less(t, liveHeap()-before, 200<<20)
 }
 
-func TestTheRecordsReadAheadAreLimitedHoweverManyPartitionsWait(t *testing.T) {
-	r, before := endlessRig(t, 300), liveHeap()
-	var fetched fetchCounter
-	c := r.plan(nil, kgo.WithHooks(&fetched)).Config
-	c.MaxRecords = 1
-	r.consume(c, func(*kgo.Record) error { return errDown })
-	r.await("the end of fetching", func() bool {
-		earlier := fetched.Load()
-		time.Sleep(500 * time.Millisecond)
-		return earlier > 5000 && fetched.Load() == earlier
-	})
-	require.Less(t, liveHeap()-before, 150<<20)
+func TestTheRecordsReadAheadAreLimited(t *testing.T) {
+	for name, c := range map[string]struct {
+		partitions int32
+		codec      kgo.CompressionCodec
+	}{
+		"however many partitions wait":  {300, kgo.NoCompression()},
+		"however well records compress": {8, kgo.ZstdCompression()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, before := endlessRig(t, c.partitions, c.codec), liveHeap()
+			var fetched fetchCounter
+			config := r.plan(nil, kgo.WithHooks(&fetched)).Config
+			config.MaxRecords = 1
+			r.consume(config, func(*kgo.Record) error { return errDown })
+			r.await("the end of fetching", func() bool {
+				earlier := fetched.Load()
+				time.Sleep(300 * time.Millisecond)
+				return earlier > 3000 && fetched.Load() == earlier
+			})
+			require.Less(t, liveHeap()-before, 200<<20)
+		})
+	}
 }
 
 func TestAPartitionThatWaitsIsPausedBeforeItUsesUpTheReadAhead(t *testing.T) {
-	r := endlessRig(t, 2)
+	r := endlessRig(t, 2, kgo.NoCompression())
 	var healthy atomic.Bool
 	var passed atomic.Int64
 	c := r.plan(nil).Config

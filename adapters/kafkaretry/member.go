@@ -79,10 +79,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	// The group callbacks may run before NewClient returns. They lock mu first.
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	sizer := &fetchSizer{}
 	m.client, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
 		kgo.WithContext(m.ctx), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...), kgo.DisableAutoCommit(),
 		kgo.KeepControlRecords(),       // so that a commit can pass a transaction's marker at the end of the log
 		kgo.KeepRetryableFetchErrors(), // so that a deleted topic is noticed
+		kgo.WithHooks(sizer),
 		kgo.OnOffsetsFetched(m.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(m.onStart),
 		kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
 	})...)
@@ -90,6 +92,7 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		m.cancel()
 		return nil, fmt.Errorf("Client: %w", err)
 	}
+	sizer.start(m.client)
 	m.committer.Go(m.commitPeriodically)
 	return m, nil
 }
