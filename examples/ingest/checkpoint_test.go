@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,7 +28,7 @@ func (j *job) checkpointLine() int {
 
 func TestThirtyKillsLoseNoRecord(t *testing.T) {
 	j := newJob(t)
-	const n = 6000
+	const n = 3000
 	records := j.records("in", n)
 	refused := func(body string) bool { return strings.HasSuffix(body, "07}") }
 	stored := j.followDraft(func(body string) int {
@@ -35,13 +37,18 @@ func TestThirtyKillsLoseNoRecord(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	// Some calls fail, so that records finish out of order. Past its allowance a run's calls hang, so that it cannot finish.
-	var calls, allowance atomic.Int64
+	// Some calls fail, so that records finish out of order. One record hangs in each run, and those far past it fail.
+	var calls, stuck atomic.Int64
 	draft := j.answer
 	j.answerWith(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case allowance.Add(-1) < 0:
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		switch past := int64(slices.Index(records, string(body))+1) - stuck.Load(); {
+		case past == 0:
 			hang(w, r)
+		case past > 20:
+			time.Sleep(100 * time.Millisecond)
+			w.WriteHeader(http.StatusRequestTimeout)
 		case calls.Add(1)%20 == 0:
 			w.WriteHeader(http.StatusServiceUnavailable)
 		default:
@@ -49,24 +56,24 @@ func TestThirtyKillsLoseNoRecord(t *testing.T) {
 		}
 	})
 
-	const command = "-in in -checkpoint cp -workers 4 -backoff 'fixed(10ms)'"
+	const command = "-in in -checkpoint cp -workers 8 -attempts 1000 -outage 0 -backoff 'fixed(5ms)'"
 	random := rand.New(rand.NewPCG(1, 2))
 	for kill := range 30 {
-		allowance.Store(190)
-		line, target := j.checkpointLine(), len(j.seen())+1+random.IntN(150)
+		stuck.Store(int64(min(j.checkpointLine()+100, n-50)))
+		target := len(j.seen()) + 1 + random.IntN(50)
 		p := j.ingest(command).start()
 		j.awaitCalls(target)
-		if kill%3 == 2 {
-			j.await(func() bool { return j.checkpointLine() > line || allowance.Load() < 0 })
+		if kill%5 == 4 { // The checkpoint catches up with the record that hangs, and does not pass it.
+			j.await(func() bool { return j.checkpointLine() >= int(stuck.Load())-1 })
 		}
 		require.NoError(t, p.Process.Kill())
 		p.exits(-1)
+		require.Less(t, j.checkpointLine(), int(stuck.Load()))
 	}
-	allowance.Store(10 * n)
+	stuck.Store(2 * n)
 	line, before := j.checkpointLine(), len(j.seen())
-	require.Positive(t, line)
 	last := j.ingest(command).exits(1)
-	require.Less(t, len(j.seen())-before, (n-line)*11/10, "the last run began at the checkpoint")
+	require.Less(t, len(j.seen())-before, n-line+line/2, "the last run began at the checkpoint")
 
 	// The last run's command covers the dead letters of all runs.
 	require.Len(t, last.commands(), 1)

@@ -70,6 +70,14 @@ func TestBadLinesBecomeDeadLettersThatNameTheirLine(t *testing.T) {
 	require.Equal(t, "line 5 is over the limit of 16 MiB", letters[2].Error)
 }
 
+func TestALineTooLongToReadIsADeadLetterToo(t *testing.T) {
+	j := newJob(t)
+	j.write("in", "1\n2345678")
+	require.NoError(t, os.Truncate(filepath.Join(j.dir, "in"), 129<<20))
+	require.Contains(t, j.ingest("-in in").exits(1).stderr.String(), "1 not delivered; the first: line 2 is over the limit")
+	j.requireDelivered("1")
+}
+
 func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
 	j := newJob(t)
 	for file, want := range map[string]string{

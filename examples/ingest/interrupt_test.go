@@ -44,6 +44,18 @@ func TestRunningCallsFinishAfterCtrlC(t *testing.T) {
 	require.Equal(t, 5, j.letters("dead")[0].Item.Line)
 }
 
+func TestAJobWhoseLastCallsFinishAfterCtrlCHasSucceeded(t *testing.T) {
+	j := newJob(t)
+	j.write("in", "1\n2")
+	release := make(chan struct{})
+	j.answerWith(func(http.ResponseWriter, *http.Request) { <-release })
+	p := j.ingest("-in in").start()
+	j.awaitCalls(2)
+	p.interrupt()
+	close(release)
+	require.Empty(t, p.exits(0).commands())
+}
+
 func TestWaitingRecordsAreSavedAtOnce(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 50)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,7 @@ type job struct {
 	large, small *mockModel
 	out          string
 	progress     strings.Builder
+	canceled     atomic.Int64 // calls
 }
 
 func never() bool { return false }
@@ -34,6 +36,7 @@ func (j *job) RoundTrip(req *http.Request) (*http.Response, error) {
 	w := httptest.NewRecorder()
 	map[string]*mockModel{"/large": j.large, "/small": j.small}[req.URL.Path].ServeHTTP(w, req)
 	if w.Body.Len() == 0 {
+		j.canceled.Add(1)
 		return nil, req.Context().Err()
 	}
 	return w.Result(), nil
@@ -71,6 +74,7 @@ func TestItRunsCloseToEachLimitAndNotOverIt(t *testing.T) {
 			require.InDelta(t, n/perSecond, time.Since(began).Seconds(), 3)
 			require.Equal(t, map[string]int{"large": n}, j.answersByModel())
 			require.Less(t, j.large.refused.Load(), int64(n/50))
+			require.Positive(t, j.canceled.Load(), "slow calls are hedged")
 			require.Regexp(t, `\r\[#{15} {15}\] 500/1000, \d+s left`, j.progress.String())
 		})
 	}
@@ -93,8 +97,13 @@ func TestAfterCtrlCNothingIsPaidForTwice(t *testing.T) {
 		j, prompts := newJob(t, never), demoPrompts(1000)+"caf\xe9\ncaf\xe9\n"
 		for range 3 {
 			ctx, interrupt := context.WithCancel(t.Context())
-			time.AfterFunc(2*time.Second, interrupt)
+			var billed atomic.Int64
+			time.AfterFunc(2*time.Second, func() {
+				billed.Store(j.large.billed.Load())
+				interrupt()
+			})
 			require.ErrorContains(t, j.run(ctx, prompts), "interrupted")
+			require.Greater(t, j.large.billed.Load(), billed.Load()+3, "running calls finish")
 		}
 		for range 2 {
 			require.NoError(t, j.run(t.Context(), prompts))
