@@ -16,6 +16,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -92,6 +93,7 @@ func BenchmarkBacklog(b *testing.B) {
 		{"plain", stage.Config[event]{}},
 		{"Key", stage.Config[event]{Key: scatteredKey}},
 		{"Dedupe", stage.Config[event]{Key: scatteredKey, Dedupe: true}},
+		{"groups", stage.Config[event]{Group: stage.Grouping[event]{Of: func(e event) string { return strconv.Itoa(e.N % 1000) }}}},
 	} {
 		b.Run(tc.name, func(b *testing.B) {
 			for b.Loop() {
@@ -191,4 +193,79 @@ func BenchmarkPutWhileRunning(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "items/s")
 	require.NoError(b, stop())
+}
+
+// BenchmarkFirstCallUnderDedupe gives the time to the first call, for a backlog of a
+// million in the first Run that sees it, and in the next.
+func BenchmarkFirstCallUnderDedupe(b *testing.B) {
+	for b.Loop() {
+		path := tempPath(b)
+		box := open[event](b, path, outbox.Options{})
+		fill(b, box, backlog())
+		for _, unit := range []string{"s-first-run", "s-next-run"} {
+			require.NoError(b, box.Close())
+			start := time.Now()
+			box = open[event](b, path, outbox.Options{})
+			ctx, stop := context.WithCancel(b.Context())
+			called := sync.OnceFunc(func() {
+				b.ReportMetric(time.Since(start).Seconds(), unit)
+				stop()
+			})
+			require.NoError(b, box.Run(ctx, func(context.Context, event) error { called(); return nil },
+				stage.Config[event]{Workers: 64, Key: scatteredKey, Dedupe: true}))
+			stop()
+		}
+	}
+}
+
+// BenchmarkItems lists a million items. It gives the slowest of the single Puts that
+// are made meanwhile, and of as many after it.
+func BenchmarkItems(b *testing.B) {
+	box := open[event](b, tempPath(b), outbox.Options{})
+	fill(b, box, backlog())
+	slowestPut := func(more func(n int) bool) (slowest time.Duration, n int) {
+		for ; more(n); n++ {
+			start := time.Now()
+			require.NoError(b, box.Put(b.Context(), event{n, body}))
+			slowest = max(slowest, time.Since(start))
+		}
+		return slowest, n
+	}
+	for b.Loop() {
+		var listed atomic.Bool
+		go func() {
+			defer listed.Store(true)
+			start := time.Now()
+			for _, err := range box.Items(b.Context(), outbox.Filter{}) {
+				if err != nil {
+					b.Error(err)
+				}
+			}
+			b.ReportMetric(time.Since(start).Seconds(), "s-list")
+		}()
+		during, puts := slowestPut(func(int) bool { return !listed.Load() })
+		after, _ := slowestPut(func(n int) bool { return n < puts })
+		b.ReportMetric(during.Seconds()*1000, "ms-put-during")
+		b.ReportMetric(after.Seconds()*1000, "ms-put-after")
+	}
+}
+
+// BenchmarkStream takes a backlog of a million through a stage with batches of 500.
+func BenchmarkStream(b *testing.B) {
+	for b.Loop() {
+		box := open[event](b, tempPath(b), outbox.Options{})
+		fill(b, box, backlog())
+		start, seen, all := time.Now(), 0, make(chan struct{})
+		upload := func(_ context.Context, batch []event) ([]event, error) { return batch, nil }
+		s := stage.RetryBatch(upload, stage.Batching[event]{Size: 500, Linger: time.Millisecond}, stage.Config[event]{Workers: 4})
+		require.NoError(b, pipeline.Then(box.Stream().Until(all), s).ForEach(b.Context(), func(context.Context, event) error {
+			seen++
+			if seen == backlog() {
+				close(all)
+			}
+			return nil
+		}))
+		b.ReportMetric(float64(seen)/time.Since(start).Seconds(), "items/s")
+		require.Zero(b, statsOf(b, box))
+	}
 }

@@ -36,14 +36,17 @@ func (r *run[T]) startDeduping(t *txn) {
 // isBehind reports whether some older items or dead letters are yet to be seen.
 func (r *run[T]) isBehind() bool { return r.scanned < r.trusted || r.deadLeft }
 
-// compareNew compares new items with older ones, using up to half of a transaction.
-// It reports whether it has more to do.
+// compareNew compares new items with older ones, and reports whether it has more to
+// do. Once items may be sent, it leaves half of a transaction for that.
 func (r *run[T]) compareNew(t *txn) (unfinished bool) {
 	if !r.config.Dedupe {
 		return false
 	}
-	hasSpace := true
-	for hasSpace && r.hasMoreToCompare(t) && !t.halfFull() {
+	hasSpace, mustPause := true, t.halfFull
+	if r.comparingBacklog {
+		mustPause = t.full
+	}
+	for hasSpace && r.hasMoreToCompare(t) && !mustPause() {
 		hasSpace = r.hasSpaceToIndex(t)
 		switch {
 		case !hasSpace:

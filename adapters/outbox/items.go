@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"runtime"
 	"time"
 
 	"github.com/retrypipe/retrypipe/stage"
@@ -119,6 +120,7 @@ func (o *Outbox[T]) list(ctx context.Context, b bucket, after uint64) iter.Seq2[
 				}
 			}
 			after = page[len(page)-1].id
+			runtime.Gosched() // With few cores, the writer would wait 10 ms for a preemption; see BenchmarkItems.
 		}
 	}
 }
