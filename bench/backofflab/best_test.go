@@ -42,6 +42,32 @@ func TestBestCountsOnlyWhatIsDeliveredWithinMaxElapsed(t *testing.T) {
 	require.Subset(t, winner["settings"], map[string]any{"max_elapsed": "3s"})
 }
 
+func TestBestPaysMoreCallsToDeliverMore(t *testing.T) {
+	winner := labJSON(t, "--best --scenario flaky --probability 0.7 --clients 100 --max-elapsed 2s --trials 2")[0]
+	require.Equal(t, 1.0, winner["success_rate"])
+	require.Greater(t, winner["calls"], 250.0)
+}
+
+func TestTheSearchGoesOnUntilNoSingleChangeImproves(t *testing.T) {
+	c, err := parseCommand(strings.Fields("--best --scenario overload --breaker=false --strategy fixed(0s) --strategy fixed(100ms)"))
+	require.NoError(t, err)
+	e, err := newExperiment(c, t.Output())
+	require.NoError(t, err)
+	s := newSearch(e, sim.Options{Trials: 1, AttemptLimit: 50_000})
+	require.NoError(t, s.run(t.Context()))
+
+	best := s.ranked()[0]
+	require.NotNil(t, s.candidate(best).settings.Budget, "only a budget lets the server recover")
+	require.True(t, slices.ContainsFunc(s.ranked(), func(c choice) bool {
+		for neighbour := range s.backoffs {
+			if _, tried := s.tried[choice{c[0], c[1], c[2], neighbour}]; !tried {
+				return false
+			}
+		}
+		return compareResults(*s.tried[c], *s.tried[best]) == 0
+	}), "every strategy was tried again with the budget")
+}
+
 func TestBestKeepsTheDefaultWhenNothingBeatsIt(t *testing.T) {
 	out := lab(t, "--best", "--scenario", "flaky", "--probability", "0", "--clients", "10", "--trials", "2")
 	_, settings, _ := strings.Cut(out, "--settings:\n")

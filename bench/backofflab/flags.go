@@ -269,7 +269,9 @@ func shellQuote(text string) string {
 func usage() string {
 	var out strings.Builder
 	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	list := func(f *flag.Flag) { fmt.Fprintf(w, "  --%s %s\t%s\n", f.Name, f.DefValue, f.Usage) }
+	list := func(f *flag.Flag) {
+		fmt.Fprintf(w, "  --%s %s\t%s\n", f.Name, strings.TrimSuffix(f.DefValue, "false"), f.Usage) // a switch takes no value
+	}
 
 	fmt.Fprint(w, "Usage: backofflab [flags]\n\nCompares retry settings on a simulated server. Each flag is shown with its default.\n\n")
 	shared := command{flags: newFlagSet()}

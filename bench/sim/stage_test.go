@@ -138,6 +138,15 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 		"a service that never comes back": {evenly(500, 20*ms), failingWhen(func(c sim.Call) error {
 			return errorIf(c.At >= 5*sec, errDown)
 		}), stage.Settings{Workers: 8, MaxPending: 100, Budget: budget, Breaker: &stage.BreakerSettings{Cooldown: *duration(sec), MaxHold: *duration(time.Minute)}}},
+		"a run of permanent errors, which opens no breaker": {evenly(400, 0), failingWhen(func(c sim.Call) error {
+			return errorIf(c.Client >= 100 && c.Client < 200, errNotFound)
+		}), usual},
+		"a held item, which needs no budget": {evenly(2, time.Minute), failingWhen(func(c sim.Call) error {
+			return errorIf(c.At < 5*sec, errDown)
+		}), stage.Settings{Attempts: 2, Breaker: breaker, Budget: &stage.BudgetSettings{Burst: 1, MinPerSecond: 0.001}}},
+		"a bad last item, which is not held once the input has ended": {evenly(10, sec), failingWhen(func(c sim.Call) error {
+			return errorIf(c.Client == 9, errDown)
+		}), stage.Settings{Backoff: new(strategy.Fixed(sec)), Breaker: breaker}},
 		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: 6, MaxPending: 300}},
 		"an adaptive limit under a cap": {evenly(8000, 0), failingWhen(func(c sim.Call) error {
 			return errorIf(c.Running >= 20, errDown)

@@ -99,6 +99,17 @@ func TestARetryTakesTheLatencyOfItsOwnMoment(t *testing.T) {
 	}
 }
 
+func TestACallJustBeforeAnOutageTakesNoLatencyFromAfterIt(t *testing.T) {
+	requests := requestLog(400, func(at time.Duration) float64 { return float64(1 - at/sec%2) }) // down in seconds 0 and 2
+	for i := 300; i < 400; i++ {
+		requests[i].Latency = time.Minute
+	}
+	// Each failure is retried a second later. So the first 200 clients are done before second 2, and the others are slow.
+	r, err := sim.Run(t.Context(), newTrace(t, requests), stage.Policy{Backoff: strategy.Fixed(980 * ms)}, sim.Options{Trials: 5, Deadline: 2 * sec})
+	require.NoError(t, err)
+	require.Equal(t, 0.5, r.SuccessRate.Mean)
+}
+
 func TestAPermanentErrorStaysWithItsOwnRequest(t *testing.T) {
 	requests := requestLog(1000, downBetween(0, 2*sec))
 	for i := 0; i < len(requests); i += 10 {
