@@ -148,9 +148,14 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 			return errorIf(c.Client == 9, errDown)
 		}), stage.Settings{Backoff: new(strategy.Fixed(sec)), Breaker: breaker}},
 		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: 6, MaxPending: 300}},
-		"an adaptive limit under a cap": {evenly(8000, 0), failingWhen(func(c sim.Call) error {
-			return errorIf(c.Running >= 20, errDown)
-		}), stage.Settings{Adaptive: new(true), Attempts: 10, Backoff: new(strategy.Fixed(10 * ms))}},
+		"an adaptive limit under a cap": {evenly(4000, 0), func(*rand.Rand) sim.Server {
+			// A real stage's workers start in any order, and the limit's path depends on every latency. So the
+			// latencies follow the order of the calls, whichever client makes them.
+			random := rand.New(rand.NewPCG(1, 2))
+			return func(c sim.Call) (time.Duration, error) {
+				return 10*ms + time.Duration(random.Int64N(int64(20*ms))), errorIf(c.Running >= 20, errDown)
+			}
+		}, stage.Settings{Adaptive: new(true), Attempts: 10, Backoff: new(strategy.Fixed(10 * ms))}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := sim.Custom{Arrivals: c.arrivals, NewServer: c.server}
@@ -209,12 +214,17 @@ func TestABacklogKeepsAStageBusyUntilTheBackendsEnd(t *testing.T) {
 	require.Equal(t, 1.0, r.Delivered[len(r.Delivered)-1].Value)
 }
 
-func TestAnAdaptiveStageDoesWellOnEveryBackend(t *testing.T) {
+// Package backend judges the limit on all ten. These have each kind of reply, and go through the engine.
+func TestAnAdaptiveStageFindsABackendsCapacity(t *testing.T) {
 	for _, b := range backend.Ten(backend.Params{}) {
+		if b.Name != "timeouts" && b.Name != "bucket" && b.Name != "outage" {
+			continue
+		}
 		r := runStage(t, sim.Backlog{Backend: b}, stage.Settings{Adaptive: new(true), Attempts: 10})
 		t.Logf("%-10s goodput %.3f, refused %.3f, slowdown %.2f, success %.6f", b.Name, r.Goodput.Mean, r.Refused.Mean, r.Slowdown.Mean, r.SuccessRate.Mean)
 		require.Greater(t, r.Goodput.Mean, 0.8, b.Name)
 		require.Less(t, r.Refused.Mean, 0.15, b.Name)
+		require.Equal(t, 1.0, r.SuccessRate.Mean, b.Name)
 		require.Greater(t, len(r.Limit), 3, b.Name)
 	}
 }
