@@ -55,6 +55,9 @@ type confirmation struct {
 	Post string `json:"post,omitempty"`
 }
 
+var errStaleConfirmation = refuse(http.StatusConflict,
+	"this confirmation was used already, or another action or a restart came after it; look at the items again")
+
 // checkAction refuses an action that the page or its source does not offer.
 func (p *Page) checkAction(q query, e *entry) error {
 	switch {
@@ -72,7 +75,7 @@ func (p *Page) checkAction(q query, e *entry) error {
 
 // confirm counts every item that an action would change, however long that takes.
 func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
-	q := v.Query
+	q, serial := v.Query, strconv.FormatUint(e.serial.Load(), 10)
 	s := startScan(ctx, e.source, q.filter)
 	<-s.done
 	found := s.soFar()
@@ -88,15 +91,21 @@ func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
 	if q.Dead {
 		until = found.newest.UTC().Format(time.RFC3339Nano)
 	}
-	v.Confirm.Post = q.Link("action", q.Action.Name, "count", strconv.Itoa(found.matched), "until", until)
+	v.Confirm.Post = q.Link("action", q.Action.Name, "count", strconv.Itoa(found.matched), "until", until, "serial", serial)
 	return nil
 }
 
 // act carries out an action. Items keep coming while a viewer reads a confirmation, so
-// it changes no more than the count that was shown.
+// it changes no more than the count that was shown, and a second click changes nothing.
 func (p *Page) act(w http.ResponseWriter, r *http.Request, q query, e *entry) error {
 	if q.Action.Warning != "" && q.Count == 0 {
 		return refuse(http.StatusBadRequest, "the parameter count is missing; %s needs the most items that it may change", q.Action.Name)
+	}
+	if q.Serial != 0 {
+		unused := e.serial.CompareAndSwap(q.Serial, q.Serial+1)
+		if !unused {
+			return errStaleConfirmation
+		}
 	}
 	m, chosen := newMatcher(q.filter), 0
 	n, err := e.source.apply(r.Context(), q.Action, func(item *inspect.Item) bool {

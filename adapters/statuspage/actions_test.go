@@ -139,7 +139,7 @@ func TestCancelShowsTheCountAndThenEndsAllThatMatch(t *testing.T) {
 		confirmation := getHTML(t, page, "/?action=cancel&q=ACME&source=jobs")
 		require.Contains(t, confirmation, "Cancel 1,200 items of jobs?")
 		require.NotContains(t, confirmation, "<script>", "the count must not change under the viewer's hand")
-		const target = "?action=cancel&count=1200&q=ACME&source=jobs"
+		target := getJSON(t, page, "action=cancel&q=ACME").Confirm.Post
 		require.Contains(t, addresses(confirmation), target)
 		require.Equal(t, 1203, s.pending())
 
@@ -243,5 +243,24 @@ func TestAnActionThatFailsSaysWhy(t *testing.T) {
 			require.Contains(t, w.Body.String(), "damaged")
 		}
 		requireUntouched()
+	})
+}
+
+func TestAConfirmationWorksOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t)
+		page := pageOf(t, withActions, s)
+		submitMany(s, 2, "")
+		target := "/" + getJSON(t, page, "action=cancel").Confirm.Post
+		post(page, "/?action=retry") // This does not use it up.
+		require.Equal(t, http.StatusSeeOther, post(page, target).Code)
+
+		submitMany(s, 2, "") // A full stage takes in new items at once, before the second click.
+		require.Equal(t, http.StatusConflict, post(page, target).Code)
+		require.Equal(t, http.StatusConflict, post(pageOf(t, withActions, s), target).Code, "nor does it outlive a restart")
+		require.Equal(t, 2, s.pending())
+
+		post(page, "/"+getJSON(t, page, "action=cancel").Confirm.Post)
+		require.Zero(t, s.pending())
 	})
 }

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -44,6 +46,9 @@ type entry struct {
 	source  backend
 	history history
 	scans   scanCache
+	// serial is in the URL of each confirmation, and moves on when one is used. It starts
+	// at random, so that one from before a restart, or from another replica, does not fit.
+	serial atomic.Uint64
 }
 
 // New returns a page with no sources.
@@ -55,6 +60,7 @@ func New(c Config) *Page { return &Page{config: c} }
 // Add panics if the source is nil, or is none of the kinds that [Source] lists.
 func (p *Page) Add(name string, source Source) (remove func()) {
 	e := &entry{source: backendOf(name, source)}
+	e.serial.Store(rand.Uint64N(1<<62) + 1)
 	e.startSampling()
 
 	p.mu.Lock()

@@ -25,6 +25,8 @@ type query struct {
 	Count int
 	// Until, unless it is zero, keeps Action from dead letters that are newer.
 	Until time.Time
+	// Serial, unless it is zero, makes Action work only once. See entry.serial.
+	Serial uint64
 }
 
 // parseQuery refuses unknown parameters if strict is set: in an action, a filter that
@@ -87,6 +89,8 @@ func (q *query) set(name, value string) (known, valid bool) {
 	case "count":
 		q.Count, err = strconv.Atoi(value)
 		valid = q.Count >= 0
+	case "serial":
+		q.Serial, err = strconv.ParseUint(value, 10, 64)
 	case "until":
 		q.Until, err = time.Parse(time.RFC3339Nano, value)
 	default:

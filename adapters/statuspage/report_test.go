@@ -28,6 +28,7 @@ func TestItemsAreGroupedByCauseWithTheOldestFirst(t *testing.T) {
 			s.submit(job{Key: fmt.Sprint("order", i), Group: "shop", Err: fmt.Errorf("order %d: %w", i, errDown)})
 		}
 		s.submit(job{Key: "order0", Group: "shop"}, job{Key: "order0", Group: "shop"})
+		time.Sleep(10 * time.Second)
 
 		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
 		require.Equal(t, []int{7, 0, 0, 4, 1, 2, 4}, []int{got.Pending, got.Running, got.Ready, got.Waiting, got.Held, got.Queued, got.Workers})
@@ -235,5 +236,16 @@ func TestHealthyGroupsCannotHideOneThatFails(t *testing.T) {
 		got := getSource(t, pageOf(t, statuspage.Config{}, store), "").List
 		require.Equal(t, []string{"20999"}, column(got.Groups, func(r row) string { return r.Group }))
 		require.False(t, got.MoreGroups)
+	})
+}
+
+func TestAnItemInItsFirstSecondsDoesNotPushABacklogDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t)
+		s.submit(job{Key: "a", Err: errDown}, job{Key: "a"}, job{Key: "a"})
+		page := pageOf(t, statuspage.Config{}, s)
+		require.Equal(t, "key", getSource(t, page, "").List.Causes[0].Reason)
+		time.Sleep(10 * time.Second)
+		require.Equal(t, "backoff", getSource(t, page, "").List.Causes[0].Reason)
 	})
 }

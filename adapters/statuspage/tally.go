@@ -177,8 +177,16 @@ func oldestFirst[K comparable](buckets map[K]*bucket) []bucket {
 			sorted = append(sorted, *b)
 		}
 	}
+	// Items in their first seconds come and go. Their age is ignored, or the rows below would jump.
+	now := time.Now()
+	settled := func(since time.Time) time.Time {
+		if now.Sub(since).Abs() < sampleEvery {
+			return time.Time{}
+		}
+		return since
+	}
 	slices.SortFunc(sorted, func(a, b bucket) int {
-		return cmp.Or(compareAge(a.since, b.since), b.count-a.count,
+		return cmp.Or(compareAge(settled(a.since), settled(b.since)), b.count-a.count,
 			cmp.Compare(a.group, b.group), cmp.Compare(a.reason, b.reason), cmp.Compare(a.kind, b.kind))
 	})
 	return sorted
