@@ -16,6 +16,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/statuspage"
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 var everyAction = []string{"retry", "cancel", "replay", "purge"}
@@ -262,5 +263,24 @@ func TestAConfirmationWorksOnce(t *testing.T) {
 
 		post(page, "/"+getJSON(t, page, "action=cancel").Confirm.Post)
 		require.Zero(t, s.pending())
+	})
+}
+
+func TestEachFilterIsCarriedFromTheListToItsAction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, filter := range []string{"id=2", "key=b", "group=g", "q=503", "reason=running", "error="} {
+			store := newStore()
+			store.put(1, "a", nil)
+			store.put(2, "b", errDown)
+			store.pending[1].Group, store.pending[1].State = "g", stage.Running
+			page := pageOf(t, withActions, store)
+			if filter == "error=" {
+				filter += getSource(t, page, "id=2").List.Causes[0].ErrorKind
+			}
+			links := addresses(getHTML(t, page, "/?"+filter))
+			cancel := links[slices.IndexFunc(links, func(link string) bool { return strings.Contains(link, "action=cancel") })]
+			post(page, "/"+getJSON(t, page, cancel[1:]).Confirm.Post)
+			require.Equal(t, []uint64{1}, store.ids(&store.pending), filter)
+		}
 	})
 }

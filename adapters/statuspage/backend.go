@@ -3,7 +3,6 @@ package statuspage
 import (
 	"context"
 	"fmt"
-	"runtime"
 
 	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
@@ -31,10 +30,6 @@ func backendOf(name string, source Source) backend {
 	panic(fmt.Sprintf("statuspage: source %q is %T; it must be an outbox, or have a stage's Stats, Scan, RetryWhere and CancelWhere", name, source))
 }
 
-// yieldEvery is how many items a scan reads before it lets other goroutines run. On a busy
-// machine, a worker that waited for the stage's lock would otherwise wait 10 ms for the core.
-const yieldEvery = 512
-
 type stageBackend struct{ stage inspect.Stage }
 
 func (stageBackend) keepsDeadLetters() bool { return false }
@@ -49,13 +44,8 @@ func (b stageBackend) figures() (inspect.Figures, error) {
 
 func (b stageBackend) scan(ctx context.Context, _ bool, visit func(*inspect.Item)) error {
 	var item inspect.Item
-	n := 0
 	for item.Status = range b.stage.Scan() {
 		visit(&item)
-		n++
-		if n%yieldEvery == 0 {
-			runtime.Gosched()
-		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}

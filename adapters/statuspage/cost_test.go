@@ -175,3 +175,29 @@ func TestAnActionShowsNoErrorToOtherViewers(t *testing.T) {
 		require.Empty(t, got.Error)
 	})
 }
+
+func TestRemovingASourceStopsItsScan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, page := slowStore(), statuspage.New(statuspage.Config{})
+		remove := page.Add("jobs", store)
+		get(page, "/")
+		remove()
+		synctest.Wait()
+		require.Zero(t, store.scanning.Load())
+	})
+}
+
+func TestAPartialResultDoesNotChangeWhileItIsShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := slowStore()
+		for i := range store.pending { // Each is older than those before it.
+			store.pending[i].Input, store.pending[i].Progress.Began = i, time.Unix(int64(1000-i), 0)
+		}
+		slowly := func(any) string {
+			time.Sleep(time.Second)
+			return ""
+		}
+		items := getSource(t, pageOf(t, statuspage.Config{Describe: slowly}, store), "").List.Items
+		require.Equal(t, []uint64{9, 8, 7, 6, 5, 4, 3, 2, 1}, column(items, func(r row) uint64 { return r.ID }))
+	})
+}

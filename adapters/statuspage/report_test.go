@@ -249,3 +249,36 @@ func TestAnItemInItsFirstSecondsDoesNotPushABacklogDown(t *testing.T) {
 		require.Equal(t, "backoff", getSource(t, page, "").List.Causes[0].Reason)
 	})
 }
+
+func TestItemsThatWantOnlyAWorkerAreNotHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := stage.Retry(func(ctx context.Context, _ int) (int, error) {
+			<-ctx.Done()
+			return 0, ctx.Err()
+		}, stage.Config[int]{})
+		_, err := s.Start(t.Context(), make(chan int))
+		require.NoError(t, err)
+		defer s.Close()
+		for i := range 3 {
+			require.NoError(t, s.Submit(t.Context(), i))
+		}
+		synctest.Wait()
+		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
+		require.Equal(t, "working", got.Health)
+		require.Equal(t, []int{1, 2, 0, 0}, []int{got.Running, got.Ready, got.Held, got.Queued})
+		require.Equal(t, []string{"ready", "running"}, column(got.List.Causes, func(r row) string { return r.Reason }))
+	})
+}
+
+func TestAgesAreShownInTheirTwoLargestUnits(t *testing.T) {
+	for age, want := range map[time.Duration]string{
+		-time.Hour: "0s", 59 * time.Second: "59s", 61 * time.Second: "1m 1s", 200 * time.Minute: "3h 20m", 50 * time.Hour: "2d 2h",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := newStore()
+			store.put(1, "", nil)
+			store.pending[0].Progress.Began = time.Now().Add(-age)
+			require.Contains(t, getHTML(t, pageOf(t, statuspage.Config{}, store), "/"), ">"+want+"</time>")
+		})
+	}
+}

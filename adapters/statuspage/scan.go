@@ -2,6 +2,7 @@ package statuspage
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,9 @@ import (
 const (
 	// maxScanWait is how long a request waits for its scans.
 	maxScanWait = 700 * time.Millisecond
+	// yieldEvery is how many items a scan reads before it lets other goroutines run. On a busy
+	// machine, a worker that waited for the stage's lock would otherwise wait 10 ms for the core.
+	yieldEvery = 512
 	// A result is used for reuseFactor times as long as its scan took, and at least for minReuse.
 	reuseFactor = 10
 	minReuse    = time.Second
@@ -38,8 +42,12 @@ func startScan(ctx context.Context, source backend, f filter) *scan {
 	go func() {
 		defer close(s.done)
 		defer cancel()
-		m := newMatcher(f)
+		m, n := newMatcher(f), 0
 		err := source.scan(ctx, f.Dead, func(item *inspect.Item) {
+			n++
+			if n%yieldEvery == 0 {
+				runtime.Gosched()
+			}
 			matched := m.match(item)
 			s.mu.Lock()
 			defer s.mu.Unlock()
