@@ -153,8 +153,8 @@ func TestANewFileIsPrivate(t *testing.T) {
 	}
 }
 
-// The fixture was copied from a run, at this time, as a crash would have left it.
-// It is never written again: every later release must pass this test with it.
+// The fixtures were copied from runs, at this time, as a crash would have left them.
+// They are never written again: every later release must pass these tests with them.
 var fixtureTime = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func TestTheFixtureOfVersion1Opens(t *testing.T) {
@@ -173,6 +173,24 @@ func TestTheFixtureOfVersion1Opens(t *testing.T) {
 		r.put("z")
 		r.pass(3 * time.Hour)
 		r.called("running1#2@0s", "fresh1#1@0s", "new1#1@0s", "z#1@0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@3h0m0s")
+	})
+}
+
+func TestTheFixtureOfVersion2Opens(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.path = written(r.T, read(r.T, filepath.Join("testdata", "v2.db")))
+		r.reopen()
+		r.holds(5, "dead1")
+		require.Equal(r, "down", r.list(outbox.Filter{})[0].Err)
+
+		r.pass(time.Until(fixtureTime))
+		r.began = time.Now()
+		c := deduped()
+		c.Group.Of = firstByte
+		r.run(c)
+		r.found(1)(r.box.RetryKey(r.Context(), "hinted"))
+		r.pass(3 * time.Hour)
+		require.ElementsMatch(r, []string{"running1#2@0s", "fresh1#1@0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@2h0m0s"}, r.takeCalls())
 	})
 }
 

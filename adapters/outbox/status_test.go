@@ -9,10 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/adapters/statuspage"
 	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
+
+var _ statuspage.Source = (*outbox.Outbox[string])(nil)
 
 func TestTheStatusPageIsToldWhyEachItemIsNotRunning(t *testing.T) {
 	withRig(t, func(r *rig) {
