@@ -42,6 +42,9 @@ func (r *Runner) work(s *session) (err error) {
 	}
 	s.start(h)
 	h.handBackStopped()
+	if s.ctx.Err() == nil { // The stage has stopped by itself, after a panic in Save.
+		s.stop(h.stage.Err())
+	}
 	s.close()
 	return s.err()
 }
