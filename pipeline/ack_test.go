@@ -102,6 +102,12 @@ func TestAck(t *testing.T) {
 			require.Equal(t, []string{"return 3 at 1s"}, l.events)
 		})
 	}
+	virtually(t, "after an error from Done the sink gets nothing more", func(t *testing.T) {
+		fails := pipeline.Acks[int]{Done: func(context.Context, []int) error { return errOther }}
+		got, err := pipeline.Then(of(1, 3).Ack(fails), sleeping(config{Grace: time.Hour})).Collect(t.Context())
+		require.Equal(t, []int{1}, got)
+		require.Equal(t, []string{"sink 3 canceled 0"}, lines(stopped(t, err, errOther).Unfinished))
+	})
 	virtually(t, "an error from Close is the pipeline's", func(t *testing.T) {
 		acks := newLog().acks()
 		acks.Close = func(context.Context) error { return errOther }

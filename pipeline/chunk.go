@@ -10,6 +10,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // Chunking says how [Chunk] gathers values.
@@ -88,7 +89,7 @@ func (s *chunkStep[T]) gather(timer *alarm.Alarm, rung <-chan struct{}) {
 		return // It needs no timer.
 	}
 	defer timer.Stop()
-	for due := alarm.After(timer.Now(), s.Linger); timer.Set(due); timer.Stop() {
+	for due := instant.After(timer.Now(), s.Linger); timer.Set(due); timer.Stop() {
 		if s.values.await(s.Size, rung) != interrupted {
 			return
 		}

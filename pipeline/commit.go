@@ -14,6 +14,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // Commits says how [Stream.Commit] saves a source's position.
@@ -156,7 +157,7 @@ func (s *commitStep[T]) saveWhenDue() {
 			if !s.save(p) {
 				return
 			}
-			p.due = alarm.After(timer.Now(), cmp.Or(s.Every, time.Second))
+			p.due = instant.After(timer.Now(), cmp.Or(s.Every, time.Second))
 			resting = append(resting, p)
 		}
 		if len(resting) == 0 || timer.Set(resting[0].due) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,13 @@ func TestCommit(t *testing.T) {
 		c := pipeline.Commits[int]{Save: l.save, Every: 10 * time.Second, Partition: func(n int) string { return fmt.Sprint(n % 2) }}
 		require.NoError(t, run(t.Context(), c, 1, 2, 3, 4, 5, 13, 40, 42))
 		require.Equal(t, []string{"save 1 at 1s", "save 2 at 2s", "save 5 at 11s", "save 4 at 12s", "save 13 at 21s", "save 40 at 40s", "save 42 at 42s"}, l.events)
+	})
+	virtually(t, "saves the last finished value, however many have come since", func(t *testing.T) {
+		l := newLog()
+		values := append([]int{1, 2}, slices.Repeat([]int{3600}, 100)...)
+		s := pipeline.Then(of(values...).MaxWeight(0, func(n int) int { return 2 / n }).Commit(pipeline.Commits[int]{Save: l.save, Every: time.Hour}), sleeping(config{}))
+		require.Error(t, s.Drain(endsAfter(t, time.Minute)))
+		require.Equal(t, []string{"save 1 at 1s", "save 2 at 1m0s"}, l.events)
 	})
 	virtually(t, "never passes a value that was cut off", func(t *testing.T) {
 		l := newLog()

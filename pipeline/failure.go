@@ -56,7 +56,9 @@ type failureLine struct {
 //     field or an int inside an any. "item_text" then shows its content, and
 //     [Replay] reports the line.
 //
-// Fields that are tagged `json:"-"` are left out, and are not missed.
+// These do not count as changes: a field tagged `json:"-"` is left out, an empty slice
+// or map may come back nil, a time keeps only its instant and offset, and a
+// json.RawMessage inside an item keeps its meaning but not its spacing and escapes.
 func (f Failure) MarshalJSON() ([]byte, error) {
 	line := failureLine{Stage: f.Stage, Error: errorText(f.Err), Attempts: f.Attempts, Outcome: f.Outcome.String()}
 	if f.Item != nil {

@@ -60,6 +60,11 @@ func TestThenOr(t *testing.T) {
 			require.Less(t, time.Since(began), time.Minute)
 		})
 	}
+	virtually(t, "what the open breaker would hold goes to the fallback uncalled", func(t *testing.T) {
+		first := downFor(time.Hour, config{Breaker: stage.NewBreaker(stage.BreakerConfig{})})
+		require.NoError(t, pipeline.ThenOr(of(upTo(100)...), first, refusing(config{}, 0)).Drain(t.Context()))
+		require.Less(t, first.Stats().Attempts, int64(100))
+	})
 	virtually(t, "a failure during a stop is unfinished at the fallback", func(t *testing.T) {
 		err := pipeline.ThenOr(of(1), refusing(config{Grace: time.Hour}, time.Minute, 1), refusing(config{}, 0)).Drain(endsAfter(t, time.Second))
 		require.Equal(t, []string{"stage-2 1 canceled 0"}, lines(stopped(t, err, context.Canceled).Unfinished))

@@ -3,9 +3,11 @@ package pipeline_test
 import (
 	"context"
 	"runtime"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -48,6 +50,67 @@ func growthBehindAStuckValue(t testing.TB, n int) (growth int) {
 	return growth
 }
 
+func TestNothingIsKeptForValuesThatAreOver(t *testing.T) {
+	save := func(context.Context, int) error { return nil }
+	withContexts := func(s ints, own func(int) context.Context) ints {
+		return s.MaxWeight(100, nil).Ack(pipeline.Acks[int]{Done: func(context.Context, []int) error { return nil }, Context: own})
+	}
+	for name, steps := range map[string]func(*testing.T, ints) ints{
+		"behind one that was dropped": func(t *testing.T, s ints) ints {
+			ended, cancel := context.WithCancel(t.Context())
+			cancel()
+			return withContexts(s, func(int) context.Context { return ended }).Commit(pipeline.Commits[int]{Save: save})
+		},
+		"each with its own context": func(_ *testing.T, s ints) ints {
+			return withContexts(s, func(int) context.Context { return neverEnds{context.Background(), make(chan struct{})} })
+		},
+		"each in its own partition": func(_ *testing.T, s ints) ints {
+			return s.Commit(pipeline.Commits[int]{Save: save, Partition: strconv.Itoa})
+		},
+	} {
+		virtually(t, name, func(t *testing.T) {
+			growth := 0
+			source := pipeline.From(func(yield func(int) bool) {
+				before := liveHeap()
+				for i := range 20_000 {
+					yield(i)
+					time.Sleep(10 * time.Millisecond)
+				}
+				growth = liveHeap() - before
+			})
+			require.NoError(t, steps(t, source).Drain(t.Context()))
+			require.Less(t, growth, 1<<19)
+		})
+	}
+}
+
+// neverEnds is a context that could end.
+type neverEnds struct {
+	context.Context
+	done chan struct{}
+}
+
+func (c neverEnds) Done() <-chan struct{} { return c.done }
+
+func TestAFinishedValueIsFreedWhileTheSinkIsBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var results []weak.Pointer[[1024]byte]
+		fill := stage.Retry(func(_ context.Context, n int) (*[1024]byte, error) {
+			time.Sleep(time.Duration(min(n, 2)) * time.Second)
+			return new([1024]byte), nil
+		}, config{Workers: 3})
+		require.NoError(t, pipeline.Then(of(1, 2, 3).MaxWeight(9, nil), fill).ForEach(t.Context(), func(_ context.Context, result *[1024]byte) error {
+			time.Sleep(time.Minute) // The last two results arrive together.
+			runtime.GC()
+			for _, earlier := range results {
+				require.Nil(t, earlier.Value())
+			}
+			results = append(results, weak.Make(result))
+			return nil
+		}))
+	})
+}
+
 func TestTheHeapStaysNearMaxWeight(t *testing.T) {
 	const limit, large = 32 << 20, 5 << 20
 	for name, c := range map[string]struct {
@@ -78,6 +141,7 @@ func TestTheHeapStaysNearMaxWeight(t *testing.T) {
 				records := source.MaxWeight(limit, func(record []byte) int { return len(record) }).
 					Commit(pipeline.Commits[[]byte]{Save: func(context.Context, []byte) error { return nil }, Every: time.Hour})
 				require.NoError(t, pipeline.Then(records, store).Drain(t.Context()))
+				t.Logf("the live heap reached %d MiB", peak>>20)
 				require.Less(t, peak, 2*limit)
 			})
 		})

@@ -126,6 +126,41 @@ func TestOwnContext(t *testing.T) {
 		wantValues(t, pipeline.Then(pipeline.Map(pipeline.Chunk(s, pipeline.Chunking{Size: 2}), slices.Max), sleeping(config{})), 8)
 		require.Equal(t, []string{"return 5 at 2s", "return 6 at 2s", "done 7 at 8s", "done 8 at 8s"}, l.events)
 	})
+	virtually(t, "a chunk with a value that is not tracked is never dropped", func(t *testing.T) {
+		chunks := pipeline.Chunk(pipeline.Merge(of(1).Ack(traced(t, newLog())), of(9)), pipeline.Chunking{Size: 2})
+		wantValues(t, pipeline.Then(pipeline.Map(chunks, slices.Max), sleeping(config{})), 9)
+	})
+	virtually(t, "each call of the sink gets the context of its own value", func(t *testing.T) {
+		acks := newLog().acks()
+		acks.Context = func(n int) context.Context { return context.WithValue(t.Context(), traceKey{}, n) }
+		require.NoError(t, of(1, 2).Ack(acks).ForEach(t.Context(), func(ctx context.Context, n int) error {
+			require.Equal(t, n, ctx.Value(traceKey{}))
+			return nil
+		}))
+	})
+	virtually(t, "it is still watched after values with other contexts have come", func(t *testing.T) {
+		l := newLog()
+		s := of(1, 2, 3).Ack(l.acksWith(map[int]context.Context{2: endsAfter(t, time.Second), 3: t.Context()}))
+		require.NoError(t, pipeline.Merge(s).ForEach(t.Context(), func(context.Context, int) error {
+			time.Sleep(time.Hour)
+			return nil
+		}))
+		require.Equal(t, "return 2 at 1s", l.events[0])
+	})
+	virtually(t, "a value that comes with an ended context is returned at once", func(t *testing.T) {
+		l, ended := newLog(), endsAfter(t, 0)
+		late := pipeline.From(func(yield func(int) bool) {
+			for n := 1; n <= 3 && yield(n); n++ {
+				time.Sleep(time.Second)
+			}
+		})
+		s := late.Ack(l.acksWith(map[int]context.Context{2: ended, 3: ended}))
+		require.NoError(t, pipeline.Merge(s).ForEach(t.Context(), func(context.Context, int) error {
+			time.Sleep(time.Hour)
+			return nil
+		}))
+		require.Equal(t, []string{"return 2 at 1s", "return 3 at 2s", "done 1 at 1h0m0s"}, l.events)
+	})
 	virtually(t, "one that ends with the pipeline's leaves the value in the error", func(t *testing.T) {
 		ctx, taken := endsAfter(t, time.Second), 0
 		acks := newLog().acks()

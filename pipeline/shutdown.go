@@ -10,7 +10,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/clockutil"
-	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // lastCallsLimit is the time that the sink, and then the acknowledgements, get to
@@ -68,7 +68,7 @@ func (r *run) watchForStop() {
 		case <-running.Done():
 			return
 		}
-		for wait := alarm.After(r.grace, lastCallsLimit); clockutil.Sleep(flowing, r.clock, wait) == nil; wait = lastCallsLimit {
+		for wait := instant.After(r.grace, lastCallsLimit); clockutil.Sleep(flowing, r.clock, wait) == nil; wait = lastCallsLimit {
 			endDelivery(context.Cause(r.ctx))
 			// A source may be waiting for an acknowledgement that hangs. End that
 			// call, and leave a live context for those of the values still to come.
