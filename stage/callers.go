@@ -20,9 +20,11 @@ type callers struct {
 	sleeping   bool          // and waits for roomSignal
 	roomSignal chan struct{}
 
-	answered *caller // those to wake, chained
-	latency  quantile.Recent
-	spare    sync.Pool // of singleCall; it needs no lock
+	answered  *caller         // those to wake, chained
+	latency   quantile.Recent // of successes
+	untimed   int             // calls since the last that was timed
+	deadlines bool            // a caller has had one
+	spare     sync.Pool       // of singleCall; it needs no lock
 }
 
 // caller is a goroutine in Call or CallAll. The tag of each of its items points at
@@ -49,6 +51,13 @@ func (c *caller) wakeAll() {
 		c.done <- struct{}{}
 		c = next
 	}
+}
+
+// wantsLatency reports whether the next call is to be timed. Until a caller has a
+// deadline, a sample will do.
+func (c *callers) wantsLatency() bool {
+	c.untimed = (c.untimed + 1) % 16
+	return c.deadlines || c.untimed == 1
 }
 
 func (r *run[In, Out]) takesCallers() bool { return !r.sawCancel && !r.inbox.closed }
@@ -179,6 +188,7 @@ func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In
 	}
 	defer r.unlock()
 	n = min(n, room)
+	r.deadlines = r.deadlines || !c.deadline.IsZero()
 	for i := range rest[:n] {
 		id := r.admitDescribed(&d)
 		r.slots.At(id).input = rest[i].Input

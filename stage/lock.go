@@ -98,6 +98,7 @@ type wakeUps[In, Out any] struct {
 	worker, newWorker *worker[In, Out]
 	callers           *caller
 	sender, submitter bool
+	reclaimer         bool
 	reader, end       bool
 }
 
@@ -115,11 +116,13 @@ func (r *run[In, Out]) unlock() {
 	}
 	r.mu.Unlock()
 
-	// The goroutine that is woken last tends to run first on this core.
-	if w.worker != nil {
+	switch {
+	case w.worker != nil:
 		w.worker.signal <- toWork
-	} else if w.newWorker != nil {
+	case w.newWorker != nil:
 		go w.newWorker.work()
+	case w.reclaimer:
+		go r.reclaim()
 	}
 	if w.sender {
 		r.wakeSender()
@@ -146,7 +149,7 @@ func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
 	// Startable also keeps the stage's place in the line for a shared breaker's probes.
 	startable := r.engine.Startable()
 	if !r.waking && r.hasWork(startable) {
-		w.worker, w.newWorker = r.summonWorker()
+		r.summonWorker(w)
 	}
 	r.publishRoom(w)
 }

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/door"
@@ -65,6 +66,9 @@ func (r *run[In, Out]) collect() {
 func (r *run[In, Out]) queueResults(finished []engine.Finished) {
 	n := len(r.results)
 	results := extend(r.results, len(finished))
+	if r.options.Tagged {
+		r.resultTags = slices.Grow(r.resultTags, len(finished))
+	}
 	for i := range finished {
 		f := &finished[i]
 		r.takeResult(&results[n], f)
@@ -84,10 +88,7 @@ func (r *run[In, Out]) queueResults(finished []engine.Finished) {
 
 // extend adds n zero elements to s, whose spare capacity must be zero.
 func extend[T any](s []T, n int) []T {
-	if len(s)+n <= cap(s) {
-		return s[:len(s)+n]
-	}
-	return append(s, make([]T, n)...)
+	return slices.Grow(s, n)[:len(s)+n]
 }
 
 // takeResult fills in the zero result with what the shell has for f, and forgets that.

@@ -17,6 +17,7 @@ type pool[In, Out any] struct {
 
 	series       []*worker[In, Out] // see series.go
 	seriesLength int
+	quickCalls   int // since seriesLength last grew
 }
 
 // signal is what wakes a worker.
@@ -28,35 +29,34 @@ const (
 	toExit
 )
 
-func (r *run[In, Out]) initPool() { r.seriesLength = 1 }
+func (r *run[In, Out]) initPool() { r.seriesLength = firstSeries }
 
 func (r *run[In, Out]) hasWork(startable int) bool {
 	return len(r.series) > 0 || r.engine.Endings() > 0 || r.inbox.senderIsFast() || startable > r.asking
 }
 
-func (r *run[In, Out]) canSummon() bool {
-	return len(r.idle) > 0 || len(r.pool.workers) < r.engine.MaxWorkers()
+// allWorkersBusy reports whether none is idle, and no other can be started.
+func (r *run[In, Out]) allWorkersBusy() bool {
+	return len(r.idle) == 0 && len(r.pool.workers) >= r.engine.MaxWorkers()
 }
 
-// allWorkersBusy reports whether each worker will take the lock before it can start
-// another call, and no other can be started.
-func (r *run[In, Out]) allWorkersBusy() bool { return !r.canSummon() }
-
-// summonWorker returns an idle worker to wake, or a new one to start, if there is either.
-func (r *run[In, Out]) summonWorker() (idle, fresh *worker[In, Out]) {
+// summonWorker plans to wake an idle worker, or to start a new one, if it can.
+func (r *run[In, Out]) summonWorker(w *wakeUps[In, Out]) {
 	r.inbox.lockedSends = 0
-	if r.ended || !r.canSummon() {
-		return nil, nil
+	switch n := len(r.idle) - 1; {
+	case r.ended, r.allWorkersBusy() && len(r.series) == 0:
+		return
+	case n >= 0:
+		w.worker, r.idle = r.idle[n], r.idle[:n]
+	case r.allWorkersBusy():
+		w.reclaimer = true
+		r.goroutines.Add(1)
+	default:
+		w.newWorker = newWorker(r)
+		r.pool.workers = append(r.pool.workers, w.newWorker)
+		r.goroutines.Add(1)
 	}
 	r.waking = true
-	if n := len(r.idle) - 1; n >= 0 {
-		idle, r.idle = r.idle[n], r.idle[:n]
-		return idle, nil
-	}
-	fresh = newWorker(r)
-	r.pool.workers = append(r.pool.workers, fresh)
-	r.goroutines.Add(1)
-	return nil, fresh
 }
 
 func (r *run[In, Out]) dismissWorkers() {
@@ -147,7 +147,7 @@ func (w *worker[In, Out]) takeCall() bool {
 	w.attachItems(&w.call)
 	w.beginSeries()
 	if w.use == throughCalls {
-		w.usualLatency = w.latency.P95()
+		w.usualLatency, w.timesCall = w.latency.P95(), w.wantsLatency()
 	}
 	return true
 }
@@ -204,7 +204,7 @@ func (w *worker[In, Out]) handBack() {
 		w.awaiting = w.awaiting[:0]
 	default:
 		w.endSeries()
-		w.keepAnswers(k, w.to)
+		w.keepAnswers(w.to)
 		w.engine.Return(&k.Call, w.to)
 		w.engine.Settle(&k.Call)
 		w.endingsFirst = w.engine.Endings()
@@ -215,13 +215,14 @@ func (w *worker[In, Out]) handBack() {
 }
 
 // keepAnswers stores the values and the errors of the unsettled jobs before index to.
-func (r *run[In, Out]) keepAnswers(k *work[In, Out], to int) {
+func (w *worker[In, Out]) keepAnswers(to int) {
+	r, k := w.run, &w.call
 	from, _ := k.Unsettled()
 	for i := from; i < to; i++ {
 		j, it := &k.Jobs[i], &k.items[i]
 		if j.Outcome == hooks.Succeeded {
 			*r.values.At(j.ID) = it.value
-			if r.use == throughCalls && (i == 0 || r.batchFn == nil) {
+			if w.timesCall && (i == 0 || r.batchFn == nil) {
 				r.latency.Add(k.extras[i].took)
 			}
 			continue

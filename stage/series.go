@@ -12,16 +12,18 @@ import (
 // One of those calls may block. That must delay neither the items after it nor the
 // results before it. So a series exists only while another worker is on its way to the
 // lock, and the first thing which that worker does is to reclaim every series: it
-// settles the finished jobs, and returns the unclaimed ones.
+// settles the finished jobs, and returns the unclaimed ones. If all workers are busy, a
+// goroutine is started just for that.
 
 const (
-	maxSeries = 128
-	reclaimed = math.MaxInt32 / 2 // a value of worker.claimed that leaves nothing to claim
+	firstSeries = 16
+	maxSeries   = 128
+	reclaimed   = math.MaxInt32 / 2 // a value of worker.claimed that leaves nothing to claim
 )
 
 // longestSeries returns how many items the worker may take now.
 func (w *worker[In, Out]) longestSeries() int {
-	if w.batchFn != nil || w.config.Limiter != nil || w.startsLate() || (!w.waking && !w.canSummon()) {
+	if w.batchFn != nil || w.config.Limiter != nil || w.startsLate() {
 		return 1
 	}
 	return w.seriesLength
@@ -35,11 +37,17 @@ func (w *worker[In, Out]) beginSeries() {
 	}
 }
 
-// endSeries is told that the worker is back from a call. If it has made all that it
-// could take, the next series may be longer.
+// endSeries is told that the worker is back from a call. When workers keep making all
+// that they could take, the next series may be longer.
 func (w *worker[In, Out]) endSeries() {
-	if _, kept := w.call.Unsettled(); kept >= w.seriesLength {
-		w.seriesLength = min(2*w.seriesLength, maxSeries)
+	if _, kept := w.call.Unsettled(); min(kept, w.to) >= w.seriesLength {
+		w.quickCalls += w.to
+	}
+	if w.quickCalls >= firstSeries {
+		w.seriesLength, w.quickCalls = min(2*w.seriesLength, maxSeries), 0
+	}
+	if w.to < len(w.call.Jobs)/2 && w.inSeries {
+		w.seriesLength = max(w.seriesLength/2, 1) // It was cut short, and most must be returned.
 	}
 	if w.inSeries {
 		w.inSeries = false
@@ -48,12 +56,21 @@ func (w *worker[In, Out]) endSeries() {
 	}
 }
 
+// reclaim is the goroutine that stands in for a worker on its way, when all are busy.
+func (r *run[In, Out]) reclaim() {
+	defer r.goroutines.Done()
+	r.lock()
+	defer r.unlock()
+	r.waking = false
+	r.reclaimSeries()
+}
+
 // reclaimSeries leaves each worker only the job that it is calling.
 func (r *run[In, Out]) reclaimSeries() {
 	for _, w := range slices.Backward(r.series) {
 		k := &w.call
 		claimed := min(int(w.claimed.Swap(reclaimed)), len(k.Jobs))
-		r.keepAnswers(k, claimed-1)
+		w.keepAnswers(claimed - 1)
 		r.engine.SettleFirst(&k.Call, claimed-1)
 		r.engine.Return(&k.Call, claimed)
 		w.inSeries = false

@@ -32,6 +32,7 @@ type worker[In, Out any] struct {
 	phase        phase
 	refusal      Decision      // the limiter's, if it gave no token
 	callEnded    time.Duration // see endedAt
+	timesCall    bool          // for callers.latency
 	usualLatency time.Duration // of recent successes, for callers; zero if not known
 	failures     []failure     // scratch for judgeFailures
 
@@ -179,7 +180,8 @@ func (w *worker[In, Out]) attemptSeries() {
 		if jobs[i].Verdict == engine.Healthy {
 			failedInARow = 0
 		}
-		if w.to == len(jobs) || failedInARow >= w.call.Tolerance || w.ctx.Err() != nil {
+		dueAtOnce := jobs[i].Outcome == hooks.Pending && jobs[i].Delay == 0 // It is next in turn.
+		if w.to == len(jobs) || dueAtOnce || failedInARow >= w.call.Tolerance || w.ctx.Err() != nil {
 			return
 		}
 	}
@@ -234,7 +236,7 @@ func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.C
 		defer limited.End()
 		ctx = limited
 	}
-	if w.use != throughCalls {
+	if !w.timesCall {
 		f(ctx)
 		return
 	}

@@ -76,11 +76,3 @@ func (e *Engine) passWaitToSuccessor(j *Job, it *item) {
 		e.extendWait(successor, j.Wait)
 	}
 }
-
-// successorOf returns the item that came during the call of id, or zero.
-func (e *Engine) successorOf(id ID) ID {
-	if k := e.keys.of(id); k != nil && k.queued.Len() > 0 {
-		return k.queued.Front()
-	}
-	return 0
-}

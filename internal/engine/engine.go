@@ -126,6 +126,7 @@ func New(c Config) *Engine {
 	c.MaxPending, c.Workers = c.PendingLimit(), c.WorkerLimit()
 	c.MaxAttempts, c.BatchSize = cmp.Or(c.MaxAttempts, DefaultMaxAttempts), max(c.BatchSize, 1)
 	e := &Engine{config: c}
+	e.finished = make([]Finished, 0, 16)
 	e.waiting = wheel.New(&e.links)
 	e.initOutages()
 	e.initGroups()

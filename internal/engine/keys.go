@@ -133,6 +133,33 @@ func (e *Engine) advanceKey(k *keyQueue) {
 	}
 }
 
+// takeKeyedSeries is takeInTurn for items with keys. It stops at an item that arrived
+// after one which is queued behind the series, since that one must run first.
+func (e *Engine) takeKeyedSeries(c *Call, g *group, most int) {
+	var firstQueued *item
+	for range min(most, g.ready.size) {
+		id, from := e.peekReady(&g.ready)
+		if firstQueued != nil && arrivedBefore(firstQueued.arrival, e.items.Get(id).arrival) {
+			return
+		}
+		e.takeTurn(g, id, from)
+		e.addJob(c, id)
+		if next := e.successorOf(id); next != 0 {
+			if it := e.items.Get(next); firstQueued == nil || arrivedBefore(it.arrival, firstQueued.arrival) {
+				firstQueued = it
+			}
+		}
+	}
+}
+
+// successorOf returns the first item that is queued behind the key of id, or zero.
+func (e *Engine) successorOf(id ID) ID {
+	if k := e.keys.of(id); k != nil && k.queued.Len() > 0 {
+		return k.queued.Front()
+	}
+	return 0
+}
+
 // KeyOf returns the key of an item.
 func (e *Engine) KeyOf(id ID) string {
 	if k := e.keys.of(id); k != nil {

@@ -262,6 +262,9 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	if j.Hold {
 		it.marks |= toHold
 	}
+	if !e.batched() {
+		c.started = gd.Mark() // The next job of a series has started after this failure.
+	}
 }
 
 func (e *Engine) endOutageCall(c *Call) {

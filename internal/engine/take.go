@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -115,7 +116,11 @@ func (e *Engine) Take(c *Call, most int) bool {
 		if e.config.Grouped || e.config.Dedupe {
 			most = 1
 		}
-		e.takeInTurn(c, g, most)
+		if e.keys.byName == nil {
+			e.takeInTurn(c, g, most)
+		} else {
+			e.takeKeyedSeries(c, g, most)
+		}
 	}
 
 	c.group, c.kept = g, len(c.Jobs)
@@ -142,6 +147,7 @@ func (e *Engine) Take(c *Call, most int) bool {
 func (e *Engine) takeInTurn(c *Call, g *group, most int) {
 	q := &g.ready
 	n := min(most, q.size)
+	c.Jobs = slices.Grow(c.Jobs, n)
 	for ; n > 0 && q.size > q.list(readyFresh).Len(); n-- {
 		id, from := e.peekReady(q)
 		e.takeTurn(g, id, from)

@@ -1,25 +1,46 @@
 package slab
 
-const chunkLen = 128
+// A column is kept in chunks. The first is short, so that a stream of a few items
+// takes little memory (BenchmarkMap/10).
+const (
+	chunkLen      = 128
+	firstChunkLen = 16
+)
 
 // Column holds one T for each ID. It takes memory only near the IDs that are
 // used, and never moves a value. The zero value is ready to use.
 type Column[T any] struct {
-	chunks []*[chunkLen]T
+	chunks [][]T
+}
+
+// locate counts backwards within a chunk, which lets the first be short with no branch.
+func locate(id ID) (chunk, index ID) {
+	id += chunkLen - firstChunkLen
+	return id / chunkLen, ^id % chunkLen
 }
 
 // At returns the value of id, which is zero until it is set.
 func (c *Column[T]) At(id ID) *T {
-	i := int(id / chunkLen)
-	if i >= len(c.chunks) || c.chunks[i] == nil {
-		c.grow(i)
+	chunk, index := locate(id)
+	if int(chunk) >= len(c.chunks) || c.chunks[chunk] == nil {
+		c.grow(int(chunk))
 	}
-	return &c.chunks[i][id%chunkLen]
+	return &c.chunks[chunk][index]
 }
 
-// Get is At for an id that At has been called with since the last Trim, or that was
-// in use then. It is quicker.
-func (c *Column[T]) Get(id ID) *T { return &c.chunks[id/chunkLen][id%chunkLen] }
+// Get is At for an id in use that At has been called with. It is quicker.
+func (c *Column[T]) Get(id ID) *T {
+	chunk, index := locate(id)
+	return &c.chunks[chunk][index]
+}
+
+// Peek returns the value of id, or nil where At would have to take memory for it.
+func (c *Column[T]) Peek(id ID) *T {
+	if chunk, index := locate(id); int(chunk) < len(c.chunks) && c.chunks[chunk] != nil {
+		return &c.chunks[chunk][index]
+	}
+	return nil
+}
 
 // Take returns the value of id and resets it to zero.
 func (c *Column[T]) Take(id ID) (value T) {
@@ -28,11 +49,11 @@ func (c *Column[T]) Take(id ID) (value T) {
 	return value
 }
 
-// Trim gives back the memory of the stretches of IDs that have none in use.
+// Trim gives back the chunks that have no ID in use.
 func (c *Column[T]) Trim(inUse func(ID) bool) {
-	for i, chunk := range c.chunks {
-		used := false
-		for id := ID(i * chunkLen); chunk != nil && !used && id < ID((i+1)*chunkLen); id++ {
+	for i := 1; i < len(c.chunks); i++ {
+		first, used := ID(firstChunkLen+(i-1)*chunkLen), false
+		for id := first; c.chunks[i] != nil && !used && id < first+chunkLen; id++ {
 			used = inUse(id)
 		}
 		if !used {
@@ -41,17 +62,13 @@ func (c *Column[T]) Trim(inUse func(ID) bool) {
 	}
 }
 
-// Peek returns the value of id, or nil where At would have to take memory for it.
-func (c *Column[T]) Peek(id ID) *T {
-	if i := int(id / chunkLen); i < len(c.chunks) && c.chunks[i] != nil {
-		return &c.chunks[i][id%chunkLen]
-	}
-	return nil
-}
-
-func (c *Column[T]) grow(i int) {
-	for i >= len(c.chunks) {
+func (c *Column[T]) grow(chunk int) {
+	for chunk >= len(c.chunks) {
 		c.chunks = append(c.chunks, nil)
 	}
-	c.chunks[i] = new([chunkLen]T)
+	size := chunkLen
+	if chunk == 0 {
+		size = firstChunkLen
+	}
+	c.chunks[chunk] = make([]T, size)
 }

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/retrypipe/retrypipe/internal/slab"
+)
+
+// Check returns the first invariant of e that does not hold.
+func (e *Engine) Check() (err error) {
+	e.update()
+	want := func(ok bool, format string, args ...any) {
+		if !ok && err == nil {
+			err = fmt.Errorf(format, args...)
+		}
+	}
+
+	// Each item is in the one list that its state names.
+	listed := map[ID]state{}
+	note := func(id ID, s state) {
+		want(listed[id] == unused, "item %d is in two lists", id)
+		listed[id] = s
+	}
+	noteAll := func(l *slab.List, s state) {
+		for id := range e.links.Forward(l) {
+			note(id, s)
+		}
+	}
+	noteAll(&e.endings, ending)
+	if gd := e.outages.stage; gd != nil {
+		noteAll(&gd.held, held)
+	}
+	for name, k := range e.keys.byName {
+		noteAll(&k.queued, queued)
+		want(k.size > 0 && k.name == name, "key %q is empty", name)
+		want(k.head != 0 || k.queued.Len() == 0 || len(k.inCall) > 0, "key %q has a queue and no head", name)
+		want(!e.config.Dedupe || k.queued.Len() <= 1, "key %q has %d successors", name, k.queued.Len())
+		want(k.awaited >= 0 && k.awaited <= k.endings, "key %q awaits %d of %d endings", name, k.awaited, k.endings)
+	}
+	runnable, startable, calls, open := 0, 0, 0, 0
+	for g := range e.allGroups {
+		before := len(listed)
+		for s := readyAlone; s < readyFreed; s++ {
+			noteAll(g.ready.list(s), s)
+		}
+		for i, f := range g.ready.freed {
+			note(f.id, readyFreed)
+			want(e.links.Index(f.id) == i && !arrivedBefore(f.arrival, g.ready.freed[max(i-1, 0)/2].arrival), "the heap is broken at %d", i)
+		}
+		want(g.ready.size == len(listed)-before, "group %q counts %d ready items", g.name, g.ready.size)
+		want(g.ready.size > 0 || g.load == batchLoad{}, "group %q has a load and no ready item", g.name)
+		if g.guard != nil {
+			noteAll(&g.guard.held, held)
+			open += count(g.guard.Open())
+		}
+		want(e.config.GroupWorkers == 0 || g.calls <= e.config.GroupWorkers, "group %q has %d calls", g.name, g.calls)
+		runnable, startable, calls = runnable+g.runnable, startable+g.startable, calls+g.calls
+	}
+	want(runnable == e.runnable && startable == e.startable && calls == e.calls && open == e.outages.openGroups, "a sum over the groups is wrong")
+
+	var counts [states]int
+	sizes, interfered := map[*group]int{}, 0
+	for id, it := range e.all {
+		counts[it.state]++
+		inList := it.state.ready() || it.state == held || it.state == queued || it.state == ending
+		want(inList == (listed[id] == it.state), "item %d has the state %d and is listed as %d", id, it.state, listed[id])
+		interfered += count(it.state == running && (it.reason != Decided || it.has(replaced)))
+		if it.state < early && e.config.Grouped {
+			sizes[e.groupOf(id)]++
+		}
+		if k := e.keys.of(id); k != nil && (it.state.listed() || (it.state == running && !it.has(follower))) {
+			want(k.head == id, "item %d is active and not the first of its key", id)
+		}
+	}
+	for g := range e.allGroups {
+		want(g.size == sizes[g], "group %q counts %d items of %d", g.name, g.size, sizes[g])
+	}
+	unfinished := 0
+	for s := readyAlone; s < states; s++ {
+		want(counts[s] == e.count[s], "%d items have the state %d, and %d are counted", counts[s], s, e.count[s])
+		unfinished += counts[s] * count(s != finished)
+	}
+	want(unfinished == e.unfinished(), "%d items are unfinished, and %d are counted", unfinished, e.unfinished())
+	want(interfered == e.interfered, "%d running items were interfered with, and %d are counted", interfered, e.interfered)
+	want(counts[waiting] == e.waiting.Len(), "the wheel has %d of %d waiting items", e.waiting.Len(), counts[waiting])
+	return err
+}
