@@ -42,13 +42,48 @@ type limitRule interface {
 	OnSample(start, latency int64, inFlight int, failed bool)
 }
 
-// The rules of go-concurrency-limits get every sample. Its own limiter gives them one a second, which does worse here.
+// limitByAIMD gives the rule every sample, with which it does better than with windows.
 func limitByAIMD(call func() error, _ time.Duration) func() error {
 	return limitByRule(gcl.NewAIMDLimit("", peerStart, 0.9, 1, nil), call)
 }
 
-func limitByVegas(call func() error, _ time.Duration) func() error {
-	return limitByRule(gcl.NewDefaultVegasLimitWithLimit("", peerStart, nil, nil), call)
+// limitByVegas gives the rule the mean of each window. With every sample, it takes the quickest call for the usual one.
+func limitByVegas(call func() error, latency time.Duration) func() error {
+	return limitByRule(&windowedRule{limitRule: gcl.NewDefaultVegasLimitWithLimit("", peerStart, nil, nil), length: int64(latency)}, call)
+}
+
+// A sampleWindow sums up the calls that end by an instant.
+type sampleWindow struct {
+	ends            int64
+	successes, took float64
+	mostInFlight    int
+	failed          bool
+}
+
+func (w *sampleWindow) add(latency int64, inFlight int, failed bool) {
+	w.failed, w.mostInFlight = w.failed || failed, max(w.mostInFlight, inFlight)
+	if !failed {
+		w.successes++
+		w.took += float64(latency)
+	}
+}
+
+func (w *sampleWindow) mean() float64 { return w.took / max(w.successes, 1) }
+
+// windowedRule gives a rule one sample for each window, once that has a success.
+type windowedRule struct {
+	limitRule
+	length int64
+	window sampleWindow
+}
+
+func (r *windowedRule) OnSample(start, latency int64, inFlight int, failed bool) {
+	w, now := &r.window, start+latency
+	w.add(latency, inFlight, failed)
+	if now >= w.ends && w.successes > 0 {
+		r.limitRule.OnSample(start, int64(w.mean()), w.mostInFlight, w.failed)
+		*w = sampleWindow{ends: now + r.length}
+	}
 }
 
 func limitByVector(call func() error, _ time.Duration) func() error {
@@ -88,13 +123,7 @@ func limitByRule(rule limitRule, call func() error) func() error {
 type vectorRule struct {
 	limit           int
 	usual, variance float64 // moving averages, over the intervals
-	interval        vectorInterval
-}
-
-type vectorInterval struct {
-	ends            int64
-	successes, took float64
-	failed, full    bool
+	interval        sampleWindow
 }
 
 const (
@@ -107,11 +136,7 @@ func (v *vectorRule) EstimatedLimit() int { return v.limit }
 
 func (v *vectorRule) OnSample(start, latency int64, inFlight int, failed bool) {
 	i, now := &v.interval, start+latency
-	i.failed, i.full = i.failed || failed, i.full || inFlight >= v.limit
-	if !failed {
-		i.successes++
-		i.took += float64(latency)
-	}
+	i.add(latency, inFlight, failed)
 	if v.usual == 0 && !failed {
 		v.usual, i.ends = float64(latency), now+latency
 	}
@@ -119,9 +144,9 @@ func (v *vectorRule) OnSample(start, latency int64, inFlight int, failed bool) {
 		return
 	}
 
-	excess := i.took/max(i.successes, 1) - v.usual
+	excess := i.mean() - v.usual
 	switch {
-	case !i.failed && i.full && excess <= 0:
+	case !i.failed && i.mostInFlight >= v.limit && excess <= 0:
 		v.limit = min(v.limit+1, backend.Ceiling)
 	case i.failed || excess >= vectorDeviations*math.Sqrt(v.variance):
 		v.limit = max(int(vectorDecrease*float64(v.limit)), 1)
@@ -130,5 +155,5 @@ func (v *vectorRule) OnSample(start, latency int64, inFlight int, failed bool) {
 		v.usual += vectorWeight * excess
 		v.variance = (1 - vectorWeight) * (v.variance + vectorWeight*excess*excess)
 	}
-	*i = vectorInterval{ends: now + int64(v.usual)}
+	*i = sampleWindow{ends: now + int64(v.usual)}
 }

@@ -32,11 +32,10 @@ const (
 	// A test with no failure lasts for testLength times the successes among the strikes, up to maxTestCalls.
 	testLength   = 1.3
 	maxTestCalls = 200
-	// The level that a rate limit sustains is a rough guess. So a paced test with more than retestAbove failures for
-	// each success is done again, below its own successes, for retestCalls.
-	retestAbove       = 0.3
-	retestPausedAbove = 0.05
+	// The level that a rate limit sustains is a rough guess. So after a hint, a test with frequent failures is done
+	// again, below its own successes, for retestCalls. With pauses, retestPausedAbove for each success are enough.
 	retestCalls       = 20
+	retestPausedAbove = 0.05
 	// After a test with no failure, the limit is this share of what was sustained.
 	testedShare = 0.95
 
@@ -75,7 +74,7 @@ func (l *Limit) dipIsDue(faster, noise float64) bool {
 	if l.sinceDip >= max(dipEvery, l.minRounds) {
 		return true
 	}
-	soon := l.sinceDip >= confirmAfter || l.hold > 0 && l.baseline.failuresPerSuccess() > retestAbove
+	soon := l.sinceDip >= confirmAfter || l.hold > 0 && l.baseline.failuresPerSuccess() > frequentFailures
 	unconfirmed := !l.confirmed && soon && l.step < fastStep
 	return l.state == steady && (unconfirmed || faster > fasterAbove+fasterErrors*noise)
 }
@@ -99,11 +98,15 @@ func (l *Limit) startTest(now time.Duration) {
 	l.chooseCaution()
 	l.minCalls = int16(min(testLength*l.passed, maxTestCalls))
 	l.resume = testedShare * l.sustained()
-	if !l.isRate() {
+	if !l.IsPaced() {
 		l.resume = max(l.resume, l.value)
 	}
 	l.pacing = paced
-	l.decrease(now, dipDepth*min(l.value, l.sustained()))
+	level := min(l.value, l.sustained())
+	if l.failsAnyway(l.hint) {
+		level = max(level, 1/l.baseline.callsPerSuccess())
+	}
+	l.decrease(now, dipDepth*level)
 }
 
 func (l *Limit) dipIsMeasured() bool {
@@ -156,7 +159,9 @@ func (l *Limit) endDip(now time.Duration) {
 	l.updateBaseline(sameTimes, math.Abs(excess) < sameFailures && !ended)
 	l.sinceDip, l.minRounds = 0, int32(callsPerDipCall*w.calls()/max(l.resume, 2))
 	l.state, l.strikes, l.surplus, l.passed, l.rounds = steady, 0, 0, l.value, 1
-	if l.resume < 1 { // Keep the rate, whatever the latency turned out to be.
+	if l.failsAnyway(l.hint) {
+		l.resume = max(l.resume, 1)
+	} else if l.resume < 1 { // Keep the rate, whatever the latency turned out to be.
 		l.resume *= float64(l.baseline.times.mean()) / float64(l.slots.latency)
 	}
 	l.set(l.resume)
@@ -168,7 +173,7 @@ func (l *Limit) needsRetest() bool {
 	if l.paused { // The pauses let in more than the rate, and make the share of failures much the same at any level.
 		return odds > retestPausedAbove && l.slots.spacing < l.hint
 	}
-	return odds > retestAbove && !l.retested
+	return odds > frequentFailures && l.hint > 0 && !l.retested
 }
 
 // updateBaseline adds the dip to each part of the baseline that it agrees with, and replaces the other.

@@ -35,13 +35,19 @@ const (
 	testAllowance, testSlack   = 20, 30
 )
 
+// A service has no failures of its own up to rareFailures for each success, and many from frequentFailures.
+const rareFailures, frequentFailures = 0.01, 0.3
+
 // Below one slot, a failure lowers the rate.
 const (
 	// pacedDecrease is what a failure leaves of a rate.
 	pacedDecrease = 0.9
-	// More than outageStreak failures in a row look like an outage. Each then leaves outageDecrease of the rate,
-	// but only until calls are outageSpacing apart, so that the end of the outage is seen soon.
-	outageStreak   = 3
+	// More than longStreak failures in a row look like an outage. With a hint, or at a limit under lowRate, more than
+	// shortStreak do. Each then leaves outageDecrease of the rate, but only until calls are outageSpacing apart, so
+	// that the end of the outage is seen soon.
+	longStreak     = 10
+	shortStreak    = 3
+	lowRate        = 0.25
 	outageDecrease = 0.75
 	outageSpacing  = 100 * time.Millisecond
 	// With a hint, each halves the limit, until there are about callsPerHint calls in the hinted time, or in
@@ -136,7 +142,7 @@ func (l *Limit) shed(now time.Duration, r result) {
 func (l *Limit) afterFailure(r result, slack float64) float64 {
 	spacing := time.Duration(float64(l.slots.latency) / l.value)
 	oneFewer := float64(l.slots.size - 1)
-	refusesAll := float64(l.streak) > outageStreak+1+2*slack && r.start >= l.decreasedAt
+	refusesAll := float64(l.streak) > shortStreak+1+2*slack && r.start >= l.decreasedAt
 	switch {
 	case refusesAll && spacing < min(r.hint, maxHint)/callsPerHint:
 		return l.value / 2
@@ -146,10 +152,33 @@ func (l *Limit) afterFailure(r result, slack float64) float64 {
 		return max(oneFewer, pacedDecrease*l.value)
 	case oneFewer >= 1:
 		return oneFewer
-	case l.streak <= outageStreak:
-		return pacedDecrease * min(l.value, 1)
-	case spacing < outageSpacing<<max(2*l.strikes-2, 0): // Outages with a success between are a low rate limit.
-		return outageDecrease * min(l.value, 1)
 	}
-	return min(l.value, pacedDecrease)
+	return l.slowerRate(r.hint, spacing)
+}
+
+// slowerRate returns the limit after an unexplained failure with one slot or less.
+func (l *Limit) slowerRate(hint, spacing time.Duration) float64 {
+	value, longest := min(l.value, 1), outageSpacing
+	outage := float64(l.streak) > longStreak*l.baseline.callsPerSuccess()
+	if l.failsAnyway(hint) {
+		if !outage {
+			return value
+		}
+	} else {
+		outage = outage || l.streak > shortStreak && (hint > 0 || value < lowRate)
+		longest <<= max(2*l.strikes-2, 0) // Outages with a success between them are a low rate limit.
+	}
+	switch {
+	case outage && spacing < longest:
+		return outageDecrease * value
+	case l.streak <= shortStreak:
+		return pacedDecrease * value
+	}
+	return min(value, pacedDecrease)
+}
+
+// failsAnyway reports whether the service fails often whatever the load, and has not asked for a lower rate. Its
+// failures then come in long runs by chance, and must not take the limit below one call.
+func (l *Limit) failsAnyway(hint time.Duration) bool {
+	return hint == 0 && l.baseline.failuresPerSuccess() > frequentFailures
 }

@@ -130,7 +130,7 @@ func (l *Limit) NextDue() time.Duration { return l.slots.nextDue() }
 // Start records that a call starts. It may be called when Free is 0.
 func (l *Limit) Start(now time.Duration) Permit {
 	level := float64(l.slots.size)
-	if l.isRate() {
+	if l.IsPaced() {
 		level = l.value
 		l.countPacedStart(now)
 	}

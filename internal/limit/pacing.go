@@ -23,17 +23,15 @@ const (
 	smoothSpacing = 0.6
 	// maxSpacing is the longest time between paced starts.
 	maxSpacing = time.Hour
-	// rareFailures is the most failures for each success at which the service counts as having none of its own.
-	rareFailures = 0.01
 )
 
-// isRate reports whether the limit's fraction counts. Otherwise it is rounded down.
-func (l *Limit) isRate() bool { return l.pacing == paced || l.value < 1 }
+// IsPaced reports whether the limit is a rate, whose fraction counts. A permit should then be for one call only.
+func (l *Limit) IsPaced() bool { return l.pacing == paced || l.value < 1 }
 
 func (l *Limit) sizeAndSpacing() (int32, time.Duration) {
 	even := float64(l.slots.latency) / l.value
 	switch {
-	case l.isRate():
+	case l.IsPaced():
 		return int32(math.Ceil(l.value)), max(time.Duration(even), 1)
 	case l.pacing == smoothed && l.baseline.failuresPerSuccess() < rareFailures:
 		// A service's own quick failures would use up the starts, so those are not smoothed.

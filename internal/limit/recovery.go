@@ -81,7 +81,7 @@ func (c *recovery) trackRecovery(r result) {
 }
 
 func (l *Limit) startShedding() {
-	afterGrowth := l.hold == 0 && (l.isRate() || float64(l.slots.size) > l.safe)
+	afterGrowth := l.hold == 0 && (l.IsPaced() || float64(l.slots.size) > l.safe)
 	sustained := min(l.sustained()*l.baseline.callsPerSuccess(), l.value)
 	switch {
 	case l.state == dipping:
@@ -122,7 +122,9 @@ func (l *Limit) endShedding() {
 	}
 	l.chooseCaution()
 	fellTooFar := l.value < l.peak/2 && l.value < l.safe || l.value < undershoot*l.safe-1
-	if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
+	if l.failsAnyway(l.hint) {
+		l.safe, l.pacing = max(l.safe, 1), unpaced
+	} else if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
 		l.pacing = paced
 	}
 	if l.pacing != paced {
