@@ -87,6 +87,16 @@ func (s *limiterScores) String() string {
 		100*mean.Goodput, 100*worst.Goodput, 100*mean.Refused, 100*worst.Refused, worst.Slowdown, s.gaveUp)
 }
 
+// poorRuns counts the runs with under 70% goodput, over 25% refused, or over 1.7 times the latency.
+func (s *limiterScores) poorRuns() (n int) {
+	for _, run := range s.runs {
+		if run.Goodput < 0.7 || run.Refused > 0.25 || run.Slowdown > 1.7 {
+			n++
+		}
+	}
+	return n
+}
+
 // compareLimiters runs each limiter against the ten kinds of backend, with a new seed in each round.
 func compareLimiters(h *harness) error {
 	var details bytes.Buffer
@@ -132,13 +142,13 @@ func variedBackends(h *harness) error {
 				return !slices.Contains([]string{"flaky-1%", "flaky-50%", "faster", "trickle"}, b.Name)
 			})...)
 		}
-		for i := range uint64(40) {
-			random = append(random, backend.Random(1_000_000+40*round+i))
+		for i := range uint64(100) {
+			random = append(random, backend.Random(1_000_000+100*round+i))
 		}
 	}
 
 	table := tabwriter.NewWriter(h.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nadaptive: from a third to three times the size and the latency, in virtual time\n"+limiterColumns)
+	fmt.Fprintln(table, "\nadaptive: from a third to three times the size and the latency, in virtual time\n"+limiterColumns+"\tpoor runs")
 	titles := []string{"the ten kinds", "1% and 50% failures, faster, under one call at once", "random backends"}
 	for i, backends := range [][]backend.Backend{kinds, extra, random} {
 		var scores limiterScores
@@ -147,7 +157,7 @@ func variedBackends(h *harness) error {
 				return err
 			}
 		}
-		fmt.Fprintf(table, "  %s (%d runs)%s\n", titles[i], len(backends), &scores)
+		fmt.Fprintf(table, "  %s%s\t%d of %d\n", titles[i], &scores, scores.poorRuns(), len(backends))
 	}
 	return table.Flush()
 }

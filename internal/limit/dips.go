@@ -14,6 +14,7 @@ const (
 	dipEvery        = 100
 	callsPerDipCall = 25
 	// It is due after confirmAfter rounds if no dip has confirmed the baseline, unless steps are above fastStep.
+	// It does not wait for those if the baseline has frequent failures and the limit has had to shed.
 	confirmAfter = 6
 	fastStep     = 0.1
 	// It is due at once if calls are faster than the baseline by fasterAbove plus fasterErrors times the noise.
@@ -57,7 +58,7 @@ type dips struct {
 	sinceDip, minRounds    int32   // rounds since the last dip, and the fewest until the next regular one
 	minCalls               int16   // of this dip
 	retested               bool
-	confirmed              bool // the last dip agreed with the baseline, and was not overloaded itself
+	confirmed              bool // the last dip agreed with the baseline
 }
 
 // countRound brings the next dip nearer, but not in a search that can still grow.
@@ -84,7 +85,7 @@ func (l *Limit) startDip(now time.Duration) {
 	l.rememberLatency()
 	value := dipDepth * l.value / l.baseline.callsPerSuccess()
 	if l.baseline.failures > 0 {
-		l.pacing = paced
+		l.pacing = paced // Failures that come from bursts must end too.
 		l.minCalls = int16(min(fewFailures*l.baseline.calls()/l.baseline.failures, maxDipCalls))
 	} else {
 		value = max(value, 1) // One call at a time waits behind no other.
@@ -121,14 +122,11 @@ func (l *Limit) dipIsMeasured() bool {
 		w.failures >= fewFailures && w.calls() >= failureRounds*l.round()
 }
 
+// endDip goes lower still if load may be behind what the dip has seen. Otherwise it takes that for the baseline.
 func (l *Limit) endDip(now time.Duration) {
 	w := &l.window
-	slower, noise := w.times.slowerThan(&l.baseline.times)
-	sameTimes := math.Abs(slower) < sameLatency+2*noise
-	excess := w.failsMoreThan(l.baseline.outcomes)
-	failuresGoOn := w.failures >= 2 && (excess > moreFailures || l.baseline.failures == 0)
+	failuresGoOn := w.failures >= 2 && (w.failsMoreThan(l.baseline.outcomes) > moreFailures || l.baseline.failures == 0)
 	helped := l.state == dipping && l.levelBefore > minDipRatio*w.times.meanLevel() && l.decreaseHelped()
-
 	switch {
 	case l.state == testing && failuresGoOn && l.needsRetest():
 		l.resume, l.retested, l.minCalls, l.surplus = l.value/w.callsPerSuccess(), true, retestCalls, 0
@@ -139,25 +137,32 @@ func (l *Limit) endDip(now time.Duration) {
 		l.startDip(now)
 		return
 	case failuresGoOn && l.strikes > 1: // The slots were shed for nothing.
-		l.resume, l.hold = max(l.resume, l.peak), 0
-		l.cautiousBelow = 0
+		l.resume, l.hold, l.cautiousBelow = max(l.resume, l.peak), 0, 0
 	case l.state == testing:
-		if w.failures >= 2 {
-			l.resume = max(l.resume, l.safe)
-		}
-		if w.failures >= 2 && excess > 0 {
-			l.hold = 0
-		}
-		l.safe, l.step = min(l.safe, l.resume), 0
+		l.keepShedLevel()
 	case helped:
 		l.step = 0
 	}
 	if w.failures >= 2 || l.state == dipping && l.confirmed && l.hint == 0 {
 		l.pacing = unpaced // Until failures ask for it again.
 	}
-	ended := w.failures == 0 && w.calls()*l.baseline.failures >= (fewFailures-1)*l.baseline.calls()
-	l.updateBaseline(sameTimes, math.Abs(excess) < sameFailures && !ended)
-	l.sinceDip, l.minRounds = 0, int32(callsPerDipCall*w.calls()/max(l.resume, 2))
+	l.updateBaseline()
+	l.resumeAfterDip()
+}
+
+// keepShedLevel follows a test with about the baseline's failures, so the others were overload.
+func (l *Limit) keepShedLevel() {
+	if w := &l.window; w.failures >= 2 {
+		l.resume = max(l.resume, l.safe)
+		if w.failsMoreThan(l.baseline.outcomes) > 0 {
+			l.hold = 0 // Or chance, with a baseline that is a little low.
+		}
+	}
+	l.safe, l.step = min(l.safe, l.resume), 0
+}
+
+func (l *Limit) resumeAfterDip() {
+	l.sinceDip, l.minRounds = 0, int32(callsPerDipCall*l.window.calls()/max(l.resume, 2))
 	l.state, l.strikes, l.surplus, l.passed, l.rounds = steady, 0, 0, l.value, 1
 	if l.failsAnyway(l.hint) {
 		l.resume = max(l.resume, 1)
@@ -177,8 +182,12 @@ func (l *Limit) needsRetest() bool {
 }
 
 // updateBaseline adds the dip to each part of the baseline that it agrees with, and replaces the other.
-func (l *Limit) updateBaseline(sameTimes, sameOutcomes bool) {
+func (l *Limit) updateBaseline() {
 	w, b := &l.window, &l.baseline
+	slower, noise := w.times.slowerThan(&b.times)
+	sameTimes := math.Abs(slower) < sameLatency+2*noise
+	failuresEnded := w.failures == 0 && w.calls()*b.failures >= (fewFailures-1)*b.calls()
+	sameOutcomes := math.Abs(w.failsMoreThan(b.outcomes)) < sameFailures && !failuresEnded
 	l.confirmed = sameTimes && sameOutcomes
 	if !sameTimes {
 		b.times = latencies{}

@@ -16,7 +16,7 @@ const (
 	minAllowance  = 0.02
 
 	// The slack is baseSlack once the baseline has a few failures, plus slackPerOdds times its failures for each
-	// success. Chance then passes it about once in a thousand failures.
+	// success. Chance then rarely passes it.
 	baseSlack    = 7
 	slackPerOdds = 12
 	// With no failures in the baseline, a large limit has a slack of up to rareSlack, one for each
@@ -65,7 +65,7 @@ type failures struct {
 }
 
 // tolerance returns the failures allowed for each success, and the slack. A hint is the service's own word that it
-// is overloaded, so only the baseline excuses a failure that has one.
+// is overloaded, so a failure that has one gets less slack.
 func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 	switch {
 	case l.state == testing:
@@ -76,7 +76,8 @@ func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 		return startAllowance, startSlack
 	}
 	b := &l.baseline
-	allowance = max((failureMargin*b.failures+failureErrors*math.Sqrt(b.failures*b.callsPerSuccess())+1)/max(b.successes, 1), minAllowance)
+	allowed := failureMargin*b.failures + failureErrors*math.Sqrt(b.failures*b.callsPerSuccess()) + 1
+	allowance = max(allowed/max(b.successes, 1), minAllowance)
 	slack = l.baselineWeight()*baseSlack + slackPerOdds*b.failuresPerSuccess()
 	unsure := l.step >= searchStep || b.successes < fewSuccesses && l.value >= initial
 	switch {

@@ -40,7 +40,7 @@ const (
 	helpedShare = 0.6
 
 	// The baseline also learns from clean rounds: in a search, until its mean is known to within baselinePrecision,
-	// and during holds until it has baselineFailures failures. It remembers about baselineMemory calls.
+	// and during holds from its third failure to about baselineFailures. It remembers about baselineMemory calls.
 	baselinePrecision = 0.1
 	baselineFailures  = 50
 	baselineMemory    = 1000
@@ -86,7 +86,7 @@ func (l *Limit) endRound(now time.Duration) {
 		l.startDip(now)
 	case slower < cleanBelow+noise/2 || l.value <= 1:
 		l.learn()
-		l.step = max(l.step, stepPerNoise*noise/2)
+		l.step = max(l.step, stepPerNoise*noise/2) // grow doubles it.
 		l.grow()
 	case l.state == searching && w.unclear > 0:
 		l.baseline.merge(w.outcomes, baselineMemory)
@@ -107,7 +107,7 @@ func (l *Limit) learn() {
 	if l.state == searching || b.times.n < l.callsFor(baselinePrecision) {
 		b.times.merge(l.window.times, baselineMemory)
 	}
-	if l.state == searching || l.hold > 0 && b.failures > 0 && b.failures < baselineFailures*b.callsPerSuccess() {
+	if l.state == searching || l.hold > 0 && l.baselineWeight() == 1 && b.failures < baselineFailures*b.callsPerSuccess() {
 		b.merge(l.window.outcomes, baselineMemory)
 	}
 }

@@ -170,7 +170,7 @@ func (l *Limit) End(now time.Duration, p Permit, s Sample) {
 		return
 	}
 	if l.decreasedAt != 0 {
-		l.settle(now, r)
+		l.settle(r)
 		return
 	}
 	l.window.add(r)
@@ -219,7 +219,7 @@ func (l *Limit) decrease(now time.Duration, value float64) {
 }
 
 // settle takes a result that may still show the limit before the last decrease.
-func (l *Limit) settle(now time.Duration, r result) {
+func (l *Limit) settle(r result) {
 	if r.start >= l.decreasedAt {
 		l.settled += r.successes
 	}

@@ -32,7 +32,7 @@ const (
 	// than a slot below undershoot of the safe level, or below that level from twice as high.
 	undershoot = 0.8
 
-	// maxStrikes is how many times failures may come back before a hold ends, until they are put to a test.
+	// maxStrikes is how many times failures may come back, with no growth between, until they are put to a test.
 	maxStrikes = 4
 )
 

@@ -19,7 +19,8 @@ func change(before, after Phase) []Phase {
 	return []Phase{before, after}
 }
 
-// Harder returns more backends that the rule was tuned on. Each defeats some simpler rule.
+// Harder returns more backends that the rule was tuned on: random failures, rate limits of all kinds, very small
+// capacities, heavy tails, and capacities that drift.
 func Harder(p Params) []Backend {
 	var wave, drift, blips []Phase
 	for i := range 120 {
