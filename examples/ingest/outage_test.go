@@ -19,7 +19,7 @@ func TestAnOutageCostsNoDeadLetters(t *testing.T) {
 	j := newJob(t)
 	records := j.records("in", 500)
 	j.answerWith(status(http.StatusServiceUnavailable))
-	p := j.ingest("-in in -attempts 2 -backoff 'fixed(1s)'").start()
+	p := j.ingest("-in in -attempts 2").start()
 	j.await(func() bool { return strings.Contains(p.stdout.String(), "the endpoint is down: httpretry: status 503") })
 	require.Less(t, len(j.seen()), 100, "a few probes")
 	j.answerWith(nil)
