@@ -197,7 +197,14 @@ func TestAPartialResultDoesNotChangeWhileItIsShown(t *testing.T) {
 			time.Sleep(time.Second)
 			return ""
 		}
-		items := getSource(t, pageOf(t, statuspage.Config{Describe: slowly}, store), "").List.Items
+		page := pageOf(t, statuspage.Config{Describe: slowly}, store)
+		var other sync.WaitGroup
+		defer other.Wait()
+		other.Go(func() {
+			time.Sleep(200 * time.Millisecond)
+			get(page, "/")
+		})
+		items := getSource(t, page, "").List.Items
 		require.Equal(t, []uint64{9, 8, 7, 6, 5, 4, 3, 2, 1}, column(items, func(r row) uint64 { return r.ID }))
 	})
 }

@@ -53,7 +53,7 @@ func startService(t *testing.T, change ...func(*stage.Config[job])) *service {
 	results, err := s.Start(t.Context(), make(chan job))
 	require.NoError(t, err)
 	go func() {
-		for range results { //nolint:revive // The tests read the outcomes from Stats.
+		for range results { // The tests read the outcomes from Stats.
 		}
 	}()
 	t.Cleanup(func() { s.Close() })
