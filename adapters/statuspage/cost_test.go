@@ -190,6 +190,7 @@ func TestRemovingASourceStopsItsScan(t *testing.T) {
 func TestAPartialResultDoesNotChangeWhileItIsShown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := slowStore()
+		store.readTime = 65 * time.Millisecond
 		for i := range store.pending { // Each is older than those before it.
 			store.pending[i].Input, store.pending[i].Progress.Began = i, time.Unix(int64(1000-i), 0)
 		}
@@ -205,6 +206,6 @@ func TestAPartialResultDoesNotChangeWhileItIsShown(t *testing.T) {
 			get(page, "/")
 		})
 		items := getSource(t, page, "").List.Items
-		require.Equal(t, []uint64{9, 8, 7, 6, 5, 4, 3, 2, 1}, column(items, func(r row) uint64 { return r.ID }))
+		require.Equal(t, []uint64{10, 9, 8, 7, 6, 5, 4, 3, 2, 1}, column(items, func(r row) uint64 { return r.ID }))
 	})
 }
