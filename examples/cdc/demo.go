@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -23,8 +24,8 @@ func startBroker(topic, dead string) (*kfake.Cluster, error) {
 	return kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(demoPartitions, topic), kfake.SeedTopics(1, dead))
 }
 
-// flakyService knows every account but closedAccount. It refuses one request in
-// ten, and all of them while it is down.
+// flakyService knows every account but closedAccount. It takes 5 ms, and refuses
+// one request in ten, or all of them while it is down.
 type flakyService struct {
 	down     atomic.Bool
 	requests atomic.Int64
@@ -38,6 +39,7 @@ func regionOf(accountID string) string {
 
 func (s *flakyService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.requests.Add(1)
+	time.Sleep(5 * time.Millisecond)
 	switch id := r.FormValue("id"); {
 	case s.down.Load() || rand.IntN(10) == 0:
 		http.Error(w, "try again later", http.StatusServiceUnavailable)
@@ -116,6 +118,22 @@ type demo struct {
 	broker  *kfake.Cluster
 	service *flakyService
 	out     io.Writer
+}
+
+// run keeps s running for as long as play takes.
+func (d demo) run(ctx context.Context, s syncer) error {
+	ctx, stop := context.WithCancel(ctx)
+	played := make(chan error, 1)
+	go func() {
+		defer stop()
+		played <- d.play(ctx, s)
+	}()
+	err := runUntil(ctx, s)
+	stop()
+	if playErr := <-played; !errors.Is(playErr, context.Canceled) {
+		return errors.Join(err, playErr)
+	}
+	return err
 }
 
 // play writes the records, and takes the service down after a third of them. Once

@@ -7,6 +7,8 @@
 //
 //	go run ./examples/cdc
 //
+// To watch an outage, add -status :8080 -outage 2m, and open http://localhost:8080.
+//
 // With -brokers it reads a real cluster, where the topic and TOPIC.dead must
 // exist, until it is interrupted. It may be killed at any time, and several may
 // run at once.
@@ -24,21 +26,23 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+	"github.com/retrypipe/retrypipe/adapters/statuspage"
 )
 
 type settings struct {
 	brokers, topic, group, instance string
-	accounts, db                    string
+	accounts, db, status            string
 	commitEvery, outage             time.Duration
 	records                         int
 }
+
+func (s settings) deadTopic() string { return s.topic + ".dead" }
 
 func main() {
 	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -62,6 +66,7 @@ func parseFlags(args []string) (s settings, err error) {
 	flags.DurationVar(&s.commitEvery, "commit-every", time.Second, "the time between commits")
 	flags.StringVar(&s.accounts, "accounts", "", "the `URL` of the account service; by default, a flaky one in this process")
 	flags.StringVar(&s.db, "db", "", "the SQLite `file`; without -brokers, a temporary one by default")
+	flags.StringVar(&s.status, "status", "", "serve a status page at this `address`, such as :8080")
 	flags.IntVar(&s.records, "records", 20_000, "without -brokers: how many records to make up")
 	flags.DurationVar(&s.outage, "outage", 2*time.Second, "without -brokers: how long the flaky service is down")
 	err = flags.Parse(args)
@@ -79,23 +84,24 @@ func parseFlags(args []string) (s settings, err error) {
 	return s, err
 }
 
-// run connects the parts, and stands in for those that the flags do not name.
+// run starts stand-ins for the parts that the flags do not name, and then the pipeline.
 func run(ctx context.Context, s settings, out io.Writer) error {
-	dead, d := s.topic+".dead", demo{settings: s, service: &flakyService{}, out: out}
-	seeds := strings.FieldsFunc(s.brokers, func(r rune) bool { return r == ',' || r == ' ' })
-	if s.brokers == "" {
-		broker, err := startBroker(s.topic, dead)
-		if err != nil {
-			return err
-		}
-		defer broker.Close()
-		d.broker, seeds = broker, broker.ListenAddrs()
-	}
+	service := &flakyService{}
 	if s.accounts == "" {
-		server := httptest.NewServer(d.service)
+		server := httptest.NewServer(service)
 		defer server.Close()
 		s.accounts = server.URL
 	}
+	if s.brokers != "" {
+		return withSyncer(s, out, func(syncer syncer) error { return runUntil(ctx, syncer) })
+	}
+
+	broker, err := startBroker(s.topic, s.deadTopic())
+	if err != nil {
+		return err
+	}
+	defer broker.Close()
+	s.brokers = broker.ListenAddrs()[0]
 	if s.db == "" {
 		dir, err := os.MkdirTemp("", "cdc")
 		if err != nil {
@@ -104,40 +110,39 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 		defer os.RemoveAll(dir)
 		s.db = filepath.Join(dir, "orders.db")
 	}
+	return withSyncer(s, out, func(syncer syncer) error { return demo{s, broker, service, out}.run(ctx, syncer) })
+}
 
+// withSyncer opens the parts, calls use, and closes them.
+func withSyncer(s settings, out io.Writer, use func(syncer) error) error {
 	table, err := openTable(s.db)
 	if err != nil {
 		return err
 	}
 	defer table.db.Close()
-	producer, err := kgo.NewClient(kgo.SeedBrokers(seeds...))
+
+	brokers := kgo.SeedBrokers(strings.Fields(strings.ReplaceAll(s.brokers, ",", " "))...)
+	producer, err := kgo.NewClient(brokers)
 	if err != nil {
-		return err
+		return fmt.Errorf("-brokers: %w", err)
 	}
 	defer producer.Close()
-	source := kafkaretry.Config{Client: []kgo.Opt{kgo.SeedBrokers(seeds...)}, Group: s.group, Topics: []string{s.topic}, CommitEvery: s.commitEvery}
+	source := kafkaretry.Config{Client: []kgo.Opt{brokers}, Group: s.group, Topics: []string{s.topic}, CommitEvery: s.commitEvery}
 	if s.instance != "" {
 		source.Client = append(source.Client, kgo.InstanceID(s.instance))
 	}
-	syncer := syncer{source: source, accounts: newAccounts(s.accounts), table: table, producer: producer, dead: dead}
 
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	var demoErr error
-	var background sync.WaitGroup
-	if d.broker != nil {
-		background.Go(func() {
-			defer stop()
-			demoErr = d.play(ctx, syncer)
-		})
+	page := statuspage.New(statuspage.Config{Describe: describe})
+	if s.status != "" {
+		server, err := serve(page, s.status, out)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
 	}
-	err = runUntil(ctx, syncer)
-	stop()
-	background.Wait()
+
+	err = use(syncer{source: source, accounts: newAccounts(s.accounts), table: table, producer: producer, dead: s.deadTopic(), page: page})
 	fmt.Fprintf(out, "saved %d changes\n", table.saved.Load())
-	if err == nil && !errors.Is(demoErr, context.Canceled) {
-		return demoErr
-	}
 	return err
 }
 

@@ -4,10 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -79,6 +85,39 @@ func TestTheDemoEndsWithTheTableOfASerialRunAndALetterFromEachStep(t *testing.T)
 		require.Regexp(t, "dead letter from "+letter, out.String())
 	}
 	require.Equal(t, 3, bytes.Count(out.Bytes(), []byte("dead letter")))
+}
+
+func TestTheStatusPageShowsTheOutage(t *testing.T) {
+	t.Parallel()
+	s, err := parseFlags([]string{"-records", "50", "-status", ":0"})
+	require.NoError(t, err)
+	service := &flakyService{}
+	service.down.Store(true)
+	server := httptest.NewServer(service)
+	defer server.Close()
+	s.accounts = server.URL
+
+	output, out := io.Pipe()
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { assert.NoError(t, run(t.Context(), s, out)) })
+	defer service.down.Store(false)
+	var address string
+	_, err = fmt.Fscanf(output, "the status page is at %s\n", &address)
+	require.NoError(t, err)
+	require.NoError(t, output.Close())
+	require.Contains(t, address, "http://127.0.0.1:")
+
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		response, err := http.Get(address + "?source=enrich")
+		require.NoError(t, err)
+		defer response.Body.Close()
+		page, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		for _, text := range []string{"enrich", "503", "account-", "order "} {
+			require.Contains(t, string(page), text)
+		}
+	}, time.Minute, 100*time.Millisecond)
 }
 
 func TestParse(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+	"github.com/retrypipe/retrypipe/adapters/statuspage"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -18,6 +19,7 @@ type syncer struct {
 	table    *table
 	producer *kgo.Client // for dead letters
 	dead     string      // their topic
+	page     *statuspage.Page
 }
 
 // run works until stop is closed, and then finishes the records that it has taken.
@@ -29,6 +31,8 @@ func (s syncer) run(ctx context.Context, stop <-chan struct{}) error {
 	save := stage.RetryBatch(s.table.upsert,
 		stage.Batching[Row]{Size: 500, Linger: 100 * time.Millisecond, SameKey: true, Isolate: true},
 		stage.Config[Row]{Name: "save", Key: Row.Account})
+	defer s.page.Add("enrich", enrich)()
+	defer s.page.Add("save", save)()
 
 	records := kafkaretry.Consume(s.source).Until(stop)
 	rows := pipeline.Then(pipeline.Parse(records, parse), enrich)
