@@ -93,7 +93,7 @@ func (l *Limit) endRound(now time.Duration) {
 		l.grow()
 	case l.state == steady && (noise < clearNoise || w.unclear >= maxUnclear):
 		l.confirmed = l.confirmed && (l.step > 0 || noise > clearNoise) // A cut should have cleared it, so the service may be slower.
-		l.step = stepPerNoise * noise / 2                               // grow doubles it.
+		l.step = stepPerNoise * noise / 2
 		l.grow()
 	default:
 		w.unclear = uint8(min(w.calls()/l.round(), math.MaxUint8))

@@ -132,6 +132,8 @@ func (l *Limit) Start(now time.Duration) Permit {
 	level := float64(l.slots.size)
 	if l.IsPaced() {
 		level = l.value
+	}
+	if l.slots.spacing > 0 {
 		l.countPacedStart(now)
 	}
 	if l.state == shedding && l.slots.startedAt <= l.decreasedAt {

@@ -46,8 +46,8 @@ type recovery struct {
 	// demand, so the ratio is the level that the service has sustained.
 	passed, rounds float64
 
-	// A strike is an unexplained failure after the success of a call that started after the last strike.
-	// So one overload or outage is about one strike, however many calls it fails.
+	// A strike is an unexplained failure after the success of a call that started after the last strike, and a
+	// normal latency or more after it. So one overload or outage is about one strike, however many calls it fails.
 	strikeAt  time.Duration
 	strikes   int8
 	succeeded bool // there has been such a success
@@ -99,7 +99,7 @@ func (l *Limit) startShedding() {
 }
 
 func (l *Limit) countStrike(now time.Duration) {
-	if !l.succeeded {
+	if !l.succeeded || l.strikes > 0 && now-l.strikeAt < l.slots.latency {
 		return
 	}
 	l.succeeded, l.strikeAt = false, now

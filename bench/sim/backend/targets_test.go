@@ -2,6 +2,7 @@ package backend_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -70,4 +71,20 @@ func TestRandomBackends(t *testing.T) {
 	}
 	require.Greater(t, goodput, 0.9)
 	require.LessOrEqual(t, poor, runs/20)
+}
+
+func TestAServiceThatGetsFasterIsNotHeldToItsOldPace(t *testing.T) {
+	b := backend.Backend{Spread: 0.1, Refusal: 0.05, Phases: []backend.Phase{
+		{Until: 20 * time.Second, Latency: 200 * ms, Slots: 26}, {Until: time.Minute, Latency: 50 * ms, Slots: 26},
+	}}
+	require.Greater(t, backend.Play(b).Goodput, 0.9)
+}
+
+func TestOneLongOverloadIsNotTakenForRandomFailures(t *testing.T) {
+	b := backend.Backend{Spread: 0.8, Refusal: 0.08, Burst: 900, Phases: []backend.Phase{{Until: 4 * time.Minute, Latency: 400 * ms, Rate: 250}}}
+	for b.Seed = range 4 {
+		score := backend.Play(b).Score
+		require.Greater(t, score.Goodput, 0.8)
+		require.Less(t, score.Refused, 0.15)
+	}
 }
