@@ -3,6 +3,7 @@ package stage_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -17,6 +18,16 @@ import (
 	"github.com/retrypipe/retrypipe/bench/sim/backend"
 	"github.com/retrypipe/retrypipe/stage"
 )
+
+func ExampleConfig_adaptive() {
+	urls := []string{"a", "b", "c"}
+	fetch := func(_ context.Context, url string) (string, error) { return "page " + url, nil }
+	ctx := context.Background()
+
+	pages, err := stage.Map(ctx, urls, fetch, stage.Config[string]{Adaptive: true})
+	fmt.Println(pages[0].Value, err)
+	// Output: page a <nil>
+}
 
 const callTime = 100 * ms
 
