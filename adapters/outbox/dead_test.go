@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -91,5 +92,21 @@ func TestAPanicInKeyEndsOnlyThatItem(t *testing.T) {
 		r.called("bb#1@0s")
 		r.holds(0, "a")
 		require.Equal(r, hooks.Panicked, deadOf(r.T, r.box)[0].Outcome)
+	})
+}
+
+func TestGoexitInKeyEndsThatItemAndThatRunButNotTheOutbox(t *testing.T) {
+	withRig(t, func(r *rig) {
+		c := config{Key: func(item string) string {
+			if item == "a" {
+				runtime.Goexit()
+			}
+			return item
+		}}
+		r.put("a", "b")
+		require.ErrorContains(r, r.box.Drain(r.Context(), r.service(), c), "runtime.Goexit")
+		drain(r.T, r.box, r.service(), c)
+		r.called("b#1@0s")
+		r.holds(0, "a")
 	})
 }

@@ -172,6 +172,23 @@ func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
 	}
 }
 
+func TestAChangeThatIsTooLargeForAFullDiskIsCommittedInParts(t *testing.T) {
+	if delegated(t) {
+		return
+	}
+	withRig(t, func(r *rig) {
+		limitFiles(r.T, 4<<20)
+		n := fillDisk(r, 200)
+		var ids []uint64 // each on a page of its own, which must be copied
+		for id := 1; id <= n; id += 32 {
+			ids = append(ids, uint64(id))
+		}
+		r.found(len(ids))(r.box.Cancel(r.Context(), ids...))
+		r.reopen()
+		r.holds(n - len(ids))
+	})
+}
+
 func TestDeadLettersThatFillTheDiskCanBePurged(t *testing.T) {
 	if delegated(t) {
 		return

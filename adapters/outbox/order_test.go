@@ -136,3 +136,15 @@ func TestTheLastOfManyGroupsDoesNotWaitForTheBacklogsOfTheOthers(t *testing.T) {
 		require.Contains(r, strings.Join(r.takeCalls(), " "), "39-0#1")
 	})
 }
+
+func TestAGroupOfLargeItemsLeavesMemoryForTheOthers(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.options.MaxBytes = 70_000
+		r.reopen()
+		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
+		r.run(config{Workers: 6, Group: stage.Grouping[string]{Of: keyOf, Workers: 4}})
+		r.put(numbered("large%010000d", 20)...)
+		r.put("small")
+		require.Equal(r, 1, countWith(r.takeCalls(), "small"))
+	})
+}

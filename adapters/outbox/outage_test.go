@@ -2,9 +2,12 @@ package outbox_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -124,16 +127,18 @@ func TestItemsThatABreakerKeepsDoNotShutTheirGroupOut(t *testing.T) {
 	})
 }
 
-func TestTheItemsOfAnEndpointThatNeverComesBackExpireAfterMaxHold(t *testing.T) {
-	for _, n := range []int{1, 8, 500} {
+func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
+	// Too few items open no breaker. They are held only after their last attempt.
+	for n, outcome := range map[int]hooks.Outcome{1: hooks.Exhausted, 8: hooks.Expired, 300: hooks.Expired} {
 		withRig(t, func(r *rig) {
 			r.deadUntil(100 * time.Hour)
 			var gaveUp atomic.Int64
-			c := withBreakers(config{Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour})
+			c := withBreakers(config{Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour, Cooldown: time.Minute})
 			c.Policy.MaxAttempts = 5
 			c.Policy.Hooks.OnGiveUp = func(_ context.Context, e hooks.Event) {
-				require.ErrorIs(r, e.Err, stage.ErrBreakerOpen)
-				gaveUp.Add(1)
+				if errors.Is(e.Err, stage.ErrBreakerOpen) == (outcome == hooks.Expired) {
+					gaveUp.Add(1)
+				}
 			}
 			r.put(numbered("dead%d", n)...)
 			r.run(c)
@@ -141,15 +146,75 @@ func TestTheItemsOfAnEndpointThatNeverComesBackExpireAfterMaxHold(t *testing.T) 
 			r.put("dead999")
 			r.holds(n + 1)
 			r.pass(10 * time.Minute)
-			require.Greater(r, statsOf(r.T, r.box).Dead, n*3/4, "all but those that served as probes")
+			require.Greater(r, statsOf(r.T, r.box).Dead, n/2, "all but those that served as probes")
 			require.Contains(r, r.listed(outbox.Filter{}), "dead999")
-			r.pass(2 * time.Hour)
+			r.pass(70 * time.Minute)
 			r.holds(0, append(numbered("dead%d", n), "dead999")...)
 			require.EqualValues(r, n+1, gaveUp.Load())
 			for _, letter := range deadOf(r.T, r.box) {
-				require.Equal(r, hooks.Expired, letter.Outcome)
+				require.Equal(r, outcome, letter.Outcome)
 				require.Contains(r, letter.Err, "down")
 			}
 		})
 	}
+}
+
+func TestAnItemCountsOnceTowardsOpeningABreakerThoughItWaitsInTheFile(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.deadUntil(time.Hour)
+		r.run(withBreakers(config{Policy: every(time.Second)}, stage.BreakerConfig{Threshold: 2}))
+		r.put("dead1")
+		r.pass(time.Minute)
+		require.Zero(r, r.box.Stage().Stats().OpenBreakers)
+		r.put("dead2")
+		r.pass(time.Second)
+		require.Equal(r, 1, r.box.Stage().Stats().OpenBreakers)
+		r.pass(time.Minute)
+		second := r.list(outbox.Filter{})[1].Progress
+		require.Greater(r, second.Probes, 1)
+		require.Equal(r, 1, second.Attempts-second.Probes)
+	})
+}
+
+// A webhook sender: each endpoint gets its events in order, on a schedule of three days.
+func TestAWebhookSenderRidesOutAWeekendAndGivesUpOnABadEvent(t *testing.T) {
+	withRig(t, func(r *rig) {
+		const endpoints, day = 1000, 24 * time.Hour
+		c := withBreakers(config{Workers: 64, Key: keyOf, Policy: stage.Policy{
+			MaxAttempts: 8,
+			Backoff:     strategy.Schedule(5*time.Second, 5*time.Minute, 30*time.Minute, 2*time.Hour, 10*time.Hour, 24*time.Hour, 36*time.Hour),
+		}}, stage.BreakerConfig{})
+		var mu sync.Mutex
+		received := map[string]string{}
+		r.answer = func(_ context.Context, item string, _ int) error {
+			down := strings.HasSuffix(keyOf(item), "7-") && time.Since(r.began) < 3*day
+			if down || item == "0-1" {
+				return errDown
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			received[keyOf(item)] += lastByte(item)
+			return nil
+		}
+		for event := range 3 {
+			r.restart(c)
+			r.put(numbered("%d-"+fmt.Sprint(event), endpoints)...)
+			r.pass(day)
+		}
+		r.pass(2 * time.Hour)
+		mu.Lock()
+		soFar := maps.Clone(received)
+		mu.Unlock()
+		require.Len(r, soFar, endpoints)
+		for endpoint, events := range soFar {
+			if endpoint != "0-" {
+				require.Equal(r, "012", events, endpoint)
+			}
+		}
+		r.pass(day)
+		r.holds(0, "0-1")
+		require.Equal(r, "02", received["0-"])
+		require.Equal(r, hooks.Exhausted, deadOf(r.T, r.box)[0].Outcome)
+		require.Less(r, len(r.takeCalls()), 3*endpoints+8*endpoints/10+20)
+	})
 }

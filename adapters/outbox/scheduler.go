@@ -142,7 +142,14 @@ func (r *run[T]) load(t *txn, id uint64, record []byte) *item[T] {
 		return nil
 	}
 	t.countRead(record)
+	returned := false
+	defer func() {
+		if !returned { // This transaction is lost, and the next run must not meet the item again.
+			r.writer.submit(func(t *txn) { r.moveToDead(t, id, 0, hooks.Panicked, errGoexit.Error()) })
+		}
+	}()
 	it, outcome, err := r.read(id, record)
+	returned = true
 	it.progress = r.progressOf(t, id)
 	it.isRetry = it.progress.attempts > 0
 	if err != nil {

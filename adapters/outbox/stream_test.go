@@ -95,6 +95,25 @@ func TestAStreamKeepsTheOrderOfALongBacklogThatARunHasLeft(t *testing.T) {
 	})
 }
 
+func TestAStreamYieldsAgainWhatALaterStepHasDropped(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		ended, cancel := context.WithCancel(r.Context())
+		cancel()
+		leases, finished := []context.Context{ended, nil}, make(chan struct{})
+		leased := r.box.Stream().Until(finished).Ack(pipeline.Acks[string]{
+			Done: func(context.Context, []string) error { close(finished); return nil },
+			Context: func(string) (lease context.Context) {
+				lease, leases = leases[0], leases[1:]
+				return lease
+			},
+		})
+		require.NoError(r, leased.Drain(r.Context()))
+		require.Empty(r, leases)
+		r.holds(0)
+	})
+}
+
 func TestAStreamGetsReplays(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.failing(map[string][]error{"a": {errRefused}})

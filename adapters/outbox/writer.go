@@ -105,13 +105,20 @@ func (w *writer) wake() {
 	}
 }
 
+var errGoexit = errors.New("runtime.Goexit was called in Key, Group.Of or Unmarshal")
+
 func (w *writer) work() {
-	defer close(w.stopped)
+	var b *batch // while it is being committed
+	defer func() {
+		if b != nil { // The user's code has ended this goroutine.
+			w.abandon(b)
+			go w.work()
+		}
+	}()
 	for last := false; !last; {
 		<-w.wakeups
 		w.mu.Lock()
-		b := w.queued
-		w.queued, last = newBatch(), w.closed
+		b, w.queued, last = w.queued, newBatch(), w.closed
 		w.mu.Unlock()
 
 		w.commit(b)
@@ -124,8 +131,21 @@ func (w *writer) work() {
 			// next commit instead of waiting for its end. See BenchmarkPutWhileRunning.
 			runtime.Gosched()
 		}
+		b = nil
 	}
 	w.closeErr = w.file.close()
+	close(w.stopped)
+}
+
+// abandon fails a batch whose transaction was cut off, and the run with it.
+func (w *writer) abandon(b *batch) {
+	b.err = errGoexit
+	b.failPuts(errGoexit)
+	if w.follower != nil {
+		w.follower.fail(errGoexit)
+	}
+	close(b.done)
+	w.wake()
 }
 
 // commit writes new items last, so that a run sees only those that are on disk.
