@@ -168,6 +168,20 @@ func TestAMissingPermissionIsAnError(t *testing.T) {
 	}
 }
 
+func TestACommitThatIsRefusedAfterTheSourceHasEndedStopsThePipeline(t *testing.T) {
+	withRig(t, setup{fake: true, virtual: true}, func(r *rig) {
+		r.produce(0, "0", "1", "2")
+		s := r.start(r.plan(func(_ context.Context, record *kgo.Record) error {
+			time.Sleep(time.Duration(record.Offset) * 10 * time.Second)
+			return failing("0")(r.Context(), record)
+		}))
+		r.awaitOffsets(0)
+		close(s.finish)
+		r.refuse(kerr.GroupAuthorizationFailed, kmsg.OffsetCommit)
+		require.ErrorIs(r, s.wait(), kerr.GroupAuthorizationFailed) // and not after the first record's hour
+	})
+}
+
 func TestAWrongPasswordIsAnError(t *testing.T) {
 	t.Parallel()
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.EnableSASL(), kfake.Superuser("PLAIN", "admin", "right"), kfake.SeedTopics(1, "orders"))

@@ -91,6 +91,23 @@ func TestARecordLargerThanMaxBytesGoesAlone(t *testing.T) {
 	})
 }
 
+func TestALargeRecordDoesNotWaitForBusyPartitionsToRunDry(t *testing.T) {
+	withRig(t, setup{partitions: 3, virtual: true}, func(r *rig) {
+		r.produce(0, numbered("%09d", 1000)...)
+		r.produce(1, numbered("%09d", 1000)...)
+		p := r.plan(func(_ context.Context, record *kgo.Record) error {
+			time.Sleep(time.Duration(100+record.Offset%7) * time.Millisecond)
+			return nil
+		})
+		p.MaxBytes = 100
+		s := r.start(p)
+		s.awaitResults(20)
+		r.produce(2, strings.Repeat("x", 95))
+		r.await("the large record", func() bool { return r.offset(2) == 1 })
+		require.Less(r, len(s.results()), 200)
+	})
+}
+
 func liveHeap() int {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -128,8 +145,8 @@ func TestAFewRecordsThatWaitDoNotKeepTheirFetchesInMemory(t *testing.T) {
 		}
 		return nil
 	})
-	r.await("300 MB of records", func() bool { return seen.Load() > 30_000 })
-	require.Less(t, liveHeap()-before, 200<<20)
+	r.await("400 MB of records", func() bool { return seen.Load() > 40_000 })
+	require.Less(t, liveHeap()-before, 250<<20)
 }
 
 func TestTheRecordsReadAheadAreLimited(t *testing.T) {
@@ -151,7 +168,7 @@ func TestTheRecordsReadAheadAreLimited(t *testing.T) {
 				time.Sleep(300 * time.Millisecond)
 				return earlier > 3000 && fetched.Load() == earlier
 			})
-			require.Less(t, liveHeap()-before, 200<<20)
+			require.Less(t, liveHeap()-before, 300<<20) // with the broker's buffers
 		})
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -231,7 +230,7 @@ func TestALostPartitionIsNotCommittedWhileItsCallsEnd(t *testing.T) {
 		s := r.start(p)
 		s.awaitResults(1)
 		commits := r.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Observe: true, Count: -1})
-		r.refuse(kerr.UnknownMemberID, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.JoinGroup)
+		r.dropMembers()
 		<-lost
 		r.idle(30 * time.Second)
 		release()

@@ -132,6 +132,12 @@ func (r *rig) refuse(err *kerr.Error, keys ...kmsg.Key) *kfake.FaultHandle {
 	return r.cluster.Fault(kfake.Fault{Keys: keys, Err: err, Count: -1})
 }
 
+// dropMembers makes kfake tell the members that they are not in the group, and keeps them out.
+func (r *rig) dropMembers() {
+	r.refuse(kerr.CoordinatorLoadInProgress, kmsg.JoinGroup)
+	r.refuse(kerr.UnknownMemberID, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat)
+}
+
 func (r *rig) options(more ...kgo.Opt) []kgo.Opt {
 	return append([]kgo.Opt{kgo.SeedBrokers(r.seeds...), kgo.Dialer(r.dial), kgo.MetadataMinAge(100 * time.Millisecond)}, more...)
 }
