@@ -20,6 +20,9 @@ type grouping[T any] struct {
 	calls, share int // the most calls for one group at once, and the most items in flight
 	groups       map[string]*groupState[T]
 	expired      []hooks.Event // for OnGiveUp
+
+	sent       int           // the items sent since refilledAt
+	refilledAt time.Duration // when that last reached MaxPending
 }
 
 // groupState exists while a group has items in flight, is held or is failing.
@@ -47,6 +50,13 @@ func (r *run[T]) startGrouping(t *txn) {
 	for group, record := hints.First(); group != nil; group, record = hints.Next() {
 		r.hold(t, string(group), readProgress(record).at(r.clock.Now()).wait)
 	}
+}
+
+// groupsMayBeShutOut reports whether the stage works through its items so slowly that
+// a group further on in the file would have a long wait. Otherwise it is quicker to take
+// the items in order than to sort them into queues; see BenchmarkBacklog.
+func (r *run[T]) groupsMayBeShutOut() bool {
+	return r.config.Group.Of != nil && r.now()-r.refilledAt >= time.Second
 }
 
 func (r *run[T]) stateOf(group string) *groupState[T] {
@@ -169,6 +179,10 @@ func (r *run[T]) joinGroup(d *delivery[T]) {
 	if d.group != "" {
 		g := r.stateOf(d.group)
 		g.members = append(g.members, d)
+		r.sent++
+		if r.sent >= r.config.MaxPending {
+			r.sent, r.refilledAt = 0, r.now()
+		}
 	}
 }
 

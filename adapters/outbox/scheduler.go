@@ -82,7 +82,7 @@ func (r *run[T]) takeNew(t *txn) bool {
 	switch {
 	case postponed == nil && r.scanned == t.lastID():
 		return false
-	case postponed == nil && r.config.Group.Of != nil && r.hasSpaceToIndex(t):
+	case postponed == nil && r.groupsMayBeShutOut() && r.hasSpaceToIndex(t):
 		// Groups can take turns only if the run knows them all, so it reads on without room.
 	case !r.hasRoom() || !r.hasSpaceToStart(t):
 		return false
