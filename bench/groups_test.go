@@ -13,17 +13,27 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// BenchmarkHeldGroups times 100 groups beside others that a server's hint holds back.
+// BenchmarkHeldGroups times 100 groups beside others that a server's hint holds back, or
+// their own breaker.
 func BenchmarkHeldGroups(b *testing.B) {
-	for _, held := range []int{0, 100_000, 1_000_000} {
-		b.Run(fmt.Sprint(held), func(b *testing.B) {
-			free, later := names(100), strategy.RetryAfter(errFlaky, 10*time.Minute)
+	hint, open := strategy.RetryAfter(errFlaky, 10*time.Minute), &stage.BreakerConfig{Threshold: 1, Cooldown: 10 * time.Minute}
+	for _, c := range []struct {
+		by      string
+		held    int
+		err     error
+		breaker *stage.BreakerConfig
+	}{
+		{"hint", 0, hint, nil}, {"hint", 100_000, hint, nil}, {"hint", 1_000_000, hint, nil},
+		{"breaker", 0, errFlaky, open}, {"breaker", 100_000, errFlaky, open}, {"breaker", 1_000_000, errFlaky, open},
+	} {
+		b.Run(fmt.Sprint(c.by, "/", c.held), func(b *testing.B) {
+			free, held, later := names(100), c.held, c.err
 			s := stage.Retry(func(_ context.Context, item int) (int, error) {
 				if item < 0 {
 					return 0, later
 				}
 				return item, nil
-			}, stage.Config[int]{Workers: workers, MaxPending: held + stage.DefaultMaxPending, Group: stage.Grouping[int]{Of: func(item int) string {
+			}, stage.Config[int]{Workers: workers, MaxPending: held + stage.DefaultMaxPending, Group: stage.Grouping[int]{Breaker: c.breaker, Of: func(item int) string {
 				if item < 0 {
 					return strconv.Itoa(item)
 				}
@@ -36,7 +46,7 @@ func BenchmarkHeldGroups(b *testing.B) {
 			for i := range held {
 				in <- -1 - i
 			}
-			for s.Stats().Waiting < held {
+			for stats := s.Stats(); stats.Attempts < int64(held) || stats.Running > 0; stats = s.Stats() {
 				time.Sleep(time.Millisecond)
 			}
 

@@ -47,7 +47,8 @@ type BreakerConfig struct {
 //   - A closed breaker holds nothing once the input has ended and no item is ready for
 //     its first attempt. Nor does it in a full
 //     stage with nothing else to call, if a call that began after the item's first
-//     failure has succeeded.
+//     failure has succeeded. A stage counts as full, too, when 32 items wait behind keys
+//     or Ordered and none has come for 5 seconds, since its source has a bound of its own.
 //   - An item that was held for MaxHold with no success, called or not, ends as Expired
 //     at the next failure of any call through the breaker. Its error matches
 //     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -202,6 +203,11 @@ func TestBadItemsAreNotTakenForAnOutage(t *testing.T) {
 		}
 		require.EqualValues(t, 1, r.Stats().Outcomes[hooks.Exhausted])
 		finish()
+	})
+	virtually(t, "one at the head of a key does not stall a source that waits for that key", func(t *testing.T) {
+		r := start(t, withBreaker(config{Key: prefix, Policy: every(sec)}), failBad).send("a-bad").send("b").send(numbered("a", 100)...)
+		pass(10 * sec)
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 1, hooks.Succeeded: 101})
 	})
 	virtually(t, "a stage that is full of them goes on", func(t *testing.T) {
 		r := start(t, withBreaker(config{MaxPending: 3, Policy: every(sec)}), failBad).send("bad1", "bad2", "good")
@@ -437,5 +443,19 @@ func TestAGroupKeepsItsBreakerForAWhileAfterItsLastItem(t *testing.T) {
 		require.Equal(t, 1, r.Stats().OpenBreakers)
 		pass(time.Minute)
 		require.Zero(t, r.Stats().OpenBreakers)
+	})
+}
+
+func TestManyGroupsWithABreakerEachCostNoGoroutineOrTimerEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 100_000
+		spy, before := newSpyClock(), runtime.NumGoroutine()
+		r := start(t, config{
+			Workers: 4, MaxPending: n, Policy: stage.Policy{Clock: spy},
+			Group: stage.Grouping[string]{Of: strings.Clone, Breaker: &stage.BreakerConfig{Threshold: 1}},
+		}, always(errDown)).sendAll(numbered("", n)).send()
+		require.Equal(t, n, r.Stats().OpenBreakers)
+		require.LessOrEqual(t, runtime.NumGoroutine()-before, 4+5)
+		require.Equal(t, 1, spy.disarm())
 	})
 }

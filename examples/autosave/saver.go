@@ -25,7 +25,6 @@ type saver struct {
 	clock   clock.Clock
 	network stage.Gate
 	stage   *stage.Stage[edit, struct{}]
-	edits   chan edit
 	cancel  context.CancelFunc
 	drained chan struct{}
 	latest  map[string]edit
@@ -38,7 +37,6 @@ type saver struct {
 func newSaver(clk clock.Clock, save func(context.Context, edit) error, report func(edit, error)) (*saver, error) {
 	s := &saver{
 		clock:   clk,
-		edits:   make(chan edit),
 		drained: make(chan struct{}),
 		latest:  map[string]edit{},
 		ended:   map[string]stage.Result[edit, struct{}]{},
@@ -62,7 +60,7 @@ func newSaver(clk clock.Clock, save func(context.Context, edit) error, report fu
 		},
 	})
 	ctx, cancel := context.WithCancel(context.Background())
-	results, err := s.stage.Start(ctx, s.edits)
+	results, err := s.stage.Start(ctx, make(chan edit)) // Edits come by Submit.
 	if err != nil {
 		cancel()
 		return nil, err
@@ -83,10 +81,11 @@ func (s *saver) record(results <-chan stage.Result[edit, struct{}]) {
 	}
 }
 
-// edit replaces the text of doc.
+// edit replaces the text of doc. Unlike a send on the channel, Submit returns only when
+// the stage has the edit, so a RetryNow or a status that follows is sure to find it.
 func (s *saver) edit(doc, text string) {
 	s.latest[doc] = edit{doc, text, s.latest[doc].version + 1}
-	s.edits <- s.latest[doc]
+	_ = s.stage.Submit(context.Background(), s.latest[doc]) // It fails only after close, which returns the edit.
 }
 
 // offline holds every edit, and spends none of its attempts.

@@ -60,6 +60,7 @@ func (e *Engine) Admit(t *Traits) ID {
 	e.arrivals++
 	it.arrival = e.arrivals
 	e.pending++
+	e.outages.lastArrival = e.outages.now
 	e.notePeak()
 	if e.config.Ordered {
 		e.order.Add(&e.order.all, id)

@@ -25,8 +25,9 @@ type outages struct {
 	stage   *guard // nil unless Config.Breaker is set
 	records slab.Column[record]
 
-	now      time.Duration // on the clock of the breakers
-	ownClock bool          // which is not the engine's
+	now         time.Duration // on the clock of the breakers
+	lastArrival time.Duration // of an item, on that clock
+	ownClock    bool          // which is not the engine's
 
 	troubledGroups, openGroups int
 	lastErr                    error // through an open one
@@ -184,7 +185,7 @@ func (e *Engine) Excused(j *Job) bool {
 // cannotWait reports whether a closed breaker should hold an item no longer, because
 // the success that it waits for would need an item that cannot come.
 func (e *Engine) cannotWait(gd *guard, r *record, ownCalls int) bool {
-	return e.inputUsedUp(gd) || (e.stalled(ownCalls) && gd.suspects(r))
+	return e.inputUsedUp(gd) || (e.stalled(gd, ownCalls) && gd.suspects(r))
 }
 
 // inputUsedUp reports whether the input has ended, and no item that goes through gd
@@ -196,10 +197,15 @@ func (e *Engine) inputUsedUp(gd *guard) bool {
 	return e.closed && e.count[readyFresh]+e.count[readyFreed] == 0
 }
 
-// stalled reports whether the stage is full, and has no item that wants a worker and
-// no call but ownCalls.
-func (e *Engine) stalled(ownCalls int) bool {
-	return e.full() && e.runnable == 0 && e.calls <= ownCalls
+// stalled reports whether no item can come, none wants a worker, and there is no call
+// but ownCalls. No item can come if the stage is full. Its source may also have a bound
+// of its own, in bytes or for a partition. That shows as a backlog behind keys or
+// Ordered, with no new item for some time.
+func (e *Engine) stalled(gd *guard, ownCalls int) bool {
+	const backlog, silence = 32, 5 * time.Second
+	sourceWaits := e.count[queued]+e.count[early] >= backlog && gd.HeldSince() != 0 &&
+		e.outages.now-max(e.outages.lastArrival, gd.HeldSince()) >= silence
+	return (e.full() || sourceWaits) && e.runnable == 0 && e.calls <= ownCalls
 }
 
 // suspects reports whether a call has succeeded since the first failure of an item.
@@ -297,7 +303,7 @@ func (e *Engine) release(gd *guard) {
 	if gd.held.Len() == 0 {
 		return
 	}
-	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.inputUsedUp(gd) || (gd.suspected && e.stalled(0))) {
+	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.inputUsedUp(gd) || (gd.suspected && e.stalled(gd, 0))) {
 		all := gd.held
 		gd.held = slab.List{}
 		for all.Len() > 0 {

@@ -194,6 +194,9 @@ func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 // Return takes back the jobs of a series from index n on. They were not called,
 // and keep their turn.
 func (e *Engine) Return(c *Call, n int) {
+	if c.kept > n {
+		c.group.ready.freshNext = c.Jobs[n-1].Attempts > 1
+	}
 	for ; c.kept > n; c.kept-- {
 		id := c.Jobs[c.kept-1].ID
 		it := e.items.Get(id)

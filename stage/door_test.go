@@ -1,0 +1,164 @@
+package stage_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+type (
+	doorOptions = door.Options[string]
+	doorResult  = door.Result[string, string]
+)
+
+// doorRig is a stage that is used through its door.
+type doorRig struct {
+	door.Door[string, string]
+	stage *stage.Stage[string, string]
+}
+
+func openDoor(t *testing.T, c config, o doorOptions, b behaviour) doorRig {
+	s := stage.Retry(upper(b), c)
+	d, err := door.Open(t.Context(), s, o)
+	require.NoError(t, err)
+	t.Cleanup(func() { s.Close() })
+	return doorRig{d, s}
+}
+
+// next returns the next n results, by tag.
+func (d doorRig) next(n int) map[door.Tag]doorResult {
+	all := map[door.Tag]doorResult{}
+	for len(all) < n {
+		results, tags := d.Receive()
+		for i, r := range results {
+			all[tags[i]] = r
+		}
+	}
+	return all
+}
+
+func TestTheDoor(t *testing.T) {
+	tagged, indexed := doorOptions{Tagged: true}, doorOptions{Tagged: true, Indexed: true}
+	virtually(t, "a result has its item's tag, and a lone item is not kept waiting", func(t *testing.T) {
+		d := openDoor(t, config{}, tagged, succeed)
+		require.True(t, d.Send("a", 1))
+		require.Equal(t, "A", d.next(1)[1].Value)
+		require.Equal(t, 2, d.SendAll([]string{"b", "c"}, []door.Tag{2, 3}))
+		require.Equal(t, "C", d.next(2)[3].Value)
+		d.CloseInput()
+		results, _ := d.Receive()
+		require.Empty(t, results)
+	})
+	t.Run("in a race with a stop, an item is either refused or comes out", func(t *testing.T) {
+		for range 200 {
+			d := openDoor(t, config{Workers: 2}, doorOptions{}, succeed)
+			taken := make(chan int)
+			go func() {
+				n := 0
+				for d.Send("a", nil) {
+					n += 1 + d.SendAll(repeat("a", 3), nil)
+				}
+				taken <- n
+			}()
+			received := 0
+			for results, _ := d.Receive(); len(results) > 0; results, _ = d.Receive() {
+				received += len(results)
+				d.Stop(errOther)
+			}
+			require.Equal(t, <-taken, received)
+			require.ErrorIs(t, d.stage.Err(), errOther)
+		}
+	})
+	virtually(t, "bad settings are refused", func(t *testing.T) {
+		_, err := door.Open(t.Context(), stage.Retry(upper(succeed), config{Workers: -1}), tagged)
+		require.ErrorContains(t, err, "Workers")
+	})
+	virtually(t, "one item can be recalled, cancelled or retried", func(t *testing.T) {
+		d := openDoor(t, config{Policy: every(time.Hour)}, indexed, once(errDown))
+		d.SendAll([]string{"a", "b", "c"}, []door.Tag{1, 2, 3})
+		synctest.Wait()
+		require.True(t, d.Recall(1) && d.Cancel(2) && d.RetryNow(3))
+		all := d.next(2)
+		require.Equal(t, []any{door.Withdrawn, "C"}, []any{all[2].Cause, all[3].Value})
+		require.False(t, d.Recall(1) || d.Cancel(2) || d.RetryNow(3))
+		require.Zero(t, d.stage.Stats().Pending)
+	})
+	virtually(t, "a parked item leaves in place of its wait", func(t *testing.T) {
+		d := openDoor(t, config{Policy: every(time.Hour)}, doorOptions{Tagged: true, Park: true}, always(errDown))
+		d.Send("a", 1)
+		require.Equal(t, doorResult{Input: "a", Err: errDown, Attempts: 1}, d.next(1)[1])
+	})
+	virtually(t, "with OnRoom, Send never waits", func(t *testing.T) {
+		var told atomic.Int64
+		d := openDoor(t, config{MaxPending: 1}, doorOptions{Tagged: true, OnRoom: func() { told.Add(1) }}, taking(sec, succeed))
+		require.True(t, d.Room() == 1 && d.Send("a", 1) && d.Room() == 0 && d.Send("b", 2))
+		d.next(1)
+		require.Zero(t, told.Load())
+		d.next(1)
+		require.EqualValues(t, 1, told.Load())
+	})
+	virtually(t, "a default breaker is one for each group, and NoBreaker turns it off", func(t *testing.T) {
+		for want, c := range []config{{Breaker: stage.NoBreaker}, {}, {Group: stage.Grouping[string]{Of: prefix}}} {
+			d := openDoor(t, c, doorOptions{DefaultBreaker: true}, always(errDown))
+			d.SendAll(append(repeat("a", 9), repeat("b", 9)...), nil)
+			pass(sec)
+			require.Equal(t, want, d.stage.Stats().OpenBreakers)
+		}
+	})
+	virtually(t, "with Shed, an open breaker ends all items but the probes", func(t *testing.T) {
+		c := guarded(1, 1)
+		c.Policy = every(sec)
+		d := openDoor(t, c, doorOptions{Tagged: true, Shed: true}, failBad)
+		d.SendAll([]string{"bad", "a"}, []door.Tag{1, 2})
+		for _, r := range d.next(2) {
+			require.ErrorIs(t, r.Err, stage.ErrBreakerOpen)
+		}
+		pass(time.Minute)
+		d.Send("b", 3)
+		require.NoError(t, d.next(1)[3].Err)
+	})
+}
+
+type valueContext struct{ context.Context }
+
+func TestItemsEndWithTheirOwnContext(t *testing.T) {
+	type tag struct{ ctx context.Context }
+	own := doorOptions{Tagged: true, Context: func(t door.Tag) context.Context { return t.(*tag).ctx }}
+	for name, wrap := range map[string]func(context.Context) context.Context{
+		"a standard one":         func(ctx context.Context) context.Context { return ctx },
+		"one that is no pointer": func(ctx context.Context) context.Context { return valueContext{ctx} },
+	} {
+		virtually(t, name, func(t *testing.T) {
+			ctx, cancel := context.WithCancelCause(t.Context())
+			d := openDoor(t, config{Ordered: true, Workers: 2, Policy: every(time.Hour)}, own, func(ctx context.Context, item string) error {
+				if item == "running" {
+					<-ctx.Done()
+					return ctx.Err()
+				}
+				return failBad(ctx, item)
+			})
+			other, running, waiting, early, late := new(tag), &tag{wrap(ctx)}, &tag{wrap(ctx)}, &tag{wrap(ctx)}, &tag{wrap(ctx)}
+			d.SendAll([]string{"bad", "running", "bad", "early"}, []door.Tag{other, running, waiting, early})
+			synctest.Wait()
+			cancel(errOther)
+			d.Send("late", late)
+
+			all := d.next(4) // They do not wait for the first, though the stage is Ordered.
+			require.Equal(t, hooks.Succeeded, all[early].Outcome)
+			for _, gone := range []*tag{running, waiting, late} {
+				require.Equal(t, door.ContextEnded, all[gone].Cause)
+				require.ErrorIs(t, all[gone].Err, errOther)
+			}
+			require.Zero(t, all[late].Attempts)
+			require.NoError(t, d.stage.Err())
+		})
+	}
+}
