@@ -1,12 +1,13 @@
-// Command soak runs random pipelines in real time, with failures, panics, pauses
-// and cancellations, and checks the three promises of retrypipe:
+// Command soak runs random pipelines in real time, with failures, outages, panics,
+// pauses and cancellations, and checks the three promises of retrypipe:
 //
 //  1. A waiting item holds no worker and no goroutine.
 //  2. Every item taken in comes out exactly once.
 //  3. Every wait follows the injected clock. Delays here are hours, on a clock
 //     that runs fast, so a wait on any other would hang.
 //
-// It also checks that memory and goroutines stay flat from round to round.
+// It checks that a source hears of each item once, and not before that is finished, and
+// that callers who leave at any moment get the right answers. It also checks that memory and goroutines stay flat from round to round.
 //
 //	go run ./bench/soak -items 100000000
 package main
@@ -39,7 +40,12 @@ func soak(out io.Writer, items int, seed uint64) error {
 	var total tally
 	for number, shown := uint64(1), 0; total.taken < items; number++ {
 		r := newRound(rand.New(rand.NewPCG(seed, number)), items-total.taken)
-		err := r.run(goroutines, &total)
+		var err error
+		if number%8 == 0 {
+			err = r.runCallers(&total)
+		} else {
+			err = r.run(goroutines, &total)
+		}
 		if err == nil {
 			err = settled(goroutines, heap)
 		}

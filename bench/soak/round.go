@@ -28,6 +28,7 @@ type round struct {
 	steps  []*step
 	seen   []atomic.Int32 // how often each item came out
 	faults chan error     // holds the first
+	source *source        // nil unless the round acknowledges its items
 
 	stopAt int // the item whose entry stops the pipeline, if there are that many
 }
@@ -42,6 +43,9 @@ func newRound(random *rand.Rand, most int) *round {
 	r.stopAt = random.IntN(2 * items)
 	for range 1 + random.IntN(3) {
 		r.steps = append(r.steps, newStep(r))
+	}
+	if random.IntN(2) == 0 {
+		r.source = newSource(r)
 	}
 	return r
 }
@@ -64,7 +68,8 @@ func (r *round) run(goroutines int, total *tally) error {
 	var t tally
 	stream := pipeline.From(func(yield func(int) bool) {
 		for item := range r.seen {
-			if t.taken++; item == r.stopAt {
+			t.taken++
+			if item == r.stopAt {
 				stop()
 			}
 			if !yield(item) {
@@ -72,10 +77,11 @@ func (r *round) run(goroutines int, total *tally) error {
 			}
 		}
 	})
+	if r.source != nil {
+		stream = r.source.track(stream)
+	}
 	for _, s := range r.steps {
-		if stream = pipeline.Then(stream, s.stage); r.rand.IntN(4) == 0 {
-			stream = pipeline.FlatMap(pipeline.Chunk(stream, pipeline.Chunking{Size: 50, Linger: time.Hour, Clock: r.clock}), slices.Clone)
-		}
+		stream = r.reshape(s.after(stream))
 	}
 
 	var meddler sync.WaitGroup
@@ -98,6 +104,29 @@ func (r *round) run(goroutines int, total *tally) error {
 	return r.audit(err, t, total)
 }
 
+// reshape may add a step that passes each item on once.
+func (r *round) reshape(stream pipeline.Stream[int]) pipeline.Stream[int] {
+	half := func(rest int) func(pipeline.Stream[int]) pipeline.Stream[int] {
+		return func(s pipeline.Stream[int]) pipeline.Stream[int] {
+			return pipeline.Filter(s, func(item int) bool { return item%2 == rest })
+		}
+	}
+	switch r.rand.IntN(8) {
+	case 0, 1:
+		return pipeline.FlatMap(pipeline.Chunk(stream, pipeline.Chunking{Size: 50, Linger: time.Hour, Clock: r.clock}), slices.Clone)
+	case 2:
+		return pipeline.Fork(stream, half(0), half(1))
+	case 3:
+		return pipeline.Parse(stream, func(item int) ([]int, error) {
+			if item%1000 == 7 {
+				return nil, errFlaky
+			}
+			return []int{item}, nil
+		})
+	}
+	return stream
+}
+
 func reportHang() {
 	_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) // The panic says enough if this fails.
 	panic("soak: a round does not end")
@@ -106,7 +135,7 @@ func reportHang() {
 // meddle pauses, hurries and withdraws at random, and counts the goroutines.
 func (r *round) meddle(done <-chan struct{}, goroutines int) {
 	for _, s := range r.steps {
-		goroutines += s.config.Workers + 8 // its own two, and a few of the pipeline and the soak
+		goroutines += s.config.Workers + 16 // its own two, and a few of the pipeline and the soak
 	}
 	for {
 		select {
@@ -129,6 +158,12 @@ func (r *round) meddle(done <-chan struct{}, goroutines int) {
 			if s.config.Journal != nil { // Only a journal hears which items were withdrawn.
 				s.stage.Cancel(pick(r.rand, s.keys...))
 			}
+		case 4:
+			s.down.Store(true)
+			time.Sleep(2 * time.Millisecond)
+			s.down.Store(false)
+		case 5:
+			s.stage.SetWorkers(1 + r.rand.IntN(s.config.Workers))
 		case 3:
 			if stats := s.stage.Stats(); stats.Pending > s.stage.MaxPending() {
 				r.fault("%d items are pending; the limit is %d", stats.Pending, s.stage.MaxPending())
@@ -143,6 +178,9 @@ func (r *round) audit(err error, t tally, total *tally) error {
 		t.unfinished = len(stop.Unfinished)
 		for _, f := range stop.Unfinished {
 			r.seen[f.Item.(int)].Add(1)
+			if r.source != nil {
+				r.source.checkUnfinished(f.Item.(int))
+			}
 		}
 	} else if err != nil {
 		return err
@@ -162,6 +200,10 @@ func (r *round) audit(err error, t tally, total *tally) error {
 	}
 	if missing != superseded {
 		r.fault("%d items did not come out, and %d were superseded", missing, superseded)
+	}
+
+	if r.source != nil {
+		r.source.audit(t.taken)
 	}
 
 	total.taken += t.taken

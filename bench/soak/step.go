@@ -10,6 +10,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -41,7 +42,9 @@ type step struct {
 	stage   *stage.Stage[int, int]
 	keys    []string
 	salt    uint64
+	sameKey bool
 	hurried atomic.Bool
+	down    atomic.Bool // its service has an outage
 
 	// Written in calls with no lock, so that -race sees any overlap.
 	failedAt []time.Time // by item
@@ -69,8 +72,19 @@ func newStep(r *round) *step {
 	if sometimes() {
 		c.Group = stage.Grouping[int]{Of: func(item int) string { return s.keys[item%37] }, Workers: r.rand.IntN(3), Every: pick(r.rand, 0, time.Second)}
 	}
-	if sometimes() {
-		c.Breaker = stage.NewBreaker(stage.BreakerConfig{Cooldown: time.Hour, Clock: r.clock})
+	// MaxHold is a fifth of a second of real time.
+	breaker := stage.BreakerConfig{Cooldown: time.Hour, MaxHold: 500 * time.Hour, Clock: r.clock}
+	switch {
+	case sometimes() && c.Group.Of != nil:
+		c.Group.Breaker, c.Group.MaxBacklog = &breaker, pick(r.rand, 0, 100)
+	case r.rand.IntN(2) == 0:
+		c.Breaker = stage.NewBreaker(breaker)
+	case c.Key != nil:
+		c.Breaker = stage.NoBreaker
+	}
+	c.Adaptive = sometimes() && sometimes()
+	if sometimes() && sometimes() {
+		c.Quota = stage.Quota[int]{Cost: func(int) int { return 1 }, Limiter: s}
 	}
 	if sometimes() {
 		c.Limiter = s
@@ -85,15 +99,17 @@ func newStep(r *round) *step {
 		c.Policy.Hooks.ShouldRetry = func(_ context.Context, e hooks.Event) (bool, error) { return e.Number < 3, nil }
 	}
 	if sometimes() {
-		s.stage = stage.RetryBatch(s.callBatch, stage.Batching[int]{Size: pick(r.rand, 2, 100), Linger: pick(r.rand, 0, time.Hour)}, *c)
+		s.sameKey = sometimes()
+		s.stage = stage.RetryBatch(s.callBatch, stage.Batching[int]{Size: pick(r.rand, 2, 100), Linger: pick(r.rand, 0, time.Hour), SameKey: s.sameKey, Isolate: sometimes()}, *c)
 	} else {
 		s.stage = stage.Retry(s.call, *c)
 	}
 	return s
 }
 
-func (s *step) Wait(ctx context.Context) error { return ctx.Err() }
-func (s *step) Resume(int) stage.Progress      { return stage.Progress{} }
+func (s *step) Wait(ctx context.Context) error         { return ctx.Err() }
+func (s *step) WaitN(ctx context.Context, _ int) error { return ctx.Err() }
+func (s *step) Resume(int) stage.Progress              { return stage.Progress{} }
 
 func (s *step) Save(_ context.Context, status stage.Status[int]) error {
 	if status.State == stage.Done && errors.Is(status.Err, stage.ErrWithdrawn) {
@@ -116,12 +132,17 @@ func (s *step) call(ctx context.Context, item int) (int, error) {
 		*busy = true
 		defer func() { *busy = false }()
 	}
-	if failed := s.failedAt[item]; !failed.IsZero() && s.round.clock.Since(failed) < leastDelay && !s.hurried.Load() {
+	// An item that a breaker holds after its last attempt has no backoff, and neither has
+	// one that SameKey sends again.
+	hasBackoff := stage.AttemptNumber(ctx) <= 4 && !s.sameKey && !s.hurried.Load()
+	if failed := s.failedAt[item]; hasBackoff && !failed.IsZero() && s.round.clock.Since(failed) < leastDelay {
 		s.round.fault("item %d was retried early", item)
 	}
 
 	var err error
 	switch luck := s.luck(item, stage.AttemptNumber(ctx)); {
+	case s.down.Load():
+		err = errFlaky
 	case luck < 2:
 		panic("bug")
 	case luck < 3:
@@ -143,9 +164,21 @@ func (s *step) callBatch(ctx context.Context, items []int) ([]int, error) {
 	if len(items) > 1 && s.luck(items[0], len(items)) < 500 {
 		return nil, stage.ErrTooLarge
 	}
+	if s.luck(items[0], -len(items)) < 100 {
+		return nil, strategy.Permanent(errFlaky)
+	}
 	errs := make([]error, len(items))
 	for i, item := range items {
 		_, errs[i] = s.call(ctx, item)
 	}
 	return items, &stage.BatchError{Errs: errs}
+}
+
+// after adds the stage to a stream. Sometimes it has a fallback, which never fails.
+func (s *step) after(stream pipeline.Stream[int]) pipeline.Stream[int] {
+	if s.round.rand.IntN(6) > 0 {
+		return pipeline.Then(stream, s.stage)
+	}
+	echo := func(_ context.Context, item int) (int, error) { return item, nil }
+	return pipeline.ThenOr(stream, s.stage, stage.Retry(echo, stage.Config[int]{Policy: stage.Policy{Clock: s.round.clock}}))
 }
