@@ -13,6 +13,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
 // Sleep waits for d on c. If ctx is done first, it frees its timer and returns
@@ -24,7 +25,7 @@ func Sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
 	rung, ring := alarm.Signal()
 	a := alarm.New(alarm.NewTimeline(c), ring)
 	defer a.Stop()
-	for due := alarm.After(a.Now(), d); a.Set(due); a.Stop() {
+	for due := instant.After(a.Now(), d); a.Set(due); a.Stop() {
 		select {
 		case <-rung:
 		case <-ctx.Done():

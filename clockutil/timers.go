@@ -8,6 +8,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/slab"
 	"github.com/retrypipe/retrypipe/internal/wheel"
 )
@@ -119,7 +120,7 @@ func (t *Timers[T]) collect(batch []T, all, waited bool) (grown []T, ok bool) {
 		t.waiters--
 		t.alarm.Stop()
 	}
-	now := alarm.Never
+	now := instant.Never
 	if !all {
 		now = t.alarm.Now()
 	}
@@ -134,7 +135,7 @@ func (t *Timers[T]) collect(batch []T, all, waited bool) (grown []T, ok bool) {
 }
 
 func (t *Timers[T]) add(id slab.ID, d time.Duration) {
-	t.wheel.Add(id, alarm.After(t.alarm.Now(), max(d, 0)))
+	t.wheel.Add(id, instant.After(t.alarm.Now(), max(d, 0)))
 	t.arm()
 }
 

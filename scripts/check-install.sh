@@ -1,22 +1,27 @@
 #!/usr/bin/env bash
 # Installs each module of the last commit as a user would: into a new module outside
-# the checkout, from a git URL, with no workspace and no replace. Then runs its example.
+# the checkout, from a git URL, with no workspace and no replace. Then runs some examples.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-root=$(go list -m -f '{{.Path}}' github.com/retrypipe/retrypipe)
+. scripts/local-modules.sh
+export GOWORK=off
 commit=$(git rev-parse HEAD)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 git clone --quiet --bare . "$scratch/origin.git"
 git -C "$scratch/origin.git" branch --quiet installed "$commit"
+export GIT_CONFIG_KEY_0="url.file://$scratch/origin.git.insteadOf"
 
-export GOWORK=off GOPRIVATE=${root%/*} GIT_ALLOW_PROTOCOL=file
-export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$scratch/origin.git.insteadOf" GIT_CONFIG_VALUE_0="https://$root"
+# Every command installs.
+for command in $(GOWORK= go list -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' work); do
+	echo "installing $command"
+	(cd "$scratch" && GOBIN=$scratch/bin go install "$command@$commit" >log 2>&1) || { cat "$scratch/log" >&2; exit 1; }
+done
 
 # check PACKAGE VERB [ARGUMENTS] gets the package, and calls go VERB on it.
 check() {
-	echo "installing $root/$1"
+	echo "using $root/$1"
 	cd "$(mktemp -d "$scratch/user.XXXX")"
 	{
 		go mod init example.com/user &&
@@ -29,5 +34,6 @@ check examples/ingest run
 check adapters/otelretry test -run Example
 check adapters/outbox/example run
 check adapters/natsretry/example run
-check bench/backofflab run
-check bench/peers run -run clean -rounds 1 -scale 0.001
+check adapters/grpcretry build
+check adapters/kafkaretry build
+"$scratch/bin/backofflab" >/dev/null

@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-go test -race "$@" work
+# The tag lets franz-go run in virtual time.
+go test -race -tags synctests "$@" work
 # These count bytes and allocations, which the race detector would distort.
-go test "$@" -run '^TestMemory' ./stage
+go test "$@" -run '^TestMemory' ./stage ./pipeline

@@ -73,8 +73,8 @@ type Config[In any] struct {
 // A [strategy.RetryAfter] hint holds back the item's whole group, for at most
 // MaxRetryAfter, even if the item gives up. Other groups go on, until a held
 // group's backlog fills MaxPending; MaxBacklog prevents that. A group is forgotten
-// once it has no items and its Every and hint have passed. It keeps an adaptive limit
-// for one more minute, and a breaker that has seen failures for ten.
+// once it has no items and its Every and hint have passed. It keeps an adaptive limit,
+// and a breaker that has seen failures, for ten more minutes.
 type Grouping[In any] struct {
 	// Of names an item's group. Nil means there are no groups.
 	Of func(In) string

@@ -1,10 +1,11 @@
 // Package stage retries one call, with [Do], or each item of a stream on a pool
-// of workers, with [Retry] and [RetryBatch]. A [Policy] says whether and when;
+// of workers, with [Retry] and [RetryBatch]. [Map] does so for a slice, and
+// [Stage.Call] shares a stage among callers. A [Breaker] rides out an outage. A [Policy] says whether and when;
 // [Policy.Decide] lists the steps that follow a failure.
 //
 // # Waits
 //
-// An item that waits for its retry holds no worker and no goroutine: it is 56
+// An item that waits for its retry holds no worker and no goroutine: it is 64
 // bytes and its input, behind one timer. A wait starts when OnRetry has returned,
 // and is never shorter than the delay. A delay of zero creates no timer.
 //
@@ -17,15 +18,15 @@
 // finishes all that is held, however long that takes. Cancelling with a Grace is
 // the stop that is both gentle and bounded.
 //
-// A stage runs Workers goroutines at most, and two more. A slow call delays no
+// A stage runs Workers goroutines at most, two more, and briefly a third. A slow call delays no
 // other item while a worker is free and MaxPending has room. When due retries and
 // fresh items are both ready, they take turns.
 //
 // A slow reader slows the calls: intake stops while runnable items, running items
 // and unread results together number max(256, 2·Workers·Size). Due retries count
 // for at most a quarter of that, so that they cannot shut fresh input out. Items
-// that are waiting, paused, lingering for a batch, or held back by key, group or
-// Ordered count only towards MaxPending. Where MaxPending is above 256, the results
+// that are waiting, or held back by a gate, a breaker, a key or Ordered, count only
+// towards MaxPending. With groups, only unread results stop intake before that. Where MaxPending is above 256, the results
 // channel has a buffer of 128, and a result in it is no longer held.
 //
 // # Errors
@@ -56,7 +57,4 @@
 //   - The real clock, inside [testing/synctest.Test].
 //   - A clock.Mock. Wait until [Stats.Waiting] counts the item, then move the mock.
 //   - A mock inside synctest.Test, where [testing/synctest.Wait] lets the stage settle.
-//
-// On a mock, an attempt that times out sees context.Canceled as its context's error,
-// and context.DeadlineExceeded as the cause.
 package stage

@@ -3,20 +3,14 @@
 package alarm
 
 import (
-	"math"
 	"reflect"
 	"time"
 
 	"github.com/benbjohnson/clock"
 )
 
-const (
-	// Start is a new timeline's first reading. It is not zero, so that zero can
-	// mean "no time".
-	Start time.Duration = 1
-	// Never is the last instant.
-	Never time.Duration = math.MaxInt64
-)
+// Start is a new timeline's first reading. It is not zero, so that zero can mean "no time".
+const Start time.Duration = 1
 
 var realClock = clock.New()
 
@@ -66,20 +60,4 @@ func (l Timeline) Instant(t time.Time) time.Duration {
 		return instant
 	}
 	return -1
-}
-
-// After returns start+d, or Never if that overflows.
-func After(start, d time.Duration) time.Duration {
-	if d > 0 && start > Never-d {
-		return Never
-	}
-	return start + d
-}
-
-// Earliest returns the earlier of two instants, either of which may be zero for none.
-func Earliest(a, b time.Duration) time.Duration {
-	if a == 0 || (b != 0 && b < a) {
-		return b
-	}
-	return a
 }

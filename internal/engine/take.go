@@ -113,7 +113,7 @@ func (e *Engine) Take(c *Call, most int) bool {
 			c.Jobs[i].inBatch = len(c.Jobs) > 1
 		}
 	default:
-		if e.config.Grouped || e.config.Dedupe {
+		if e.config.Grouped || e.config.Dedupe || (g.limit != nil && g.limit.IsPaced()) {
 			most = 1
 		}
 		if e.keys.byName == nil {
