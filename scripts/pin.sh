@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 . scripts/local-modules.sh
 
 version=v0.0.0-$(TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=%cd-%h)
-dirs=$(go list -m -f '{{.Dir}}')
+dirs=$(sed -n "s/^\t\(\.[^ ]*\)$/\1/p" go.work)
 for old in $(grep -o "$root[^ ]* v[^ ]*" go.work | tr ' ' @); do
 	go work edit -dropreplace "$old"
 done

@@ -2,10 +2,8 @@ module github.com/retrypipe/retrypipe/adapters/grpcretry
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20261202194610-22e8acf14972
 	google.golang.org/grpc v1.85.0

@@ -2,9 +2,7 @@ module github.com/retrypipe/retrypipe/adapters/kafkaretry
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
-require github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+require github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 
 require (
 	github.com/stretchr/testify v1.12.1

@@ -2,12 +2,10 @@ module github.com/retrypipe/retrypipe/adapters/natsretry
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
 require (
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
-	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 )
 

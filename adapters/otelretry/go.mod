@@ -2,11 +2,9 @@ module github.com/retrypipe/retrypipe/adapters/otelretry
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

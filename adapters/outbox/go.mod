@@ -2,11 +2,9 @@ module github.com/retrypipe/retrypipe/adapters/outbox
 
 go 1.26
 
-replace github.com/retrypipe/retrypipe => ../..
-
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/bbolt v1.5.0
 	pgregory.net/rapid v1.3.0

@@ -2,14 +2,10 @@ module github.com/retrypipe/retrypipe/examples/cdc
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
-require github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
-
-replace github.com/retrypipe/retrypipe/adapters/kafkaretry => ../../adapters/kafkaretry
+require github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 
 require (
-	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c

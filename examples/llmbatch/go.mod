@@ -2,10 +2,8 @@ module github.com/retrypipe/retrypipe/examples/llmbatch
 
 go 1.26.0
 
-replace github.com/retrypipe/retrypipe => ../..
-
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270102131419-9a4647e595d5
+	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/time v0.16.0
 )
