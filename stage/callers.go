@@ -15,10 +15,10 @@ import (
 // callers is what a run needs for Call, CallAll and Submit, which many goroutines
 // use at once. They take the lock, where the door's one sender uses the inbox.
 type callers struct {
-	waiting    int           // for room
-	first      chan struct{} // full while one of those is first in line
-	sleeping   bool          // and waits for roomSignal
-	roomSignal chan struct{}
+	callersInLine int           // for room
+	first         chan struct{} // full while one of those is first in line
+	firstSleeps   bool          // and waits for roomSignal
+	roomSignal    chan struct{}
 
 	answered  *caller         // those to wake, chained
 	latency   quantile.Recent // of successes
@@ -74,13 +74,13 @@ func (r *run[In, Out]) roomForCallers() int {
 func (r *run[In, Out]) lockWithRoom(ctx context.Context) (room int, err error) {
 	c := &r.callers
 	r.lock()
-	if room = r.roomForCallers(); room > 0 && c.waiting == 0 && r.takesCallers() {
+	if room = r.roomForCallers(); room > 0 && c.callersInLine == 0 && r.takesCallers() {
 		return room, nil
 	}
 	if c.first == nil {
 		c.first, c.roomSignal = make(chan struct{}, 1), make(chan struct{}, 1)
 	}
-	c.waiting++
+	c.callersInLine++
 	r.unlock()
 
 	select {
@@ -91,7 +91,7 @@ func (r *run[In, Out]) lockWithRoom(ctx context.Context) (room int, err error) {
 		err = canceled(ctx, nil)
 		r.lock()
 	}
-	c.waiting--
+	c.callersInLine--
 	if err != nil {
 		r.unlock()
 	}
@@ -108,17 +108,17 @@ func (r *run[In, Out]) lockAsFirst(ctx context.Context) (room int, err error) {
 		if room := r.roomForCallers(); room > 0 {
 			return room, nil
 		}
-		c.sleeping = true
+		c.firstSleeps = true
 		r.unlock()
 		select {
 		case <-c.roomSignal:
 			r.lock()
 		case <-ctx.Done():
 			r.lock()
-			if !c.sleeping {
+			if !c.firstSleeps {
 				<-c.roomSignal // It is on its way, and its sender needs no lock.
 			}
-			c.sleeping = false
+			c.firstSleeps = false
 			return 0, canceled(ctx, nil)
 		}
 	}

@@ -83,7 +83,7 @@ func TestReplacementsDoNotStarveTheCalls(t *testing.T) {
 			j := &journal{onSave: func(context.Context, status) error { time.Sleep(saveTime); return nil }}
 			r := start(t, config{Key: prefix, Dedupe: true, Limiter: new(pacer), Journal: j, MaxPending: 50}, succeed)
 			go func() {
-				for range r.results { //nolint:revive // Nothing is wanted of them.
+				for range r.results {
 				}
 			}()
 			for i := 0; time.Since(r.began) < time.Minute; i++ {

@@ -213,7 +213,7 @@ func (r *run[In, Out]) askForRoom(wakeMe bool) (room int, open bool) {
 }
 
 func (r *run[In, Out]) roomForSender() int {
-	if r.sawCancel || r.callers.waiting > 0 {
+	if r.sawCancel || r.callersInLine > 0 {
 		return 0
 	}
 	return min(r.engine.Room(len(r.out)), len(r.inbox.items))
@@ -229,8 +229,8 @@ func (r *run[In, Out]) wakeSender() {
 
 // publishRoom tells the sender how far it may go, and whether the inbox is attended.
 func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
-	if r.callers.sleeping && (r.roomForCallers() > 0 || !r.takesCallers()) {
-		r.callers.sleeping, w.submitter = false, true
+	if r.firstSleeps && (r.roomForCallers() > 0 || !r.takesCallers()) {
+		r.firstSleeps, w.submitter = false, true
 	}
 	b := &r.inbox
 	if b.items == nil || b.closed {

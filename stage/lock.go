@@ -128,10 +128,10 @@ func (r *run[In, Out]) unlock() {
 		r.wakeSender()
 	}
 	if w.submitter {
-		r.callers.roomSignal <- struct{}{}
+		r.roomSignal <- struct{}{}
 	}
 	if w.reader {
-		r.outlet.signal <- struct{}{}
+		r.readerSignal <- struct{}{}
 	}
 	w.callers.wakeAll()
 	if breakerChanged {

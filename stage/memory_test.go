@@ -111,7 +111,7 @@ func TestMemoryOfAPeakIsGivenBackWhileTheStageStaysOpen(t *testing.T) {
 			require.NoError(t, err)
 			defer s.Close()
 			go func() {
-				for range results { //nolint:revive // Nothing is wanted of them.
+				for range results {
 				}
 			}()
 			for i := range n {

@@ -19,11 +19,11 @@ const (
 
 // outlet carries results to the one reader, in two slices that change places.
 type outlet[In, Out any] struct {
-	results     []door.Result[In, Out]
-	resultTags  []door.Tag
-	oversized   bool // the slices date from before a trim
-	readerWaits bool
-	signal      chan struct{} // wakes the reader
+	results      []door.Result[In, Out]
+	resultTags   []door.Tag
+	oversized    bool // the slices date from before a trim
+	readerWaits  bool
+	readerSignal chan struct{}
 
 	// The rest belongs to the reader, except while it waits.
 	reading       []door.Result[In, Out]
@@ -37,7 +37,7 @@ func (r *run[In, Out]) initOutlet() {
 	if r.use == throughCalls {
 		return
 	}
-	r.outlet.signal = make(chan struct{}, 1)
+	r.readerSignal = make(chan struct{}, 1)
 	if r.use == throughChannels {
 		buffer := resultBuffer
 		if r.MaxPending() <= tightLimit {
@@ -198,7 +198,7 @@ func (r *run[In, Out]) nextResults(read, ahead int) []door.Result[In, Out] {
 		}
 		r.readerWaits = true
 		r.unlock()
-		<-r.outlet.signal
+		<-r.readerSignal
 		r.lock()
 	}
 	unread := r.reading[r.next:]

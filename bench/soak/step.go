@@ -82,8 +82,8 @@ func newStep(r *round) *step {
 	case c.Key != nil:
 		c.Breaker = stage.NoBreaker
 	}
-	c.Adaptive = sometimes() && sometimes()
-	if sometimes() && sometimes() {
+	c.Adaptive = r.rand.IntN(9) == 0
+	if r.rand.IntN(9) == 0 {
 		c.Quota = stage.Quota[int]{Cost: func(int) int { return 1 }, Limiter: s}
 	}
 	if sometimes() {

@@ -80,11 +80,11 @@ func (d *driver) admit(t *rapid.T) {
 	}
 }
 
-func (d *driver) take(t *rapid.T, most int) bool {
+func (d *driver) take(t *rapid.T, most int) {
 	c, startable := new(engine.Call), d.Startable()
 	require.Equal(t, startable > 0, d.Take(c, most))
 	if startable == 0 {
-		return false
+		return
 	}
 	require.LessOrEqual(t, len(c.Jobs), max(d.config.BatchSize, most))
 	for _, j := range c.Jobs {
@@ -98,7 +98,6 @@ func (d *driver) take(t *rapid.T, most int) bool {
 		d.lastOfKey[d.items[j.ID].traits.Key] = d.items[j.ID].number
 	}
 	d.calls = append(d.calls, c)
-	return true
 }
 
 // settle ends a call, with what answer says for each job.
@@ -108,12 +107,12 @@ func (d *driver) settle(i int, answer func() string) {
 	from, to := c.Unsettled()
 	for n := from; n < to; n++ {
 		j := &c.Jobs[n]
-		switch what := answer(); {
-		case what == "succeed":
+		switch what := answer(); what {
+		case "succeed":
 			j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
-		case what == "permanent":
+		case "permanent":
 			j.Outcome, j.Verdict = hooks.Declined, engine.BadItem
-		case what == "unspent":
+		case "unspent":
 			j.Unspent = true
 			if d.config.BatchSize > 1 {
 				j.Half = uint8(n % 3)

@@ -1,5 +1,7 @@
 package engine
 
+import "slices"
+
 // followers is what a key needs for SameKey. A follower is an item that is in a
 // batch behind the first item of its key.
 type followers struct {
@@ -50,9 +52,9 @@ func (e *Engine) leaveCall(id ID, it *item) {
 		return
 	}
 	k.inCall = k.inCall[:0]
-	for i := len(k.toRequeue) - 1; i >= 0; i-- {
-		e.links.PushFront(&k.queued, k.toRequeue[i])
-		e.noteQueued(k, k.toRequeue[i], +1)
+	for _, again := range slices.Backward(k.toRequeue) {
+		e.links.PushFront(&k.queued, again)
+		e.noteQueued(k, again, +1)
 	}
 	k.toRequeue = k.toRequeue[:0]
 }
