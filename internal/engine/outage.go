@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"math"
 	"time"
 
@@ -14,7 +13,8 @@ import (
 // This file keeps an item from being blamed for an outage. The failure of its last
 // attempt is its own only if the breaker is closed, and a call that started after
 // its previous failure has succeeded. Otherwise the item is held until one has, and
-// is then called again. probe.go has what a breaker does meanwhile.
+// is then called again. probe.go has what a breaker does meanwhile, and maxhold.go
+// ends the items that it has held for too long.
 
 // idleBreakerMemory is how long a group with no items keeps a breaker that has
 // seen failures.
@@ -319,57 +319,6 @@ func (e *Engine) release(gd *guard) {
 	}
 	if gd.held.Len() > 0 {
 		gd.Hold(e.outages.now)
-	}
-}
-
-// expiry returns when an item that has wanted a call since the given instant will
-// have been held for MaxHold, unless a call succeeds.
-func (e *Engine) expiry(gd *guard, since time.Duration) time.Duration {
-	if gd.HeldSince() == 0 || e.config.MaxAttempts == Unlimited {
-		return instant.Never
-	}
-	return instant.After(max(since, gd.HeldSince()), e.maxHold(gd))
-}
-
-func (e *Engine) maxHold(gd *guard) time.Duration {
-	return cmp.Or(gd.MaxHold, e.config.MaxHold, DefaultMaxHold)
-}
-
-func (e *Engine) expiryOf(gd *guard, id ID, it *item) time.Duration {
-	return e.expiry(gd, e.peekRecord(id, it).wantingSince)
-}
-
-// expire ends the items that gd has held for MaxHold. A call has just failed.
-func (e *Engine) expire(gd *guard) {
-	now := e.outages.now
-	if now < max(e.expiry(gd, 0), gd.nextExpiry) {
-		return
-	}
-	var ids []ID
-	for id := range e.links.Forward(&gd.held) {
-		ids = append(ids, id)
-	}
-	switch {
-	case !gd.Open():
-	case gd.group != nil:
-		ids = e.readyItems(ids, gd.group)
-	default:
-		for other := range e.allGroups {
-			ids = e.readyItems(ids, other)
-		}
-	}
-	next := e.expiry(gd, now)
-	for _, id := range ids {
-		it := e.items.Get(id)
-		if expiry := e.expiryOf(gd, id, it); expiry > now {
-			next = min(next, expiry)
-			continue
-		}
-		e.unlist(id, it)
-		e.end(id, hooks.Expired, BreakerOpen)
-	}
-	if e.count[waiting] == 0 { // Otherwise one of those may be due any time.
-		gd.nextExpiry = next
 	}
 }
 
