@@ -3,6 +3,7 @@ package stage_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -77,5 +78,14 @@ func TestGroups(t *testing.T) {
 	virtually(t, "without Of, a hint holds back only its item", func(t *testing.T) {
 		r := start(t, config{}, once(strategy.RetryAfter(errDown, time.Minute), "a1")).send("a1").send("a2")
 		r.wantCalls("a1@0s", "a2@0s")
+	})
+}
+
+func TestASmallTenantDoesNotWaitForALargeOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, grouped(4, 0, 0), taking(sec, succeed))
+		finish := r.collect()
+		r.sendAll(repeat("a", 9000)).send("b")
+		require.LessOrEqual(t, arrivalOf(finish(), "b").at, 3*sec)
 	})
 }

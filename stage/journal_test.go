@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -193,5 +194,19 @@ func TestJournalResumes(t *testing.T) {
 		r.Cancel("s")
 		r.wantCalls("a@0s", "b@0s")
 		require.True(t, c.Journal.(*journal).saved[1].Progress.Running)
+	})
+}
+
+func TestItemsThatMustRunAloneDoNotSlowOtherGroupsWhileTheirOwnIsHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wasRunning := stage.Progress{Attempts: 1, Running: true}
+		c := grouped(16, 0, 0)
+		c.Journal = &journal{resume: map[string]stage.Progress{"a2": wasRunning, "a3": wasRunning}}
+		r := start(t, c, taking(sec, once(strategy.RetryAfter(errDown, time.Minute), "a1"))).send("a1")
+		pass(sec)
+		r.send("a2", "a3").send(repeat("b", 20)...)
+		require.Equal(t, 16, r.Stats().Running)
+		r.finish()
+		require.Subset(t, r.calls(), []string{"a2@1m1s", "a3@1m2s", "a1@1m3s"})
 	})
 }

@@ -3,6 +3,7 @@ package stage_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
 
+	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
@@ -211,4 +213,36 @@ func (c *spyClock) disarm() (armed int) {
 		}
 	}
 	return armed
+}
+
+func upper(b behaviour) func(context.Context, string) (string, error) {
+	return func(ctx context.Context, item string) (string, error) { return strings.ToUpper(item), b(ctx, item) }
+}
+
+func (r *rig) sendAll(items []string) *rig {
+	for _, item := range items {
+		r.in <- item
+	}
+	return r
+}
+
+func arrivalOf(all []arrival, item string) arrival {
+	return all[slices.IndexFunc(all, func(a arrival) bool { return a.Input == item })]
+}
+
+// byName does what an item's name says.
+func byName(ctx context.Context, item string) error {
+	switch item {
+	case "fail":
+		return errDown
+	case "permanent":
+		return strategy.Permanent(errDown)
+	case "large":
+		return fmt.Errorf("413: %w", stage.ErrTooLarge)
+	case "panic":
+		panic("bug")
+	case "slow":
+		return clockutil.Sleep(ctx, nil, 10*sec)
+	}
+	return nil
 }

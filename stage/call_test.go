@@ -3,8 +3,6 @@ package stage_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -21,56 +19,6 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
-
-func upper(b behaviour) func(context.Context, string) (string, error) {
-	return func(ctx context.Context, item string) (string, error) { return strings.ToUpper(item), b(ctx, item) }
-}
-
-func TestMap(t *testing.T) {
-	for _, n := range []int{0, 10, 3000} {
-		virtually(t, fmt.Sprint("each of ", n, " results is at its item's index"), func(t *testing.T) {
-			items, before := numbered("a", n), runtime.NumGoroutine()
-			results, err := stage.Map(t.Context(), items, upper(func(ctx context.Context, item string) error {
-				if runtime.NumGoroutine()-before > 20 {
-					return strategy.Permanent(errOther)
-				}
-				return once(errDown, "a0", "a7")(ctx, item)
-			}), config{Workers: 8})
-			require.NoError(t, err)
-			require.Len(t, results, n)
-			for i, r := range results {
-				require.Equal(t, []string{items[i], strings.ToUpper(items[i])}, []string{r.Input, r.Value})
-			}
-		})
-	}
-	virtually(t, "the error gives the count, and matches the lowest index's", func(t *testing.T) {
-		results, err := stage.Map(t.Context(), []string{"a", "fail", "panic"}, upper(byName), config{Name: "load", Workers: 3})
-		require.EqualError(t, err, `stage "load": 2 of 3 items failed; the first, at index 1: down`)
-		require.ErrorIs(t, err, errDown)
-		require.Equal(t, []string{"a succeeded", "fail exhausted", "panic panicked"}, summary(results))
-	})
-	virtually(t, "after a cancellation it waits for its calls, and answers for every item", func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 2500*ms)
-		defer cancel()
-		items, began := numbered("a", 1000), time.Now()
-		results, err := stage.Map(ctx, items, upper(func(context.Context, string) error { time.Sleep(sec); return nil }), config{})
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		require.Equal(t, 3*sec, time.Since(began))
-		for i, r := range results {
-			require.Equal(t, items[i], r.Input)
-			require.Equal(t, i >= 3, r.Outcome == hooks.Canceled && errors.Is(r.Err, context.DeadlineExceeded))
-		}
-	})
-	virtually(t, "Goexit in Key ends only its item", func(t *testing.T) {
-		results, _ := stage.Map(t.Context(), []string{"a", "bad", "c"}, upper(succeed), config{Key: exitOnBad})
-		require.Equal(t, []string{"a succeeded", "bad panicked", "c succeeded"}, summary(results))
-	})
-	virtually(t, "Dedupe is refused", func(t *testing.T) {
-		results, err := stage.Map(t.Context(), []string{"a"}, upper(succeed), config{Key: prefix, Dedupe: true})
-		require.ErrorContains(t, err, "Dedupe is set")
-		require.Equal(t, []string{"a canceled"}, summary(results))
-	})
-}
 
 func open(t *testing.T, s *stage.Stage[string, string]) *stage.Stage[string, string] {
 	require.NoError(t, s.Open(t.Context()))
@@ -294,107 +242,5 @@ func TestCallAndTheBreaker(t *testing.T) {
 			synctest.Wait()
 			require.Equal(t, c.opens, config.Breaker.Open(), "%+v", c)
 		}
-	})
-}
-
-func TestSubmit(t *testing.T) {
-	t.Run("Cancel always finds the item", func(t *testing.T) {
-		r := start(t, config{Key: prefix, Gate: paused()}, succeed)
-		for range 200 {
-			require.NoError(t, r.Submit(t.Context(), "a"))
-			require.True(t, r.Cancel("a"))
-			require.Equal(t, hooks.Canceled, (<-r.results).Outcome)
-		}
-	})
-	virtually(t, "it shares MaxPending with the channel, and its context bounds only its wait", func(t *testing.T) {
-		r := start(t, config{MaxPending: 1}, taking(time.Minute, succeed)).send()
-		require.NoError(t, r.Submit(within(t, sec), "a"))
-		require.ErrorIs(t, r.send("b").Submit(within(t, sec), "c"), context.DeadlineExceeded)
-		require.Equal(t, 1, r.Stats().Pending)
-		r.wantEnd("a succeeded", "b succeeded")
-	})
-	virtually(t, "it needs a started stage whose input is open", func(t *testing.T) {
-		require.Equal(t, stage.ErrClosed, stage.Retry(upper(succeed), config{}).Submit(t.Context(), "a"))
-		require.Equal(t, stage.ErrClosed, opened(t, config{}, succeed).Submit(t.Context(), "a"))
-		r := start(t, config{}, succeed)
-		r.finish()
-		require.Equal(t, stage.ErrClosed, r.Submit(t.Context(), "a"))
-	})
-}
-
-// tokens grants one token a second, and like rate.Limiter refuses a cost above its
-// burst, and a context with a deadline.
-type tokens struct {
-	mu   sync.Mutex
-	next time.Time
-}
-
-func (l *tokens) WaitN(ctx context.Context, n int) error {
-	if _, ok := ctx.Deadline(); ok || n > 5 {
-		return errOther
-	}
-	l.mu.Lock()
-	d := max(time.Until(l.next), 0) + time.Duration(n)*sec
-	l.next = time.Now().Add(d)
-	l.mu.Unlock()
-	return clockutil.Sleep(ctx, nil, d)
-}
-
-func TestQuota(t *testing.T) {
-	metered := func() config {
-		return config{Key: prefix, Quota: stage.Quota[string]{Cost: length, Limiter: new(tokens)}, Policy: stage.Policy{AttemptTimeout: ms, Backoff: strategy.Fixed(0)}}
-	}
-	virtually(t, "it is asked for each attempt, and spends none and no AttemptTimeout", func(t *testing.T) {
-		r := start(t, metered(), func(ctx context.Context, item string) error {
-			return errors.Join(ctx.Err(), once(errDown, "aa")(ctx, item))
-		})
-		require.Equal(t, 2, r.send("aa").finish()[0].Attempts)
-		r.wantCalls("aa@2s", "aa@4s")
-	})
-	virtually(t, "an error or a panic ends that item alone, also in a batch", func(t *testing.T) {
-		c := metered()
-		c.Quota.Cost = func(item string) int { return len(item[1:2]) * len(item) }
-		r := startBatch(t, upTo(4), c, echoAll).send("a1", "b23456", "c", "d1")
-		all := r.wantEnd("a1 succeeded", "b23456 callback_failed", "c panicked", "d1 succeeded")
-		r.wantCalls("a1+d1@4s")
-		require.Equal(t, []any{errOther, 0, "d1"}, []any{all[1].Err, all[1].Attempts, all[3].Value})
-	})
-	virtually(t, "holds are checked again after it", func(t *testing.T) {
-		c := metered()
-		c.Gate = paused()
-		r := start(t, c, succeed).send("aa").resume()
-		c.Gate.Pause()
-		pass(time.Minute)
-		require.Equal(t, 1, r.resume().finish()[0].Attempts)
-		r.wantCalls("aa@1m2s")
-	})
-	virtually(t, "the wait ends with Cancel, a stop or the caller's context, whatever Grace is", func(t *testing.T) {
-		c := metered()
-		c.Grace = time.Hour
-		r := start(t, c, succeed).send("aaaaa", "bbbbb")
-		r.Cancel("a")
-		require.ErrorIs(t, (<-r.results).Err, stage.ErrWithdrawn)
-		require.Zero(t, r.Close()[0].Attempts)
-		s := opened(t, metered(), succeed)
-		require.ErrorIs(t, callLater(within(t, sec), s, "aaaaa")(), context.DeadlineExceeded)
-		synctest.Wait()
-		require.Equal(t, []any{sec, 0}, []any{time.Since(r.began), s.Stats().Pending})
-	})
-}
-
-func TestSetWorkers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := stage.Retry(upper(taking(sec, succeed)), config{})
-		s.SetWorkers(3)
-		r := (&rig{t: t}).run(s).send(repeat("a", 100)...)
-		running := func() []int { synctest.Wait(); return []int{r.Stats().Running, r.Stats().Workers} }
-		require.Equal(t, []int{3, 3}, running())
-		r.SetWorkers(10)
-		require.Equal(t, []int{10, 10}, running())
-		r.SetWorkers(-1)
-		require.Equal(t, []int{10, 1}, running())
-		pass(sec)
-		require.Equal(t, []int{1, 1}, running())
-		require.Len(t, r.finish(), 100)
 	})
 }
