@@ -79,6 +79,7 @@ func callFor(t *testing.T, s *stage.Stage[int, int], callers int, length, pause 
 }
 
 func TestAdaptiveFindsEachKindOfCapacity(t *testing.T) {
+	t.Parallel()
 	for _, b := range backend.Ten(backend.Params{Size: 0.5, Latency: 2}) {
 		if b.Name == "unlimited" {
 			continue // It takes 150,000 calls. TestAdaptive reaches a lower ceiling.
@@ -92,6 +93,7 @@ func TestAdaptiveFindsEachKindOfCapacity(t *testing.T) {
 }
 
 func TestAdaptive(t *testing.T) {
+	t.Parallel()
 	virtually(t, "it counts batches, not their items", func(t *testing.T) {
 		live := capped(12, 20*sec).Start()
 		send := func(_ context.Context, items []int) ([]int, error) { return items, live.Call() }

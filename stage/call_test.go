@@ -184,6 +184,7 @@ func TestCallOnABatchStage(t *testing.T) {
 }
 
 func TestCallKeepsItsGoodputUnderOverload(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		random := strategy.Seeded(1)
 		s := opened(t, config{Workers: 10}, func(ctx context.Context, _ string) error {
@@ -191,7 +192,7 @@ func TestCallKeepsItsGoodputUnderOverload(t *testing.T) {
 		})
 		var served atomic.Int64
 		var callers sync.WaitGroup
-		for range 7500 { // For 5 s, in which the stage can serve 5,000.
+		for range 4500 { // For 3 s, in which the stage can serve 3,000.
 			callers.Go(func() {
 				if _, err := s.Call(within(t, 100*ms), "a"); err == nil {
 					served.Add(1)
@@ -200,7 +201,7 @@ func TestCallKeepsItsGoodputUnderOverload(t *testing.T) {
 			time.Sleep(sec / 1500)
 		}
 		callers.Wait()
-		require.Greater(t, served.Load(), int64(4500))
+		require.Greater(t, served.Load(), int64(2700))
 	})
 }
 

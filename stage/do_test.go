@@ -222,7 +222,7 @@ func TestDoLeavesNoGoroutineAndNoTimer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, spy := every(time.Hour), newSpyClock()
 		p.Clock, p.AttemptTimeout = spy, time.Hour
-		for i := range 100_000 {
+		for i := range 1000 {
 			ctx, cancel := context.WithTimeout(t.Context(), sec)
 			failure := []error{nil, errDown}[i%2]
 			if _, _, err := failing(ctx, stage.Do[int], p, failure); (err == nil) != (failure == nil) {

@@ -34,9 +34,7 @@ func TestGate(t *testing.T) {
 		require.Len(t, append(a.finish(), b.finish()...), 3000)
 	})
 	virtually(t, "a paused stage can be cancelled", func(t *testing.T) {
-		var gate stage.Gate
-		gate.Pause()
-		require.Equal(t, []string{"a canceled"}, summary(start(t, config{Gate: &gate}, succeed).send("a").Close()))
+		require.Equal(t, []string{"a canceled"}, summary(start(t, config{Gate: pausedGate()}, succeed).send("a").Close()))
 	})
 	virtually(t, "pausing in a race with the timer never sticks", func(t *testing.T) {
 		var gate stage.Gate

@@ -16,6 +16,7 @@ import (
 )
 
 func TestIsolate(t *testing.T) {
+	t.Parallel()
 	failsWithBad := func(mark func(error) error) batchCall {
 		return func(_ context.Context, items []string) ([]string, error) {
 			time.Sleep(ms)
@@ -58,7 +59,10 @@ func TestIsolate(t *testing.T) {
 	})
 	virtually(t, "an error with a hint is about the service, and halves nothing", func(t *testing.T) {
 		hint := func(err error) error { return strategy.RetryAfter(err, sec) }
-		startBatch(t, isolating, config{Gate: paused()}, failsWithBad(hint)).send("a", "bad").resume().wantEnd("a exhausted", "bad exhausted")
+		gate := pausedGate()
+		r := startBatch(t, isolating, config{Gate: gate}, failsWithBad(hint)).send("a", "bad")
+		gate.Resume()
+		r.wantEnd("a exhausted", "bad exhausted")
 	})
 	virtually(t, "a healthy item that is singled out as an outage begins does not give up", func(t *testing.T) {
 		var svc *service

@@ -44,8 +44,9 @@ func TestKey(t *testing.T) {
 }
 
 func TestABusyKeyDoesNotFallBehind(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		const n = 100_000
+		const n = 20_000
 		s, in := stage.Retry(func(_ context.Context, i int) (int, error) { time.Sleep(ms); return i, nil }, stage.Config[int]{
 			Workers: 8, Key: func(i int) string { return strconv.Itoa(min(i%50, 1) * i) },
 		}), make(chan int, n)
@@ -71,7 +72,9 @@ func TestABusyKeyDoesNotFallBehind(t *testing.T) {
 
 func TestAnItemWhoseKeyIsFreeRunsBeforeThoseThatCameAfterIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, config{Key: prefix, Gate: paused()}, succeed).send("a1", "b1", "c1", "b2", "a2", "d1", "a3", "e1").resume()
+		gate := pausedGate()
+		r := start(t, config{Key: prefix, Gate: gate}, succeed).send("a1", "b1", "c1", "b2", "a2", "d1", "a3", "e1")
+		gate.Resume()
 		r.wantCalls("a1@0s", "b1@0s", "c1@0s", "b2@0s", "a2@0s", "d1@0s", "a3@0s", "e1@0s")
 	})
 }

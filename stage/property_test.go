@@ -103,6 +103,7 @@ func drawTrial(t *rapid.T) *trial {
 // Any mix of settings gives each item one result, keeps every limit, ends, and
 // leaves nothing running.
 func TestAnyMixOfSettings(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		for range 3 {
 			tr := drawTrial(t)

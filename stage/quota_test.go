@@ -54,11 +54,12 @@ func TestQuota(t *testing.T) {
 	})
 	virtually(t, "holds are checked again after it", func(t *testing.T) {
 		c := metered()
-		c.Gate = paused()
-		r := start(t, c, succeed).send("aa").resume()
+		c.Gate = new(stage.Gate)
+		r := start(t, c, succeed).send("aa")
 		c.Gate.Pause()
 		pass(time.Minute)
-		require.Equal(t, 1, r.resume().finish()[0].Attempts)
+		c.Gate.Resume()
+		require.Equal(t, 1, r.finish()[0].Attempts)
 		r.wantCalls("aa@1m2s")
 	})
 	virtually(t, "the wait ends with Cancel, a stop or the caller's context, whatever Grace is", func(t *testing.T) {

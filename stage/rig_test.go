@@ -44,6 +44,13 @@ func virtually(t *testing.T, name string, test func(*testing.T)) {
 
 func every(d time.Duration) stage.Policy { return stage.Policy{Backoff: strategy.Fixed(d)} }
 
+// pausedGate lets a test fill a stage before the first call. The test then resumes it.
+func pausedGate() *stage.Gate {
+	gate := new(stage.Gate)
+	gate.Pause()
+	return gate
+}
+
 // prefix is the key or the group of an item such as "a1".
 func prefix(item string) string { return item[:1] }
 

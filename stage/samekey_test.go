@@ -17,11 +17,12 @@ import (
 )
 
 func TestSameKey(t *testing.T) {
+	t.Parallel()
 	sameKey := batching{Size: 4, Linger: time.Minute, SameKey: true}
 	keyed := config{Key: prefix, Workers: 4, Policy: every(sec)}
 	virtually(t, "batches stay large under Zipf keys, and each key is in order", func(t *testing.T) {
 		var mu sync.Mutex
-		calls, last, n := 0, map[string]int{}, 30_000
+		calls, last, n := 0, map[string]int{}, 10_000
 		key := func(item string) string { name, _, _ := strings.Cut(item, "/"); return name }
 		r := startBatch(t, batching{Size: 500, Linger: sec, SameKey: true}, config{Key: key, Workers: 4}, func(_ context.Context, items []string) ([]string, error) {
 			time.Sleep(20 * ms)

@@ -87,7 +87,7 @@ func TestItemsSayWhatHoldsThem(t *testing.T) {
 		require.Zero(t, r.Stats().Runnable)
 	})
 	for hold, setUp := range map[stage.Hold]func(*testing.T) *rig{
-		stage.HeldByGate:    func(t *testing.T) *rig { return start(t, config{Gate: paused()}, succeed) },
+		stage.HeldByGate:    func(t *testing.T) *rig { return start(t, config{Gate: pausedGate()}, succeed) },
 		stage.HeldByBreaker: func(t *testing.T) *rig { return start(t, guarded(1, 1), failBad).send("bad") },
 		stage.HeldByBatch:   func(t *testing.T) *rig { return startBatch(t, upTo(2), config{}, echoAll) },
 	} {

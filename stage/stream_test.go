@@ -87,13 +87,17 @@ func TestStream(t *testing.T) {
 		require.Equal(t, []string{"a@1s", "b@1s", "a@1s", "b@1s", "a@1s", "b@1s"}, r.calls()[3:])
 	})
 	virtually(t, "also when the retries are due at once", func(t *testing.T) {
-		r := start(t, config{Gate: paused(), Policy: every(0)}, failBad).send("bad", "a", "b", "c").resume()
+		gate := pausedGate()
+		r := start(t, config{Gate: gate, Policy: every(0)}, failBad).send("bad", "a", "b", "c")
+		gate.Resume()
 		r.wantCalls("bad@0s", "bad@0s", "a@0s", "bad@0s", "b@0s", "bad@0s", "c@0s")
 	})
 	virtually(t, "a call that blocks delays neither the items taken with it nor the results before it", func(t *testing.T) {
 		for _, workers := range []int{1, 2} {
 			items := slices.Concat(repeat("a", 200), []string{"slow"}, repeat("b", 20))
-			r := start(t, config{Gate: paused(), Workers: workers}, byName).send(items...).resume()
+			gate := pausedGate()
+			r := start(t, config{Gate: gate, Workers: workers}, byName).send(items...)
+			gate.Resume()
 			for range 200 + 20*(workers-1) {
 				<-r.results
 			}

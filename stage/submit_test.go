@@ -13,7 +13,7 @@ import (
 
 func TestSubmit(t *testing.T) {
 	t.Run("Cancel always finds the item", func(t *testing.T) {
-		r := start(t, config{Key: prefix, Gate: paused()}, succeed)
+		r := start(t, config{Key: prefix, Gate: pausedGate()}, succeed)
 		for range 200 {
 			require.NoError(t, r.Submit(t.Context(), "a"))
 			require.True(t, r.Cancel("a"))

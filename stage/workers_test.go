@@ -39,9 +39,8 @@ func TestAFailureIsWaitingAsSoonAsItsWorkerMovesOn(t *testing.T) {
 	} {
 		virtually(t, outcome, func(t *testing.T) {
 			var r *rig
-			var gate stage.Gate
-			gate.Pause()
-			r = start(t, config{Workers: 4, Gate: &gate, Policy: every(time.Hour)}, func(ctx context.Context, item string) error {
+			gate := pausedGate()
+			r = start(t, config{Workers: 4, Gate: gate, Policy: every(time.Hour)}, func(ctx context.Context, item string) error {
 				if item == "last" {
 					act(r)
 				}
