@@ -44,15 +44,33 @@ type BreakerConfig struct {
 // has succeeded, and then called again. So an item's attempts can pass MaxAttempts.
 //
 //   - With MaxAttempts 1, no item is called twice.
+//   - An item that has been through an outage gets its attempts once more, so that one
+//     chance failure afterwards does not end it. This needs a probe to have failed, and
+//     some item of the stage to have succeeded on a retry.
 //   - A closed breaker holds nothing once the input has ended and no item is ready for
-//     its first attempt. Nor does it in a full
-//     stage with nothing else to call, if a call that began after the item's first
-//     failure has succeeded. A stage counts as full, too, when 32 items wait behind keys
-//     or Ordered and none has come for 5 seconds, since its source has a bound of its own.
+//     its first attempt.
 //   - An item that was held for MaxHold with no success, called or not, ends as Expired
 //     at the next failure of any call through the breaker. Its error matches
 //     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the
 //     time behind a key does not count.
+//
+// # When held items block the stage
+//
+// Only the call of another item can tell a bad item from an outage, and under Key or
+// Ordered a few held items can keep all others from being called. So such a stage keeps
+// a 64th of MaxPending free, if that is above 256, and takes one item at a time into
+// that room while it holds items and has nothing else to call.
+//
+// The stage is blocked when it is full all the same, or when 32 items wait behind keys
+// or Ordered and its source has sent none for 5 seconds. If the breaker is closed, one
+// held item then gives up, to make way for a fresh one. It is an item that failed while
+// the service was up: a call that began after its first failure has succeeded. If there
+// is none, as with a single key, the items stay held, for MaxHold at most.
+//
+// Without Ordered, they also stay held if several are failing and failed items have been
+// recovering: at least 100 have succeeded on a retry, and four for each that is failing.
+// After an item has given up, that takes 1,000 more. In a stream that also has bad items,
+// an outage can therefore end up to Threshold items that had just failed by chance.
 //
 // # Probing
 //

@@ -27,7 +27,7 @@ type Config[In any] struct {
 	// groups there is a limit for each group, so one slow host does not slow the rest.
 	Adaptive bool
 	// MaxPending is the number of items held, in any state; when it is reached,
-	// intake waits. Zero means 10,000.
+	// intake waits. Zero means 10,000. A [Breaker] may keep a little of it free.
 	MaxPending int
 	// Grace is how long running calls keep their context after a cancellation.
 	// Zero means not at all.

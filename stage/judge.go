@@ -119,6 +119,7 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 		j := &w.call.Jobs[f.index]
 		f.interference = w.engine.Interference(j.ID)
 		f.excused = mayExcuse && w.engine.OutOfAttempts(&j.Progress) && w.engine.Excused(j)
+		f.counted = int(j.Attempts - j.Probes)
 	}
 }
 

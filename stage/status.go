@@ -121,8 +121,8 @@ type Status[In any] struct {
 type Progress struct {
 	// Attempts is how many have begun.
 	Attempts int
-	// Probes is how many of them were a breaker's probes, which do not count
-	// towards MaxAttempts.
+	// Probes is how many of them do not count towards MaxAttempts: a breaker's
+	// probes, and the attempts that it gave back after an outage.
 	Probes int
 	// Running reports that the last of them has not ended.
 	Running bool

@@ -87,6 +87,7 @@ func (s *simulatedStage) judge(item *stagedItem) {
 	} else {
 		policy := &t.policy
 		excused := s.engine.OutOfAttempts(&j.Progress) && s.engine.Excused(j)
+		e.Number = max(int(j.Attempts-j.Probes), 1) // Excused may have given attempts back.
 		if excused {
 			policy = &s.heldPolicy
 		}

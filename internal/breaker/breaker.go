@@ -39,6 +39,8 @@ type Breaker struct {
 
 	lastMark    Mark
 	lastSuccess Mark // the latest start of a call that has succeeded
+	closedAt    Mark // the latest mark when a call last succeeded
+	failedProbe Mark // the start of the latest probe that failed
 	changes     uint64
 	trouble
 	line []*Place // of the stages that have an item to probe with
@@ -46,7 +48,8 @@ type Breaker struct {
 
 // trouble is what has happened since the last success.
 type trouble struct {
-	failed    int // different items
+	failed    int // different items that had never failed before
+	failing   int // different items
 	open      bool
 	heldSince time.Duration // zero unless it is open or holds an item
 	pacedFrom time.Duration // what the pause between probes grows from
@@ -82,9 +85,15 @@ func (b *Breaker) Mark() Mark {
 // SucceededAfter reports whether a call that started after m has succeeded.
 func (b *Breaker) SucceededAfter(m Mark) bool { return b.lastSuccess > m }
 
+// ProbeFailedAfter reports whether a probe that started after m has failed.
+func (b *Breaker) ProbeFailedAfter(m Mark) bool { return b.failedProbe > m }
+
+// Failing returns how many different items have failed since the last success.
+func (b *Breaker) Failing() int { return b.failing }
+
 // Succeed records the success of the call that started at started, and closes b.
 func (b *Breaker) Succeed(started Mark) {
-	b.lastSuccess = max(b.lastSuccess, started)
+	b.lastSuccess, b.closedAt, b.failing = max(b.lastSuccess, started), b.lastMark, 0
 	if b.heldSince != 0 {
 		b.changes++
 	}
@@ -95,10 +104,11 @@ func (b *Breaker) Succeed(started Mark) {
 
 // Failure is the failure of one item, by an error that can be the service's fault.
 type Failure struct {
-	Started Mark // of its call
-	First   bool // no failure of this item was recorded before
-	Probe   bool
-	Err     error
+	Started  Mark // of its call
+	Previous Mark // the item's previous failure, if any
+	First    bool // no failure of this item was recorded before
+	Probe    bool
+	Err      error
 }
 
 // Fail records a failure. It does not count towards opening b if a call that
@@ -108,6 +118,12 @@ func (b *Breaker) Fail(now time.Duration, f Failure) {
 		return
 	}
 	b.lastErr = f.Err
+	if f.Previous <= b.closedAt {
+		b.failing++
+	}
+	if f.Probe {
+		b.failedProbe = max(b.failedProbe, f.Started)
+	}
 	if f.Probe && b.open && !b.probeFailed {
 		b.probeFailed = true
 		b.changes++

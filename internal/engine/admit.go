@@ -35,7 +35,11 @@ func (e *Engine) Room(buffered int) int {
 			room -= q.freshCount() + min(q.size-q.freshCount(), window/4)
 		}
 	}
-	return max(min(room, e.Free()), 0)
+	free := e.Free()
+	if reserve := e.reserve(); reserve > 0 {
+		free = max(free-reserve, min(free, count(e.needsFreshItem())))
+	}
+	return max(min(room, free), 0)
 }
 
 // Traits is what the user's functions say of an item.

@@ -174,8 +174,8 @@ func (e *Engine) Pending() int { return e.pending }
 
 func (e *Engine) unfinished() int { return e.pending - e.unread }
 
-// full reports whether no item can come until one has finished.
-func (e *Engine) full() bool { return e.unfinished() >= e.config.MaxPending }
+// full reports whether no item can come until one has finished, but for the reserve.
+func (e *Engine) full() bool { return e.unfinished() >= e.config.MaxPending-e.reserve() }
 
 // all yields the items, which may change their state meanwhile.
 func (e *Engine) all(yield func(ID, *item) bool) {

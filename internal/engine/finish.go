@@ -50,6 +50,9 @@ func (e *Engine) SettleEnding(c *Call) {
 func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 	e.outcomes[outcome]++
 	it.outcome, it.reason = outcome, why
+	if outcome == hooks.Exhausted || (outcome == hooks.Expired && why == BreakerOpen) {
+		e.outages.history.gaveUp()
+	}
 	if e.config.Grouped {
 		e.leaveGroup(id)
 	}

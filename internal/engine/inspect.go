@@ -16,7 +16,7 @@ type Stats struct {
 func (e *Engine) Stats() Stats {
 	e.update()
 	s := Stats{
-		Pending: e.pending, Running: e.count[running], Waiting: e.count[waiting], Full: e.Free() <= 0,
+		Pending: e.pending, Running: e.count[running], Waiting: e.count[waiting], Full: e.Free() <= e.reserve(),
 		Workers: e.config.Workers, OpenBreakers: e.outages.openGroups,
 		Attempts: e.attempts, Retries: e.retries, Outcomes: e.outcomes,
 	}

@@ -82,6 +82,7 @@ const (
 	counted                          // one of its failures has counted towards opening the breaker
 	failedTogether                   // its last failure was that of a whole batch
 	lastChance                       // it was released with no success, and is not held again
+	refunded                         // it was given its attempts back after an outage
 	toHold                           // when its wait is over, it is held
 	unordered                        // under Ordered, its result has no place in the order
 )

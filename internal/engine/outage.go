@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 // This file keeps an item from being blamed for an outage. The failure of its last
 // attempt is its own only if the breaker is closed, and a call that started after
 // its previous failure has succeeded. Otherwise the item is held until one has, and
-// is then called again. probe.go has what a breaker does meanwhile, and maxhold.go
-// ends the items that it has held for too long.
+// is then called again. blame.go has that rule and its exceptions, probe.go has what a
+// breaker does meanwhile, and maxhold.go ends the items that it has held for too long.
 
 // idleBreakerMemory is how long a group with no items keeps a breaker that has
 // seen failures.
@@ -32,6 +33,8 @@ type outages struct {
 	troubledGroups, openGroups int
 	lastErr                    error // through an open one
 	sawClose                   bool  // the groups were reviewed after the input closed
+
+	history retryHistory
 
 	place breaker.Place // among the engines that share the stage's breaker
 }
@@ -54,6 +57,7 @@ type guardState struct{ troubled, open, shedding, probeDue bool }
 // record is what the engine keeps for an item that a breaker has had to do with.
 type record struct {
 	firstFailure, lastFailure breaker.Mark
+	firstOwnFailure           breaker.Mark  // the first that was not that of a whole batch
 	blameAfter                breaker.Mark  // its previous failure, as far as blame goes
 	wantingSince              time.Duration // when its turn came under its key, if that was in an outage
 	probes                    int32
@@ -139,7 +143,7 @@ func (e *Engine) resumeOutage(id ID, it *item, t *Traits) (callAgain bool) {
 		it.marks |= counted
 	}
 	r, mark := e.recordOf(id, it), gd.Mark()
-	r.firstFailure, r.lastFailure, r.blameAfter = mark, mark, mark
+	r.firstFailure, r.firstOwnFailure, r.lastFailure, r.blameAfter = mark, mark, mark, mark
 	return !t.WasRunning && e.config.MaxAttempts > 1
 }
 
@@ -162,57 +166,6 @@ func (e *Engine) breakerRefusal(id ID, it *item) hooks.Outcome {
 	return hooks.Pending
 }
 
-// Excused reports whether the failure of j, which was its last attempt, may be
-// due to an outage. The driver then sets j.Hold in place of giving up.
-func (e *Engine) Excused(j *Job) bool {
-	gd := e.guardOf(e.groupOf(j.ID))
-	switch {
-	case gd == nil, e.config.MaxAttempts == 1, e.config.Shed != ShedNever:
-		return false
-	case e.config.Park && j.Began != 0 && e.now-j.Began >= e.maxHold(gd):
-		return false // Its waits were spent outside, and have lasted as long as a hold may.
-	case gd.Open():
-		return true
-	}
-	// An item that halving has singled out may be a healthy one, and this its first
-	// failure of its own.
-	it := e.items.Get(j.ID)
-	r, firstAlone := e.peekRecord(j.ID, it), !j.inBatch && it.has(failedTogether)
-	e.update()
-	return (firstAlone || !gd.SucceededAfter(r.blameAfter)) && !it.has(lastChance) && !e.cannotWait(gd, &r, 1)
-}
-
-// cannotWait reports whether a closed breaker should hold an item no longer, because
-// the success that it waits for would need an item that cannot come.
-func (e *Engine) cannotWait(gd *guard, r *record, ownCalls int) bool {
-	return e.inputUsedUp(gd) || (e.stalled(gd, ownCalls) && gd.suspects(r))
-}
-
-// inputUsedUp reports whether the input has ended, and no item that goes through gd
-// is ready for its first attempt. Those could still succeed, or open the breaker.
-func (e *Engine) inputUsedUp(gd *guard) bool {
-	if gd.group != nil {
-		return e.closed && gd.group.ready.freshCount() == 0
-	}
-	return e.closed && e.count[readyFresh]+e.count[readyFreed] == 0
-}
-
-// stalled reports whether no item can come, none wants a worker, and there is no call
-// but ownCalls. No item can come if the stage is full. Its source may also have a bound
-// of its own, in bytes or for a partition. That shows as a backlog behind keys or
-// Ordered, with no new item for some time.
-func (e *Engine) stalled(gd *guard, ownCalls int) bool {
-	const backlog, silence = 32, 5 * time.Second
-	sourceWaits := e.count[queued]+e.count[early] >= backlog && gd.HeldSince() != 0 &&
-		e.outages.now-max(e.outages.lastArrival, gd.HeldSince()) >= silence
-	return (e.full() || sourceWaits) && e.runnable == 0 && e.calls <= ownCalls
-}
-
-// suspects reports whether a call has succeeded since the first failure of an item.
-func (gd *guard) suspects(r *record) bool {
-	return r.firstFailure != 0 && gd.SucceededAfter(r.firstFailure)
-}
-
 func (e *Engine) startOutageCall(c *Call) {
 	c.Tolerance = math.MaxInt
 	if gd := e.guardOf(c.group); gd != nil {
@@ -230,6 +183,7 @@ func (e *Engine) recordSuccess(c *Call) {
 func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	if j.Verdict == Healthy {
 		e.recordSuccess(c)
+		e.outages.history.succeeded(j)
 		return
 	}
 	gd := e.guardOf(c.group)
@@ -242,8 +196,9 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	if j.Verdict != Unhealthy {
 		return
 	}
+	r := e.recordOf(j.ID, it)
 	if !c.partlyHealthy {
-		gd.Fail(e.outages.now, breaker.Failure{Started: c.started, First: !it.has(counted), Probe: c.Probe, Err: j.Err})
+		gd.Fail(e.outages.now, breaker.Failure{Started: c.started, Previous: r.lastFailure, First: !it.has(counted), Probe: c.Probe, Err: j.Err})
 		if gd.Open() {
 			e.outages.lastErr = j.Err
 		}
@@ -255,10 +210,10 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	}
 	e.reviewGuard(c.group.guard)
 
-	r, mark := e.recordOf(j.ID, it), gd.Mark()
-	r.lastFailure = mark
-	if r.firstFailure == 0 && !it.has(failedTogether) {
-		r.firstFailure = mark
+	mark := gd.Mark()
+	r.firstFailure, r.lastFailure = cmp.Or(r.firstFailure, mark), mark
+	if r.firstOwnFailure == 0 && !it.has(failedTogether) {
+		r.firstOwnFailure = mark
 	}
 	// A held item keeps its previous failure. If each further failure moved it, a bad
 	// item that fails quickly would never see a success that started after it.
@@ -303,19 +258,23 @@ func (e *Engine) release(gd *guard) {
 	if gd.held.Len() == 0 {
 		return
 	}
-	if !gd.Open() && (gd.SucceededAfter(gd.releaseAt) || e.inputUsedUp(gd) || (gd.suspected && e.stalled(gd, 0))) {
+	switch usedUp := e.inputUsedUp(gd); {
+	case gd.Open():
+	case usedUp || gd.SucceededAfter(gd.releaseAt):
 		all := gd.held
 		gd.held = slab.List{}
 		for all.Len() > 0 {
 			id := e.links.PopFront(&all)
 			it := e.items.Get(id)
-			if r := e.recordOf(id, it); gd.SucceededAfter(r.blameAfter) {
+			if gd.SucceededAfter(e.recordOf(id, it).blameAfter) {
 				it.marks &^= toHold
-			} else if e.cannotWait(gd, r, 0) {
+			} else if usedUp {
 				it.marks = it.marks&^toHold | lastChance
 			}
 			e.makeReady(id, it, readyAgain)
 		}
+	case gd.suspected && e.mustUnblock(gd, 0):
+		e.releaseOneSuspect(gd)
 	}
 	if gd.held.Len() > 0 {
 		gd.Hold(e.outages.now)

@@ -14,6 +14,7 @@ func (e *Engine) SettleFirst(c *Call, n int) {
 		// This is what settleJob would do, in half the time (BenchmarkStage/clean).
 		if e.outages.enabled {
 			e.recordSuccess(c)
+			e.outages.history.succeeded(j)
 		}
 		c.verdicts[Healthy]++
 		e.outcomes[hooks.Succeeded]++
