@@ -1,6 +1,7 @@
 package httpretry
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net/http"
@@ -80,7 +81,7 @@ func markFailure(err *RequestError) error {
 // excerpt closes the body of resp, and returns its start.
 func excerpt(resp *http.Response) string {
 	// Secrets are hidden before the cut, which could split one.
-	var body strings.Builder
+	var body bytes.Buffer // Unlike a strings.Builder, it spares io.Copy a buffer of 32 KiB.
 	drain(&body, resp)
 	text := strings.TrimSpace(hide(body.String(), secretsOf(resp.Request)))
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), excerptLimit)], ""))

@@ -20,8 +20,8 @@ type exchange struct {
 
 // failure is the error of one attempt.
 type failure struct {
-	marked error          // cause, as the policy should see it
-	cause  error          // as the caller should
+	marked error          // for the policy: the error with its Permanent or RetryAfter marker
+	cause  error          // for the caller: the error with no marker
 	resp   *http.Response // still open; nil if none came, or once it is taken
 }
 
@@ -38,7 +38,7 @@ func (f *failure) takeResponse() (resp *http.Response) {
 
 func (x *exchange) attempt(ctx context.Context, number int) (*http.Response, error) {
 	if number == 1 && x.last != nil {
-		return nil, x.last // it was made before Do began
+		return nil, x.last // RoundTrip made this attempt before it called Do.
 	}
 	req, err := x.nextRequest()
 	if err != nil {

@@ -21,12 +21,22 @@ func withoutSecrets(err error) error {
 // shortestToken keeps a short value, such as the 1 of "page=1", from being hidden all over a text.
 const shortestToken = 6
 
+// secretsIn returns those of secrets that occur in text. The longest come first, because
+// hiding a secret that is part of a longer one would leave the rest of that one showing.
+func secretsIn(text string, secrets []string) (found []string) {
+	for _, secret := range secrets {
+		if secret != "" && strings.Contains(text, secret) {
+			found = append(found, secret)
+		}
+	}
+	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) })
+	return found
+}
+
 // hide replaces each of secrets in a server's text.
 func hide(text string, secrets []string) string {
-	for _, secret := range secrets {
-		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "***")
-		}
+	for _, secret := range secretsIn(text, secrets) {
+		text = strings.ReplaceAll(text, secret, "***")
 	}
 	return text
 }
@@ -38,8 +48,10 @@ func secretsOf(req *http.Request) (secrets []string) {
 		secrets = append(secrets, req.URL.RawQuery, password)
 		for pair := range strings.SplitSeq(req.URL.RawQuery, "&") {
 			if value := pair[strings.IndexByte(pair, '=')+1:]; len(value) >= shortestToken {
-				decoded, _ := url.QueryUnescape(value)
-				secrets = append(secrets, value, decoded)
+				secrets = append(secrets, value)
+				if decoded, _ := url.QueryUnescape(value); decoded != value {
+					secrets = append(secrets, decoded)
+				}
 			}
 		}
 		secrets = append(secrets, credentials(req.Header)...)
@@ -82,6 +94,13 @@ func isCredential(name string) bool {
 // publicHeader returns a copy of a response's headers that is safe to log.
 func publicHeader(header http.Header, secrets []string) http.Header {
 	secrets = slices.DeleteFunc(secrets, func(secret string) bool { return len(secret) < shortestToken })
+	if len(secrets) > 0 { // One search of all the values is quicker than one of each (BenchmarkFailure).
+		all := make([]string, 0, len(header))
+		for _, values := range header {
+			all = append(all, values...)
+		}
+		secrets = secretsIn(strings.Join(all, "\n"), secrets)
+	}
 	public := header.Clone()
 	for name, values := range public {
 		if isCredential(name) {

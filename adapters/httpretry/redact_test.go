@@ -110,3 +110,11 @@ func TestAQueryDoesNotChangeAHint(t *testing.T) {
 	require.Equal(t, "1m40s", hint.String())
 	require.Equal(t, "10", statusOf(t, check(s.Client(), s.URL+"?1")).Header.Get("X-Count"))
 }
+
+func TestASecretThatContainsAnotherIsHiddenWhole(t *testing.T) {
+	const echo = "refused: acme-corp.s3cr3t"
+	s := newServer(t, false, reply(401, echo, "X-Reason", echo))
+	status := statusOf(t, check(s.Client(), s.URL+"?account=acme-corp&key=acme-corp.s3cr3t"))
+	require.Equal(t, "refused: ***", status.Body)
+	require.Equal(t, "refused: ***", status.Header.Get("X-Reason"))
+}

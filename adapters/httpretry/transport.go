@@ -48,7 +48,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	policy := t.Policy
-	policy.Hooks = hooks.Chain(policy.Hooks, hooks.Hooks{OnRetry: release})
+	policy.Hooks = hooks.Chain(policy.Hooks, hooks.Hooks{OnRetry: freeConnection})
 	limitToDeadline(ctx, &policy)
 	resp, err := stage.Do(ctx, policy, x.attempt)
 	if err != nil {
@@ -111,9 +111,9 @@ func reportDeadline(ctx context.Context, e hooks.Event) {
 	}
 }
 
-// release frees the failed attempt's connection. It is the last OnRetry, since
-// until then the retry can be refused and the response wanted.
-func release(_ context.Context, e hooks.Event) error {
+// freeConnection drains the failed attempt's response. It must be the last OnRetry:
+// an earlier one can still refuse the retry, and the caller then gets that response.
+func freeConnection(_ context.Context, e hooks.Event) error {
 	if f, ok := errors.AsType[*failure](e.Err); ok {
 		drain(io.Discard, f.takeResponse()) //nolint:bodyclose // drain closes it
 	}
