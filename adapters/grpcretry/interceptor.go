@@ -59,7 +59,7 @@ type call struct {
 
 	last     error // of the last attempt, as CheckTrailer marks it
 	previous error // of the attempt before that
-	given    error // what Do was given for last
+	given    error // last as Do got it, which may be marked permanent too
 }
 
 func (c *call) setOptions(opts []grpc.CallOption) {
@@ -84,8 +84,10 @@ func (c *call) prepareRetry(ctx context.Context, attempt int) context.Context {
 			*o.TrailerAddr = nil
 		}
 	}
-	sent, _ := metadata.FromOutgoingContext(ctx)
-	md := sent.Copy() // sent may be nil.
+	md, ok := metadata.FromOutgoingContext(ctx) // a copy
+	if !ok {
+		md = metadata.MD{}
+	}
 	md.Set(previousAttemptsKey, strconv.Itoa(attempt-1))
 	return metadata.NewOutgoingContext(ctx, md)
 }

@@ -199,13 +199,3 @@ func TestCallsThatShareOptionsDoNotShareState(t *testing.T) {
 }
 
 // BenchmarkInterceptor gives what the interceptor adds to a call that succeeds.
-func BenchmarkInterceptor(b *testing.B) {
-	intercept := grpcretry.UnaryClientInterceptor(stage.Policy{})
-	succeed := func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error { return nil }
-	b.ReportAllocs()
-	for b.Loop() {
-		if err := intercept(b.Context(), "/service/Method", nil, nil, nil, succeed); err != nil {
-			b.Fatal(err)
-		}
-	}
-}
