@@ -22,15 +22,20 @@ func Sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
 	if err := ctx.Err(); err != nil || d <= 0 {
 		return err
 	}
-	rung, ring := alarm.Signal()
-	a := alarm.New(alarm.NewTimeline(c), ring)
+	woken, wake := alarm.Signal()
+	a := alarm.New(alarm.NewTimeline(c), wake)
 	defer a.Stop()
-	for due := instant.After(a.Now(), d); a.Set(due); a.Stop() {
+	due := instant.After(a.Now(), d)
+	for {
+		armed := a.Set(due)
+		if !armed { // The time has come.
+			return nil
+		}
 		select {
-		case <-rung:
+		case <-woken:
+			a.Stop()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	return nil
 }

@@ -20,8 +20,8 @@ import (
 // One clock timer is armed while [Timers.Next] waits for a value, and none
 // otherwise. A Timers is safe for concurrent use.
 type Timers[T any] struct {
-	rung <-chan struct{}
-	ring func()
+	woken <-chan struct{} // receives after wake is called
+	wake  func()          // makes a blocked Next look again
 
 	mu      sync.Mutex
 	links   slab.Links
@@ -46,9 +46,9 @@ type Handle struct {
 // NewTimers returns an empty Timers on c.
 func NewTimers[T any](c clock.Clock) *Timers[T] {
 	t := new(Timers[T])
-	t.rung, t.ring = alarm.Signal()
+	t.woken, t.wake = alarm.Signal()
 	t.wheel = wheel.New(&t.links)
-	t.alarm = alarm.New(alarm.NewTimeline(c), t.ring)
+	t.alarm = alarm.New(alarm.NewTimeline(c), t.wake)
 	return t
 }
 
@@ -68,7 +68,8 @@ func (t *Timers[T]) Schedule(value T, d time.Duration) Handle {
 func (t *Timers[T]) Reschedule(h Handle, d time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.remove(h) {
+	removed := t.remove(h)
+	if !removed {
 		return false
 	}
 	t.add(h.id, d)
@@ -79,7 +80,8 @@ func (t *Timers[T]) Reschedule(h Handle, d time.Duration) bool {
 func (t *Timers[T]) Cancel(h Handle) (value T, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.remove(h) {
+	removed := t.remove(h)
+	if !removed {
 		return value, false
 	}
 	t.arm()
@@ -101,18 +103,19 @@ func (t *Timers[T]) Len() int {
 func (t *Timers[T]) Next(ctx context.Context, batch []T) ([]T, error) {
 	for waited := false; ; waited = true {
 		err := ctx.Err()
-		if grown, ok := t.collect(batch, err != nil, waited); ok {
+		grown, ok := t.collect(batch, err != nil, waited)
+		if ok {
 			return grown, err
 		}
 		select {
-		case <-t.rung:
+		case <-t.woken:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// collect appends what is due, or all. If that leaves Next nothing to return,
-// it counts the caller as a waiter.
+// collect appends the values that are due, or every value if all is set. If Next
+// then has nothing to return, collect counts it as a waiter.
 func (t *Timers[T]) collect(batch []T, all, waited bool) (grown []T, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -127,7 +130,8 @@ func (t *Timers[T]) collect(batch []T, all, waited bool) (grown []T, ok bool) {
 	for id := t.wheel.Pop(now); id != 0; id = t.wheel.Pop(now) {
 		batch, ok = append(batch, t.release(id)), true
 	}
-	if ok = ok || all; !ok {
+	ok = ok || all
+	if !ok {
 		t.waiters++
 	}
 	t.arm()
@@ -155,8 +159,13 @@ func (t *Timers[T]) release(id slab.ID) T {
 	return value
 }
 
+// arm sets the clock's timer for the earliest value, if a Next is waiting.
 func (t *Timers[T]) arm() {
-	if t.waiters > 0 && !t.alarm.Set(t.wheel.Next()) {
-		t.ring()
+	if t.waiters == 0 {
+		return
+	}
+	armed := t.alarm.Set(t.wheel.Next())
+	if !armed { // The value is due already.
+		t.wake()
 	}
 }

@@ -13,8 +13,8 @@ const (
 	Pending        Outcome = iota // not ended yet
 	Succeeded                     // an attempt returned no error
 	Exhausted                     // no attempts are left
-	Declined                      // ShouldRetry said no, or the error is permanent
-	Expired                       // the next wait would pass a time limit
+	Declined                      // the error is permanent, ShouldRetry said no, or the stage would not let the item wait
+	Expired                       // a time limit has passed, or the next wait would pass one
 	OverBudget                    // the retry budget is empty
 	CallbackFailed                // a hook, the strategy or another callback returned an error
 	Panicked                      // the call or a callback panicked
