@@ -143,7 +143,7 @@ func (l *Limit) endDip(now time.Duration) {
 	case helped:
 		l.step = 0
 	}
-	if w.failures >= 2 || l.state == dipping && l.confirmed && l.hint == 0 {
+	if w.failures >= 2 || l.state == dipping && l.confirmed && l.hint == 0 && !l.refusesBursts {
 		l.pacing = unpaced // Until failures ask for it again.
 	}
 	l.updateBaseline()

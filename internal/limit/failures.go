@@ -49,7 +49,6 @@ const (
 	shortStreak    = 3
 	lowRate        = 0.25
 	outageDecrease = 0.75
-	outageSpacing  = 100 * time.Millisecond
 	// With a hint, each halves the limit, until there are about callsPerHint calls in the hinted time, or in
 	// maxHint if that is shorter.
 	callsPerHint = 16

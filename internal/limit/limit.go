@@ -11,6 +11,7 @@
 //   - recovery.go: after failures, the limit returns to a level that worked, and holds there for a time.
 //   - latency.go: a round that is much slower than the baseline cuts the limit to what the service got through.
 //   - dips.go: the limit is lowered for a moment to measure the baseline, which tells load from other causes.
+//   - outage.go: a service that was down, or nearly so, gets its old limit back as soon as it is up.
 //   - pacing.go: against a rate limit, starts are spaced out, and the limit can be a fraction.
 //
 // The states, and the moves between them:
@@ -32,7 +33,7 @@ import (
 	"time"
 )
 
-// minLatency is what any quicker call counts as. Below it, differences are the scheduler's, not the service's.
+// minLatency is what any quicker call counts as, so that a rate of calls for each latency stays finite.
 const minLatency = 50 * time.Microsecond
 
 type state uint8
@@ -63,6 +64,7 @@ type Limit struct {
 	growth
 	failures
 	recovery
+	outage
 	dips
 	state  state
 	pacing pacing
@@ -167,6 +169,7 @@ func (l *Limit) End(now time.Duration, p Permit, s Sample) {
 		l.takeFirstLatency(r)
 	}
 	l.trackRecovery(r)
+	l.trackOutage(r)
 	if l.isUnexplainedFailure(r) {
 		l.shed(now, r)
 		return
@@ -208,7 +211,7 @@ func (l *Limit) set(value float64) {
 	if l.baseline.times.n > 0 {
 		l.slots.latency = l.baseline.times.mean()
 	}
-	least := min(float64(l.slots.latency)/float64(maxSpacing), 1)
+	least := min(float64(l.slots.latency)/float64(l.longestSpacing()), pacedDecrease)
 	l.value = min(max(value, least), float64(l.slots.ceiling))
 	l.slots.size, l.slots.spacing = l.sizeAndSpacing()
 	l.window = window{}

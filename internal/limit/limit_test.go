@@ -99,6 +99,14 @@ func TestWithoutDemandItStaysAsItIs(t *testing.T) {
 	}
 }
 
+func TestAWaitOfMicrosecondsIsNoOverload(t *testing.T) {
+	c := newClient(1000)
+	for range 200 { // The client's own CPU takes 30 µs for each call.
+		c.rounds(1, 1000, time.Duration(c.Value())*30*time.Microsecond, success)
+	}
+	require.InDelta(t, 100, c.Value(), 40)
+}
+
 func TestASampleWithNoCallsSaysNothing(t *testing.T) {
 	c := newClient(1000)
 	c.rounds(100, 1000, latency, limit.Sample{})
@@ -159,7 +167,7 @@ func TestWhateverHappensItKeepsItsBoundsAndNeverStalls(t *testing.T) {
 			for i := range rapid.IntRange(1, 200).Draw(t, "length") {
 				if len(running) == 0 && c.Free(c.now) == 0 {
 					require.Greater(t, c.NextDue(), c.now)
-					require.LessOrEqual(t, c.NextDue()-c.now, max(time.Hour, 100*time.Hour*time.Duration(ceiling)))
+					require.LessOrEqual(t, c.NextDue()-c.now, 200*time.Hour*time.Duration(ceiling))
 					c.now = c.NextDue()
 				}
 				running = append(running, c.fill(1000)...)

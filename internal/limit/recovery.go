@@ -53,6 +53,8 @@ type recovery struct {
 	succeeded bool // there has been such a success
 	wasPaced  bool // at the start of the shedding; if not, the level may only reflect a burst
 	paused    bool // the last hint stopped all calls
+
+	refusesBursts bool // failures came as soon as a dip had ended the pacing, so no later dip ends it
 }
 
 func (c *recovery) sustained() float64 {
@@ -83,6 +85,10 @@ func (c *recovery) trackRecovery(r result) {
 func (l *Limit) startShedding() {
 	afterGrowth := l.hold == 0 && (l.IsPaced() || float64(l.slots.size) > l.safe)
 	sustained := min(l.sustained()*l.baseline.callsPerSuccess(), l.value)
+	if l.pacing == unpaced && l.state == steady && l.sinceDip == 0 && l.baseline.failures == 0 {
+		l.refusesBursts, l.pacing = true, paced
+	}
+	l.wasHealthy = l.passed >= healthySuccesses && l.value >= 1
 	switch {
 	case l.state == dipping:
 		l.safe = relapseShare * l.resume
@@ -115,6 +121,10 @@ func (l *Limit) countStrike(now time.Duration) {
 
 // endShedding follows a round with no unexplained failure.
 func (l *Limit) endShedding() {
+	if l.wasDown {
+		l.endOutage()
+		return
+	}
 	l.state, l.step, l.surplus = steady, 0, 0
 	l.hold = min(l.hold, maxHoldRounds*max(l.safe, l.value, minHoldRound)*l.baseline.callsPerSuccess())
 	if l.paused && l.wasPaced {
@@ -124,6 +134,9 @@ func (l *Limit) endShedding() {
 	fellTooFar := l.value < l.peak/2 && l.value < l.safe || l.value < undershoot*l.safe-1
 	if l.failsAnyway(l.hint) {
 		l.safe, l.pacing = max(l.safe, 1), unpaced
+		if l.value <= 1 { // It was a run of the service's own failures.
+			l.safe, l.hold, l.cautiousBelow = max(l.safe, l.peak), 0, 0
+		}
 	} else if l.value < 1 || fellTooFar && l.baseline.failuresPerSuccess() < rareFailures {
 		l.pacing = paced
 	}

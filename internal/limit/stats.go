@@ -5,6 +5,12 @@ import (
 	"time"
 )
 
+// harmlessLatency is what any quicker call counts as when latencies are compared. A wait below it is mostly for the
+// client's own CPU, and a limit that avoided it would be so low that one slow call stops all work.
+const harmlessLatency = 3 * time.Millisecond
+
+var logHarmless = math.Log(float64(harmlessLatency) / float64(minLatency))
+
 // stats sums up calls.
 type stats struct {
 	outcomes
@@ -12,8 +18,9 @@ type stats struct {
 }
 
 func (s *stats) add(r result) {
-	latency, log := float64(r.latency)/float64(minLatency), 0.0
-	if latency > 1 {
+	latency := float64(r.latency) / float64(minLatency)
+	log := logHarmless
+	if r.latency > harmlessLatency {
 		log = math.Log(latency)
 	}
 	n := r.successes
@@ -65,7 +72,7 @@ func (t *latencies) meanLog() float64    { return t.logs / t.n }
 func (t *latencies) meanLevel() float64  { return t.levels / t.n }
 
 // skew returns the geometric mean over the arithmetic one: 1 if all latencies are alike, less with a heavy tail.
-func (t *latencies) skew() float64 { return math.Exp(t.meanLog()) * t.n / t.sum }
+func (t *latencies) skew() float64 { return min(math.Exp(t.meanLog())*t.n/t.sum, 1) }
 
 // priorDeviation is added to the squared deviations, so that a few calls that happen to be alike prove little.
 const priorDeviation = 0.1

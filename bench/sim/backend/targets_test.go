@@ -51,7 +51,7 @@ func TestTheTenKindsAtAThirdAndThreeTimes(t *testing.T) {
 func TestHarderBackends(t *testing.T) {
 	var backends []backend.Backend
 	for _, b := range backend.Harder(backend.Params{}) {
-		if b.Name != "no-burst" && b.Name != "tail-unlimited" { // A known weakness, and a long run.
+		if b.Name != "tail-unlimited" { // It is a long run.
 			backends = append(backends, b)
 		}
 	}
@@ -86,5 +86,31 @@ func TestOneLongOverloadIsNotTakenForRandomFailures(t *testing.T) {
 		score := backend.Play(b).Score
 		require.Greater(t, score.Goodput, 0.8)
 		require.Less(t, score.Refused, 0.15)
+	}
+}
+
+func TestAServiceThatFailedNearlyAllCallsGetsItsLoadBack(t *testing.T) {
+	b := backend.Backend{Spread: 0.25, Refusal: 0.05, Phases: []backend.Phase{
+		{Until: 5 * time.Second, Latency: 50 * ms, Slots: 20},
+		{Until: 35 * time.Second, Latency: 50 * ms, Slots: 20, Flaky: 0.9},
+		{Until: 65 * time.Second, Latency: 50 * ms, Slots: 20},
+	}}
+	for b.Seed = range 6 {
+		require.Greater(t, backend.Play(b).Goodput, 0.7, "seed %d", b.Seed)
+	}
+}
+
+func TestAnOutageDoesNotEndTheSearchForCapacity(t *testing.T) {
+	b := backend.Backend{Spread: 0.1, Refusal: 0.05, Phases: []backend.Phase{
+		{Until: 200 * ms, Latency: 50 * ms}, {Until: 5 * time.Second, Latency: 50 * ms, Down: true}, {Until: 7 * time.Second, Latency: 50 * ms},
+	}}
+	limits := backend.Play(b).Limits
+	require.Equal(t, backend.Ceiling, limits[len(limits)-1].Limit)
+}
+
+func TestARateLimitWithNoBurstAndNoHint(t *testing.T) {
+	b := backend.Backend{Spread: 0.25, Refusal: 0.05, Phases: []backend.Phase{{Until: 4 * time.Minute, Latency: 400 * ms, Rate: 50}}}
+	for b.Seed = range 2 {
+		require.Greater(t, backend.Play(b).Goodput, 0.75, "seed %d", b.Seed)
 	}
 }
