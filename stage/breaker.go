@@ -65,7 +65,8 @@ type BreakerConfig struct {
 // or Ordered and its source has sent none for 5 seconds. If the breaker is closed, one
 // held item then gives up, to make way for a fresh one. It is an item that failed while
 // the service was up: a call that began after its first failure has succeeded. If there
-// is none, as with a single key, the items stay held, for MaxHold at most.
+// is none, as with a single key, the items stay held, for MaxHold at most. If no fresh
+// item comes, the next one gives up after five times as long.
 //
 // Without Ordered, they also stay held if several are failing and failed items have been
 // recovering: at least 100 have succeeded on a retry, and four for each that is failing.
@@ -103,6 +104,16 @@ func (b *Breaker) Open() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.state.Open()
+}
+
+// refusesCallers reports whether b, which may be nil, ends the items of callers at once.
+func (b *Breaker) refusesCallers() bool {
+	if b == nil {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.state.Confirmed()
 }
 
 func (b *Breaker) validate() error {

@@ -39,9 +39,12 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 //   - a call, if it has queued and has less time left than 95% of recent successes took.
 //
 // A missed deadline counts against the breaker only if the call had that long, or none
-// has succeeded yet. Callers wait for a breaker's first probe at most. After that, while
-// it is open, they end at once as Declined with [ErrBreakerOpen], but for the next probe.
-// A breaker holds no caller after its last attempt.
+// has succeeded yet.
+//
+// When a breaker opens, callers wait for its first probe. While other calls are running,
+// they wait at least twice as long as a success usually takes, or one second if none has
+// succeeded yet. After that, until it closes, they end at once as Declined with
+// [ErrBreakerOpen], but for the next probe. A breaker holds no caller after its last attempt.
 func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
 	r := s.running.Load()
 	if r == nil || r.use != throughCalls {
@@ -53,13 +56,18 @@ func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
 
 // CallAll is [Stage.Call] for many items at once, with no goroutine for each. It returns
 // one result for each item, at its index. Items that were never started are Canceled.
+// If the first item is a probe of Config.Breaker, the others wait for its answer.
 func (s *Stage[In, Out]) CallAll(ctx context.Context, items []In) []Result[In, Out] {
 	results := resultsFor[In, Out](items)
 	switch r := s.running.Load(); {
 	case r == nil || r.use != throughCalls:
 		refuse(results, ErrClosed)
+	case len(items) > 1 && r.breaker.refusesCallers():
+		// The first may be the probe that closes it, and the caller waits for that anyway.
+		r.callAll(ctx, newCaller(), results[:1])
+		r.callAll(ctx, newCaller(), results[1:])
 	case len(items) > 0:
-		r.callAll(ctx, &caller{done: make(chan struct{}, 1)}, results)
+		r.callAll(ctx, newCaller(), results)
 	}
 	return results
 }

@@ -40,6 +40,8 @@ type caller struct {
 	next       *caller
 }
 
+func newCaller() *caller { return &caller{done: make(chan struct{}, 1)} }
+
 type singleCall[In, Out any] struct {
 	caller
 	results [1]Result[In, Out]

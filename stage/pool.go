@@ -148,6 +148,7 @@ func (w *worker[In, Out]) takeCall() bool {
 	w.beginSeries()
 	if w.use == throughCalls {
 		w.usualLatency, w.timesCall = w.latency.P95(), w.wantsLatency()
+		w.engine.SetUsualLatency(w.usualLatency)
 	}
 	return true
 }

@@ -58,6 +58,7 @@ type trouble struct {
 
 	probes      int
 	probeFailed bool
+	confirmed   bool
 	lastErr     error
 }
 
@@ -183,6 +184,18 @@ func (b *Breaker) ProbeNow(now time.Duration) {
 // FirstProbeOver reports whether b is open, and its first probe has failed or has
 // outlasted a whole pause.
 func (b *Breaker) FirstProbeOver() bool { return b.open && (b.probeFailed || b.probes > 1) }
+
+// OpenedAt returns when b, which must be open, opened.
+func (b *Breaker) OpenedAt() time.Duration { return b.pacedFrom }
+
+// Confirm says that b, which must be open, is open because of an outage.
+func (b *Breaker) Confirm() {
+	b.confirmed = true
+	b.changes++
+}
+
+// Confirmed reports whether Confirm was called since the last success.
+func (b *Breaker) Confirmed() bool { return b.confirmed }
 
 func (b *Breaker) startProbing(now time.Duration) {
 	b.pacedFrom = now

@@ -20,7 +20,7 @@ func (e *Engine) Excused(j *Job) bool {
 		return true
 	}
 	it := e.items.Get(j.ID)
-	if it.has(lastChance | refunded) {
+	if it.has(lastChance) {
 		return false
 	}
 	// An item that halving has singled out may be a healthy one, and this its first
@@ -32,7 +32,7 @@ func (e *Engine) Excused(j *Job) bool {
 	}
 	// The service is up again. An item whose other attempts went to the outage has had
 	// only this one, which may have failed by chance.
-	if e.outages.history.anyRecovered && gd.ProbeFailedAfter(r.firstFailure) {
+	if !it.has(refunded) && e.outages.history.anyRecovered && gd.ProbeFailedAfter(r.firstFailure) {
 		it.marks |= refunded
 		j.Probes = j.Attempts - 1
 		e.recordOf(j.ID, it).probes = j.Probes
@@ -74,14 +74,21 @@ func (e *Engine) mustUnblock(gd *guard, ownCalls int) bool {
 }
 
 // blocked reports whether no item can come, none wants a worker, and there is no call
-// but ownCalls. No item can come if the stage is full. Its source may also have a bound
-// of its own, in bytes or for a partition. That shows as a backlog behind keys or
-// Ordered, with no new item for some time.
+// but ownCalls. No item can come if the stage is full, or if its source has reached a
+// bound of its own, in bytes or for a partition.
 func (e *Engine) blocked(gd *guard, ownCalls int) bool {
-	const backlog, silence = 32, 5 * time.Second
-	sourceWaits := e.count[queued]+e.count[early] >= backlog && gd.HeldSince() != 0 &&
-		e.outages.now-max(e.outages.lastArrival, gd.HeldSince()) >= silence
-	return (e.unfinished() >= e.config.MaxPending || sourceWaits) && e.runnable == 0 && e.calls <= ownCalls
+	return e.runnable == 0 && e.calls <= ownCalls && (e.unfinished() >= e.config.MaxPending || e.sourceSeemsBlocked(gd))
+}
+
+// sourceSeemsBlocked reports a backlog behind keys or Ordered, with no new item for some
+// time. If an item has given up in that time and none came in its place, the source may
+// only be idle, so each further one takes five times as long.
+func (e *Engine) sourceSeemsBlocked(gd *guard) bool {
+	const backlog, leastSilence = 32, 5 * time.Second
+	o := &e.outages
+	since := max(o.lastArrival, gd.HeldSince())
+	return e.count[queued]+e.count[early] >= backlog && gd.HeldSince() != 0 &&
+		o.now-since >= max(leastSilence, 5*(o.history.lastGaveUp-since))
 }
 
 // suspects reports whether a call has succeeded since the first failure of an item.
@@ -124,6 +131,7 @@ func (e *Engine) releaseOneSuspect(gd *guard) {
 // retryHistory is how the retries of the stage have been ending.
 type retryHistory struct {
 	anyRecovered bool
+	lastGaveUp   time.Duration
 	// score counts the items that have succeeded on a retry. Each item that gives up
 	// sets it far below zero, so it stays there in a stream with bad items.
 	score int
@@ -135,7 +143,7 @@ func (h *retryHistory) succeeded(j *Job) {
 	}
 }
 
-func (h *retryHistory) gaveUp() { h.score = -1000 }
+func (h *retryHistory) gaveUp(now time.Duration) { h.lastGaveUp, h.score = now, -1000 }
 
 // pointsToOutage reports whether so many items failing at once are better explained by
 // an outage than by each being bad, since failed items have always recovered.

@@ -51,7 +51,7 @@ func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 	e.outcomes[outcome]++
 	it.outcome, it.reason = outcome, why
 	if outcome == hooks.Exhausted || (outcome == hooks.Expired && why == BreakerOpen) {
-		e.outages.history.gaveUp()
+		e.outages.history.gaveUp(e.outages.now)
 	}
 	if e.config.Grouped {
 		e.leaveGroup(id)

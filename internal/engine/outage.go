@@ -34,7 +34,8 @@ type outages struct {
 	lastErr                    error // through an open one
 	sawClose                   bool  // the groups were reviewed after the input closed
 
-	history retryHistory
+	history      retryHistory
+	usualLatency time.Duration // of a success
 
 	place breaker.Place // among the engines that share the stage's breaker
 }

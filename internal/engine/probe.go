@@ -3,7 +3,6 @@ package engine
 import (
 	"time"
 
-	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/breaker"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
@@ -139,45 +138,6 @@ func (e *Engine) probeNow(g *group) {
 		gd.ProbeNow(e.outages.now)
 		if g.guard != nil {
 			e.touch(g)
-		}
-	}
-}
-
-// Shedding says when an open breaker ends items, as Declined, instead of holding them.
-// An engine that sheds holds no item after its last attempt either.
-type Shedding uint8
-
-// The kinds of shedding.
-const (
-	ShedNever Shedding = iota
-	ShedAtOnce
-	ShedAfterFirstProbe
-)
-
-func (e *Engine) sheds(gd *guard) bool {
-	switch e.config.Shed {
-	case ShedAtOnce:
-		return gd.isOpen()
-	case ShedAfterFirstProbe:
-		return gd != nil && gd.FirstProbeOver()
-	}
-	return false
-}
-
-// shed ends the ready items of g, but for one if a probe is due.
-func (e *Engine) shed(gd *guard, g *group) {
-	var probe ID
-	spared := 0
-	if gd.ProbeDue(e.outages.now) {
-		probe = e.pickProbe(gd, g)
-		spared = count(probe != 0)
-	}
-	for g.ready.size > spared { // Ending an item can free the next of its key.
-		for _, id := range e.readyItems(nil, g) {
-			if id != probe {
-				e.unlist(id, e.items.Get(id))
-				e.end(id, hooks.Declined, BreakerOpen)
-			}
 		}
 	}
 }

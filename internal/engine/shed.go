@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
+
+// Shedding says when an open breaker ends items, as Declined, instead of holding them.
+// An engine that sheds holds no item after its last attempt either.
+type Shedding uint8
+
+// The kinds of shedding.
+const (
+	ShedNever Shedding = iota
+	ShedAtOnce
+	ShedAfterFirstProbe
+)
+
+func (e *Engine) sheds(gd *guard) bool {
+	switch e.config.Shed {
+	case ShedAtOnce:
+		return gd.isOpen()
+	case ShedAfterFirstProbe:
+		return gd != nil && (gd.Confirmed() || e.confirmOutage(gd))
+	}
+	return false
+}
+
+// SetUsualLatency tells the engine how long a call takes to succeed. Zero means not known.
+func (e *Engine) SetUsualLatency(d time.Duration) { e.outages.usualLatency = d }
+
+// confirmOutage tells gd, and reports true, once its first probe is over and no running
+// call is likely to close it. Failures are often quicker than successes, so a healthy
+// service can open a breaker while its successes are still on their way.
+func (e *Engine) confirmOutage(gd *guard) bool {
+	if !gd.FirstProbeOver() {
+		return false
+	}
+	calls := e.calls
+	if gd.group != nil {
+		calls = gd.group.calls
+	}
+	if calls > 0 && e.outages.now-gd.OpenedAt() < cmp.Or(2*e.outages.usualLatency, time.Second) {
+		return false
+	}
+	gd.Confirm()
+	return true
+}
+
+// shed ends the ready items of g, but for one if a probe is due.
+func (e *Engine) shed(gd *guard, g *group) {
+	var probe ID
+	spared := 0
+	if gd.ProbeDue(e.outages.now) {
+		probe = e.pickProbe(gd, g)
+		spared = count(probe != 0)
+	}
+	for g.ready.size > spared { // Ending an item can free the next of its key.
+		for _, id := range e.readyItems(nil, g) {
+			if id != probe {
+				e.unlist(id, e.items.Get(id))
+				e.end(id, hooks.Declined, BreakerOpen)
+			}
+		}
+	}
+}
