@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -104,6 +106,26 @@ func ExampleConfig_key() {
 	// Output:
 	// a:open! succeeded 2
 	// a:close succeeded 1
+}
+
+// Once an event has given up, the later events of its account are refused, so that none
+// is stored with an earlier one missing.
+func ExampleConfig_stopKeyAfterFailure() {
+	var stopped sync.Map
+	apply := func(ctx context.Context, event string) (struct{}, error) {
+		if _, ok := stopped.Load(account(event)); ok {
+			return struct{}{}, strategy.Permanent(errors.New("an earlier event has failed"))
+		}
+		return store(ctx, event)
+	}
+	// OnGiveUp returns before the key's next call starts. A result or a dead letter could come too late.
+	stop := hooks.Hooks{OnGiveUp: func(_ context.Context, e hooks.Event) { stopped.Store(e.Key, true) }}
+	config := stage.Config[string]{Workers: 8, Key: account, Ordered: true, Policy: stage.Policy{MaxAttempts: 1, Hooks: stop}}
+	show(stage.Retry(apply, config), "a:open!", "a:close", "b:open")
+	// Output:
+	// a:open! exhausted 1
+	// a:close declined 1
+	// b:open succeeded 1
 }
 
 // While offline, only the latest draft of each document is kept.
