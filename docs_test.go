@@ -42,11 +42,33 @@ func TestEveryCodeSampleIsFromCompiledCode(t *testing.T) {
 	}
 }
 
+var (
+	localLink   = regexp.MustCompile(`\]\(([^):#\s]*)(?:#([^)]*))?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.*?)\r?$`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+// anchors returns the names that GitHub gives to the headings of a page.
+func anchors(page string) (names []string) {
+	for _, h := range heading.FindAllStringSubmatch(page, -1) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
+	}
+	return names
+}
+
 func TestEveryLinkWithinTheRepositoryLeadsSomewhere(t *testing.T) {
-	for name, text := range files(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#\s]+)(#[^)]*)?\)`).FindAllStringSubmatch(goSample.ReplaceAllString(text, ""), -1) {
-			_, err := os.Stat(path.Join(path.Dir(name), link[1]))
+	pages := files(t, ".md")
+	for name, text := range pages {
+		for _, link := range localLink.FindAllStringSubmatch(goSample.ReplaceAllString(text, ""), -1) {
+			target, anchor := name, link[2]
+			if link[1] != "" {
+				target = path.Join(path.Dir(name), link[1])
+			}
+			_, err := os.Stat(target)
 			require.NoError(t, err, "in %s", name)
+			if page, ok := pages[target]; ok && anchor != "" {
+				require.Contains(t, anchors(page), anchor, "%s links to a heading that %s does not have", name, target)
+			}
 		}
 	}
 }

@@ -19,16 +19,8 @@ import (
 
 const previousAttemptsKey = "grpc-previous-rpc-attempts"
 
-// UnaryClientInterceptor retries unary calls with [stage.Do]. A retry tells the
-// server how many attempts came before it, in the header grpc-previous-rpc-attempts.
-//
-// When it gives up, the caller gets the last attempt's status, header and trailer.
-// The error is marked as by [CheckTrailer], so it steers a stage around the call.
-//
-// The caller's deadline covers all attempts and waits. When it passes, the code is
-// DeadlineExceeded, and the message quotes the last failure. As in gRPC's own
-// retries, a wait that would end after the deadline lasts until the deadline; to
-// get the server's status sooner, set the policy's MaxElapsed or MaxRetryAfter.
+// UnaryClientInterceptor retries unary calls with [stage.Do]. docs/grpc.md says which
+// calls it repeats, and what the caller gets when it gives up.
 //
 // If p is invalid, every call fails with the code Internal, and is not sent.
 func UnaryClientInterceptor(p stage.Policy) grpc.UnaryClientInterceptor {

@@ -23,9 +23,8 @@ const excerptLimit = 512
 // That is marked [strategy.Permanent] unless a retry can help, and
 // [strategy.RetryAfter] if the response says when.
 //
-// Check does not ask whether the request is safe to send twice. It learns the
-// attempt's number from the request's context, so build the request with the
-// context that the function was given.
+// Build the request with the context that the function was given, and see
+// docs/http.md for which results are retried and how to make a POST safe to repeat.
 func Check(resp *http.Response, err error) error { return Rule(nil).Check(resp, err) }
 
 // A Rule reports whether to retry a status of 400 or more. Nil means

@@ -3,7 +3,6 @@
 // holds no worker. [Transport] retries inside any http.Client, on the caller's
 // goroutine. Use one or the other: together they multiply the attempts.
 //
-// Both retry the failures that waiting can fix, obey Retry-After, and keep the
-// secrets of a request out of their errors. A [Rule] changes which statuses they
-// retry. The full rules are in docs/http.md.
+// The rules for both are in docs/http.md: what is retried, how a [Rule] changes
+// that, the time limits, and which secrets are kept out of errors.
 package httpretry

@@ -17,10 +17,7 @@ import (
 // Transport is an [http.RoundTripper] that retries with [stage.Do]. The zero
 // value works, and it is safe for concurrent use.
 //
-// It repeats a request only if that is safe, and never buffers a body. When it
-// gives up on a status, for any reason but the end of the request's context, it
-// returns that response unread, with a nil error. It starts no wait that would
-// end after the request's deadline.
+// docs/http.md says which requests it repeats, and what it returns when it gives up.
 type Transport struct {
 	// Base makes each attempt. Nil means [http.DefaultTransport].
 	Base http.RoundTripper
