@@ -29,6 +29,10 @@ type worker[In, Out any] struct {
 	abort    context.CancelCauseFunc
 	timeouts *alarm.Timeouts
 
+	// The jobs of a series that have the same own context share this one.
+	joined      *joinedContext
+	joinedOwner *ownContext
+
 	phase        phase
 	refusal      Decision      // the limiter's, if it gave no token
 	callEnded    time.Duration // see endedAt
@@ -129,6 +133,7 @@ func (w *worker[In, Out]) serve() (over bool) {
 		w.report()
 	}
 	for {
+		w.endJoined()
 		k := w.next()
 		w.current = k
 		switch {
@@ -195,7 +200,7 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 	w.phase = calling
 	ctx := w.contexts.get(int(j.Attempts))
 	if w.config.Policy.AttemptTimeout > 0 || w.hasOwnContexts() {
-		w.callLimited(ctx, w.ownContextOf(w.from), func(ctx context.Context) { it.value, j.Err = w.fn(ctx, it.slot.input) })
+		w.callLimited(ctx, w.joinOwn(ctx), func(ctx context.Context) { it.value, j.Err = w.fn(ctx, it.slot.input) })
 	} else {
 		it.value, j.Err = w.fn(ctx, it.slot.input)
 	}
@@ -216,16 +221,34 @@ func (w *worker[In, Out]) ownContextOf(i int) context.Context {
 	return nil
 }
 
-// callLimited calls f with ctx, joined to own unless that is nil, and with AttemptTimeout.
-func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.Context)) {
-	if own != nil {
-		joined := &joinedContext{own: own, stage: ctx}
-		defer joined.end()
+// joinOwn returns ctx joined to the own context of the current job, or nil if it has none.
+func (w *worker[In, Out]) joinOwn(ctx context.Context) *joinedContext {
+	own := w.ownContextOf(w.from)
+	if own == nil {
+		return nil
+	}
+	if owner := w.call.extras[w.from].own; owner != w.joinedOwner || ctx != w.joined.stage {
+		w.endJoined()
+		w.joined, w.joinedOwner = &joinedContext{own: own, stage: ctx}, owner
+	}
+	return w.joined
+}
+
+func (w *worker[In, Out]) endJoined() {
+	if w.joined != nil {
+		w.joined.end()
+		w.joined, w.joinedOwner = nil, nil
+	}
+}
+
+// callLimited calls f with AttemptTimeout. Its context is joined, or ctx if that is nil.
+func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext, f func(context.Context)) {
+	if joined != nil {
 		ctx = joined
 	}
 	if p := &w.config.Policy; p.AttemptTimeout > 0 {
 		var limited alarm.Timeout
-		if own != nil || !alarm.IsReal(p.Clock) {
+		if joined != nil || !alarm.IsReal(p.Clock) {
 			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
 		} else {
 			if w.timeouts == nil {

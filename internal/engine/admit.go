@@ -74,7 +74,12 @@ func (e *Engine) Admit(t *Traits) ID {
 		return id
 	}
 
-	k := e.keys.find(t.Key)
+	var key hashedKey
+	var k *keyQueue
+	if t.Key != "" {
+		key = hashKey(t.Key)
+		k = e.keys.find(key)
+	}
 	if k != nil && k.head != 0 && e.config.Dedupe {
 		it.marks |= replacement
 	}
@@ -89,7 +94,7 @@ func (e *Engine) Admit(t *Traits) ID {
 	if t.Key == "" {
 		e.activate(id, it, readyFresh)
 	} else {
-		e.joinKey(id, it, t.Key, k)
+		e.joinKey(id, it, key, k)
 	}
 	return id
 }

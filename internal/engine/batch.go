@@ -53,7 +53,7 @@ func (e *Engine) startLingering(g *group, id ID, it *item) {
 	if it.state == readyFreed && len(g.ready.freed) == 1 {
 		g.freedSince = e.now
 	}
-	if e.config.MaxWeight > 0 || e.keys.byName != nil {
+	if e.config.MaxWeight > 0 || e.keys.used() {
 		e.addToLoad(g, id, it)
 	}
 }
@@ -132,7 +132,7 @@ func (e *Engine) fillBatch(c *Call, g *group) {
 		e.fillFromHalf(c, g)
 		return
 	}
-	if e.config.MaxWeight == 0 && e.keys.byName == nil {
+	if e.config.MaxWeight == 0 && !e.keys.used() {
 		e.takeInTurn(c, g, e.config.BatchSize)
 		return
 	}

@@ -52,7 +52,7 @@ func (e *Engine) inputUsedUp(gd *guard) bool {
 // reserve returns how much of MaxPending is kept free. Keys and Ordered let one failing
 // item fill the stage, and then an item from the reserve shows whether the service is up.
 func (e *Engine) reserve() int {
-	blockable := e.config.Ordered || e.keys.byName != nil
+	blockable := e.config.Ordered || e.keys.used()
 	if !blockable || !e.outages.enabled || e.config.Shed != ShedNever || e.config.MaxPending <= minWindow {
 		return 0
 	}

@@ -61,7 +61,7 @@ func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 	} else {
 		e.emit(id, it)
 	}
-	if e.keys.byName != nil {
+	if e.keys.used() {
 		e.leaveKey(id)
 	}
 }

@@ -4,9 +4,9 @@ import "github.com/retrypipe/retrypipe/internal/slab"
 
 // keys lets one item of each key be ready, waiting or running at a time.
 type keys struct {
-	byName  map[string]*keyQueue // the keys that have items; nil until there is one
-	entries slab.Column[keyEntry]
-	spare   []*keyQueue
+	keyTable // of the keys that have items
+	entries  slab.Column[keyEntry]
+	spare    []*keyQueue
 }
 
 type keyEntry struct {
@@ -16,7 +16,9 @@ type keyEntry struct {
 
 // keyQueue is the items of one key.
 type keyQueue struct {
-	name      string
+	hashedKey
+	next *keyQueue // in its bucket of the keyTable
+
 	head      ID        // the first; zero only for a moment, or if all the others are ending
 	queued    slab.List // those behind it; at most one under Dedupe
 	size      int       // these, followers, and the items that are still ending
@@ -31,47 +33,37 @@ type keyQueue struct {
 	awaited int // the endings that the running call waits for
 }
 
-func (ks *keys) find(name string) *keyQueue {
-	if name == "" {
-		return nil
-	}
-	return ks.byName[name]
-}
-
 // of returns the key of an item, or nil.
 func (ks *keys) of(id ID) *keyQueue {
-	if ks.byName == nil {
+	if !ks.used() {
 		return nil
 	}
 	return ks.entries.At(id).queue
 }
 
-func (ks *keys) add(name string) (k *keyQueue) {
+func (ks *keys) add(key hashedKey) (k *keyQueue) {
 	if n := len(ks.spare) - 1; n >= 0 {
 		k, ks.spare = ks.spare[n], ks.spare[:n]
 	} else {
 		k = new(keyQueue)
 	}
-	if ks.byName == nil {
-		ks.byName = map[string]*keyQueue{}
-	}
-	k.name = name
-	ks.byName[name] = k
+	k.hashedKey = key
+	ks.insert(k)
 	return k
 }
 
 func (ks *keys) forget(k *keyQueue) {
-	delete(ks.byName, k.name)
+	ks.remove(k)
 	k.name = ""
 	if len(ks.spare) < minWindow {
 		ks.spare = append(ks.spare, k)
 	}
 }
 
-// joinKey adds a new item to the key name. k is its queue, or nil if it has none yet.
-func (e *Engine) joinKey(id ID, it *item, name string, k *keyQueue) {
+// joinKey adds a new item to a key. k is its queue, or nil if it has none yet.
+func (e *Engine) joinKey(id ID, it *item, key hashedKey, k *keyQueue) {
 	if k == nil {
-		k = e.keys.add(name)
+		k = e.keys.add(key)
 	}
 	e.keys.entries.At(id).queue = k
 	k.size++
@@ -170,7 +162,7 @@ func (e *Engine) KeyOf(id ID) string {
 
 // ItemsOfKey returns the items of a key, in order, and whether the engine has that key.
 func (e *Engine) ItemsOfKey(name string) (ids []ID, found bool) {
-	k := e.keys.find(name)
+	k := e.keys.find(hashKey(name))
 	if k == nil {
 		return nil, false
 	}

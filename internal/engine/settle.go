@@ -4,7 +4,7 @@ import "github.com/retrypipe/retrypipe/hooks"
 
 // SettleFirst settles the jobs of a series before index n, while the rest still run.
 func (e *Engine) SettleFirst(c *Call, n int) {
-	plain := !e.config.Grouped && !e.config.Ordered && e.keys.byName == nil && e.interfered == 0
+	plain := !e.config.Grouped && !e.config.Ordered && !e.config.SameKey && e.interfered == 0
 	for ; c.settled < n; c.settled++ {
 		j := &c.Jobs[c.settled]
 		if !plain || j.Outcome != hooks.Succeeded {
@@ -21,6 +21,9 @@ func (e *Engine) SettleFirst(c *Call, n int) {
 		it := e.items.Get(j.ID)
 		it.outcome = hooks.Succeeded
 		e.emit(j.ID, it)
+		if e.keys.used() {
+			e.leaveKey(j.ID)
+		}
 	}
 }
 

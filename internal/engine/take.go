@@ -116,7 +116,7 @@ func (e *Engine) Take(c *Call, most int) bool {
 		if e.config.Grouped || e.config.Dedupe || (g.limit != nil && g.limit.IsPaced()) {
 			most = 1
 		}
-		if e.keys.byName == nil {
+		if !e.keys.used() {
 			e.takeInTurn(c, g, most)
 		} else {
 			e.takeKeyedSeries(c, g, most)

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"maps"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/instant"
@@ -74,7 +73,7 @@ func (e *Engine) Trim(now time.Duration) {
 	e.backlog.Trim(e.InUse)
 	e.items.Trim(e.InUse)
 	e.only.ready.freed = append(freedHeap(nil), e.only.ready.freed...)
-	if e.keys.byName != nil {
-		e.keys.byName = maps.Collect(maps.All(e.keys.byName)) // A map never shrinks by itself.
+	if e.keys.used() {
+		e.keys.fit()
 	}
 }
