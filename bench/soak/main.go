@@ -1,29 +1,31 @@
-// Command soak runs random pipelines in real time, with failures, outages, panics,
-// pauses and cancellations, and checks the three promises of retrypipe:
+// Command soak runs random pipelines and stages in real time, with failures, outages,
+// panics, pauses and cancellations, and checks the three promises of retrypipe:
 //
 //  1. A waiting item holds no worker and no goroutine.
 //  2. Every item taken in comes out exactly once.
 //  3. Every wait follows the injected clock. Delays here are hours, on a clock
 //     that runs fast, so a wait on any other would hang.
 //
-// It checks that a source hears of each item once, and not before that is finished, and
-// that callers who leave at any moment get the right answers. It also checks that memory and goroutines stay flat from round to round.
+// Each round has its own random settings, and gives its items to a pipeline, to Map, to
+// Submit, or to Call and CallAll. A pipeline's source must hear of each item once, and not
+// before that is finished. At intervals the soak lets all rounds end, and checks that the
+// heap and the goroutines are back where they began.
 //
 //	go run ./bench/soak -items 100000000
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"runtime"
 	"time"
 )
 
-// heapSlack is how far the live heap between rounds may rise above its start.
-const heapSlack = 2 << 20
+// roundsAtOnce keeps the processors busy, since a round spends most of its time in waits.
+const roundsAtOnce = 16
 
 func main() {
 	items := flag.Int("items", 1_000_000, "how many items to send")
@@ -35,69 +37,63 @@ func main() {
 	}
 }
 
+// tally counts what became of the items. The skipped ones were superseded, withdrawn,
+// or dropped when their own context ended.
+type tally struct{ taken, delivered, dead, unfinished, skipped int }
+
+func (t *tally) add(other tally) {
+	t.taken += other.taken
+	t.delivered += other.delivered
+	t.dead += other.dead
+	t.unfinished += other.unfinished
+	t.skipped += other.taken - other.delivered - other.dead - other.unfinished
+}
+
+// session is one run of the command.
+type session struct {
+	seed       uint64
+	rounds     uint64
+	total      tally
+	goroutines goroutineLimit
+}
+
 func soak(out io.Writer, items int, seed uint64) error {
-	began, goroutines, heap := time.Now(), runtime.NumGoroutine(), liveHeap()
-	var total tally
-	for number, shown := uint64(1), 0; total.taken < items; number++ {
-		r := newRound(rand.New(rand.NewPCG(seed, number)), items-total.taken)
-		var err error
-		if number%8 == 0 {
-			err = r.runCallers(&total)
-		} else {
-			err = r.run(goroutines, &total)
+	began, heap, s := time.Now(), liveHeap(), &session{seed: seed}
+	s.goroutines.allow(runtime.NumGoroutine())
+	for s.total.taken < items {
+		if err := s.runUntil(min(s.total.taken+max(items/10, 1_000_000), items)); err != nil {
+			return err
 		}
-		if err == nil {
-			err = settled(goroutines, heap)
+		if err := cmp.Or(s.goroutines.check(), checkHeap(heap)); err != nil {
+			return fmt.Errorf("after round %d of seed %d: %w", s.rounds, seed, err)
 		}
-		if err != nil {
-			return fmt.Errorf("round %d of seed %d: %w", number, seed, err)
-		}
-		if tenth := total.taken / max(items/10, 1); tenth > shown || total.taken >= items {
-			shown = tenth
-			fmt.Fprintf(out, "%v: %d rounds, %+v, heap %d KiB, %d goroutines\n",
-				time.Since(began).Round(time.Second), number, total, liveHeap()>>10, runtime.NumGoroutine())
-		}
+		fmt.Fprintf(out, "%v: %d rounds, %+v, heap %d KiB, %d goroutines\n",
+			time.Since(began).Round(time.Second), s.rounds, s.total, liveHeap()>>10, runtime.NumGoroutine())
 	}
 	return nil
 }
 
-// soon returns nil once check does. The goroutines of timers that have just fired
-// take a moment to go, and the runtime keeps a stopped timer, with all that its
-// function refers to, until it next tidies its timers.
-func soon(check func() error) (err error) {
-	deadline := time.Now().Add(10 * time.Second)
-	for err = check(); err != nil && time.Now().Before(deadline); err = check() {
-		time.Sleep(time.Millisecond)
-	}
-	return err
-}
-
-// fallsTo checks that there are at most limit goroutines.
-func fallsTo(limit int) error {
-	return soon(func() error {
-		if n := runtime.NumGoroutine(); n > limit {
-			return fmt.Errorf("there are %d goroutines; the limit is %d", n, limit)
+// runUntil runs rounds until the session has taken so many items, or one has found a fault.
+func (s *session) runUntil(items int) (err error) {
+	ended := make(chan *round)
+	running, planned := 0, 0 // A round that is stopped takes fewer items than it planned.
+	for {
+		if left := items - s.total.taken - planned; left > 0 && running < roundsAtOnce && err == nil {
+			s.rounds++
+			r := newRound(s.seed, s.rounds, left, &s.goroutines)
+			running, planned = running+1, planned+len(r.seen)
+			go func() {
+				r.run()
+				ended <- r
+			}()
+			continue
 		}
-		return nil
-	})
-}
-
-// settled checks that a round has left nothing behind.
-func settled(goroutines int, heap uint64) error {
-	if err := fallsTo(goroutines); err != nil {
-		return err
-	}
-	return soon(func() error {
-		if now := liveHeap(); now > heap+heapSlack {
-			return fmt.Errorf("the heap has grown from %d to %d bytes", heap, now)
+		if running == 0 {
+			return err
 		}
-		return nil
-	})
-}
-
-func liveHeap() uint64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return m.HeapAlloc
+		r := <-ended
+		running, planned = running-1, planned-len(r.seen)
+		s.total.add(r.tally)
+		err = cmp.Or(err, r.err())
+	}
 }

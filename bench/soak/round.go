@@ -1,216 +1,153 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"runtime/pprof"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/benbjohnson/clock"
+
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// tally counts what became of the items.
-type tally struct{ taken, delivered, dead, unfinished, skipped int }
+// smallRound is the most items of a round that has the slowest features.
+const smallRound = 30_000
 
-// round is one run of a random pipeline.
+// round is one run of some stages with random settings. Its items are 0, 1, 2 and so on.
 type round struct {
-	rand   *rand.Rand
-	clock  fastClock
-	gate   stage.Gate
-	steps  []*step
+	name       string
+	number     uint64
+	rand       *rand.Rand // for the set-up, and then for meddle
+	clock      clock.Clock
+	hour       time.Duration // what lasts a third of a millisecond on that clock
+	goroutines *goroutineLimit
+
+	gate    stage.Gate
+	breaker *stage.Breaker // for the steps that share one
+	steps   []*step
+	source  *source // nil unless the round acknowledges its items
+
+	stopAt int            // the item whose entry stops the round, if there are that many
 	seen   []atomic.Int32 // how often each item came out
 	faults chan error     // holds the first
-	source *source        // nil unless the round acknowledges its items
-
-	stopAt int // the item whose entry stops the pipeline, if there are that many
+	tally
 }
-
-var errSink = errors.New("the sink failed")
 
 func pick[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
 
-func newRound(random *rand.Rand, most int) *round {
-	items := min(pick(random, 10, 1000, 30_000, 200_000), most)
-	r := &round{rand: random, clock: newFastClock(), seen: make([]atomic.Int32, items), faults: make(chan error, 1)}
-	r.stopAt = random.IntN(2 * items)
-	for range 1 + random.IntN(3) {
-		r.steps = append(r.steps, newStep(r))
+func newRound(seed, number uint64, most int, goroutines *goroutineLimit) *round {
+	r := &round{
+		name: fmt.Sprintf("round %d of seed %d", number, seed), number: number, rand: rand.New(rand.NewPCG(seed, number)),
+		clock: newFastClock(), hour: time.Hour, goroutines: goroutines, faults: make(chan error, 1),
 	}
-	if random.IntN(2) == 0 {
-		r.source = newSource(r)
-	}
+	items := min(pick(r.rand, 10, 1000, smallRound, 200_000), most)
+	r.seen, r.stopAt = make([]atomic.Int32, items), r.rand.IntN(2*items)
 	return r
+}
+
+func (r *round) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
+
+func (r *round) run() {
+	defer time.AfterFunc(5*time.Minute, r.reportHang).Stop()
+	switch r.number % 8 {
+	case 2:
+		r.runMap()
+	case 4:
+		r.runSubmit()
+	case 6:
+		r.runCallers()
+	default:
+		r.runPipeline()
+	}
+}
+
+func (r *round) reportHang() {
+	_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) // The panic says enough if this fails.
+	panic("soak: " + r.name + " does not end")
 }
 
 func (r *round) fault(format string, args ...any) {
 	select {
-	case r.faults <- fmt.Errorf(format, args...):
+	case r.faults <- fmt.Errorf(r.name+": "+format, args...):
 	default:
 	}
 }
 
-func (r *round) run(goroutines int, total *tally) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	defer time.AfterFunc(2*time.Minute, reportHang).Stop()
-	var sinkFails atomic.Bool
-	until := make(chan struct{})
-	stop := pick(r.rand, func() { cancel() }, func() { sinkFails.Store(true) }, func() { close(until) })
-
-	var t tally
-	stream := pipeline.From(func(yield func(int) bool) {
-		for item := range r.seen {
-			t.taken++
-			if item == r.stopAt {
-				stop()
-			}
-			if !yield(item) {
-				return
-			}
-		}
-	})
-	if r.source != nil {
-		stream = r.source.track(stream)
-	}
-	for _, s := range r.steps {
-		stream = r.reshape(s.after(stream))
-	}
-
-	var meddler sync.WaitGroup
-	done := make(chan struct{})
-	meddler.Go(func() { r.meddle(done, goroutines) })
-	err := stream.Until(until).DeadLetters(func(_ context.Context, f pipeline.Failure) error {
-		t.dead++
-		r.seen[f.Item.(int)].Add(1)
-		return nil
-	}).ForEach(ctx, func(_ context.Context, item int) error {
-		if sinkFails.Load() {
-			return errSink
-		}
-		t.delivered++
-		r.seen[item].Add(1)
-		return nil
-	})
-	close(done)
-	meddler.Wait()
-	return r.audit(err, t, total)
-}
-
-// reshape may add a step that passes each item on once.
-func (r *round) reshape(stream pipeline.Stream[int]) pipeline.Stream[int] {
-	half := func(rest int) func(pipeline.Stream[int]) pipeline.Stream[int] {
-		return func(s pipeline.Stream[int]) pipeline.Stream[int] {
-			return pipeline.Filter(s, func(item int) bool { return item%2 == rest })
-		}
-	}
-	switch r.rand.IntN(8) {
-	case 0, 1:
-		return pipeline.FlatMap(pipeline.Chunk(stream, pipeline.Chunking{Size: 50, Linger: time.Hour, Clock: r.clock}), slices.Clone)
-	case 2:
-		return pipeline.Fork(stream, half(0), half(1))
-	case 3:
-		return pipeline.Parse(stream, func(item int) ([]int, error) {
-			if item%1000 == 7 {
-				return nil, errFlaky
-			}
-			return []int{item}, nil
-		})
-	}
-	return stream
-}
-
-func reportHang() {
-	_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) // The panic says enough if this fails.
-	panic("soak: a round does not end")
-}
-
-// meddle pauses, hurries and withdraws at random, and counts the goroutines.
-func (r *round) meddle(done <-chan struct{}, goroutines int) {
-	for _, s := range r.steps {
-		goroutines += s.config.Workers + 16 // its own two, and a few of the pipeline and the soak
-	}
-	for {
-		select {
-		case <-done:
-			return
-		case <-time.After(time.Millisecond):
-		}
-		switch s := pick(r.rand, r.steps...); r.rand.IntN(20) {
-		case 0:
-			r.gate.Pause()
-			time.Sleep(time.Millisecond)
-			if err := fallsTo(goroutines); err != nil {
-				r.fault("in a pause: %w", err)
-			}
-			r.gate.Resume()
-		case 1:
-			s.hurried.Store(true)
-			s.stage.RetryAll()
-		case 2:
-			if s.config.Journal != nil { // Only a journal hears which items were withdrawn.
-				s.stage.Cancel(pick(r.rand, s.keys...))
-			}
-		case 4:
-			s.down.Store(true)
-			time.Sleep(2 * time.Millisecond)
-			s.down.Store(false)
-		case 5:
-			s.stage.SetWorkers(1 + r.rand.IntN(s.config.Workers))
-		case 3:
-			if stats := s.stage.Stats(); stats.Pending > s.stage.MaxPending() {
-				r.fault("%d items are pending; the limit is %d", stats.Pending, s.stage.MaxPending())
-			}
-		}
-	}
-}
-
-// audit checks that each item that was taken in came out once.
-func (r *round) audit(err error, t tally, total *tally) error {
-	if stop, ok := errors.AsType[*pipeline.Error](err); ok && (errors.Is(err, errSink) || errors.Is(err, context.Canceled)) {
-		t.unfinished = len(stop.Unfinished)
-		for _, f := range stop.Unfinished {
-			r.seen[f.Item.(int)].Add(1)
-			if r.source != nil {
-				r.source.checkUnfinished(f.Item.(int))
-			}
-		}
-	} else if err != nil {
-		return err
-	}
-
-	superseded, missing := 0, 0
-	for _, s := range r.steps {
-		superseded += int(s.stage.Stats().Outcomes[hooks.Superseded])
-	}
-	for item := range t.taken {
-		switch n := r.seen[item].Load(); {
-		case n == 0:
-			missing++
-		case n > 1:
-			r.fault("item %d came out %d times", item, n)
-		}
-	}
-	if missing != superseded {
-		r.fault("%d items did not come out, and %d were superseded", missing, superseded)
-	}
-
-	if r.source != nil {
-		r.source.audit(t.taken)
-	}
-
-	total.taken += t.taken
-	total.delivered += t.delivered
-	total.dead += t.dead
-	total.unfinished += t.unfinished
-	total.skipped += t.taken - t.delivered - t.dead - t.unfinished
+func (r *round) err() error {
 	close(r.faults)
 	return <-r.faults
+}
+
+// meddleDuring calls work, and meddles with the steps until it returns. The soak has
+// ownGoroutines for it, beside those of the steps.
+func (r *round) meddleDuring(ownGoroutines int, work func()) {
+	goroutines := ownGoroutines + 2
+	for _, s := range r.steps {
+		goroutines += s.mostGoroutines()
+	}
+	r.goroutines.allow(goroutines)
+	defer r.goroutines.allow(-goroutines)
+
+	// Each use of a stage wakes it, which would hide a lost wake-up. So some rounds only have outages.
+	meddle := pick(r.rand, r.meddle, r.meddle, r.causeOutages)
+	var done atomic.Bool
+	var meddler sync.WaitGroup
+	meddler.Go(func() {
+		for time.Sleep(time.Millisecond); !done.Load(); time.Sleep(time.Millisecond) {
+			meddle(pick(r.rand, r.steps...))
+		}
+	})
+	work()
+	done.Store(true)
+	meddler.Wait()
+}
+
+// meddle may do one thing that an operator, a service or a source could do at any time.
+func (r *round) meddle(s *step) {
+	key := pick(r.rand, keys[:s.keyCount]...)
+	hasKey := func(status stage.Status[any]) bool { return s.keyOf(status.Input.(int)) == key }
+	switch n := r.rand.IntN(200); {
+	case n < 10:
+		r.pauseAndCount()
+	case n < 20:
+		s.haveOutage()
+	case n < 30:
+		s.stage.SetWorkers(1 + r.rand.IntN(s.config.Workers))
+	case n < 40:
+		if stats := s.stage.Stats(); stats.Pending > s.stage.MaxPending() {
+			r.fault("%d items are pending; the limit is %d", stats.Pending, s.stage.MaxPending())
+		}
+	case n < 50:
+		s.hurried.Store(true)
+		s.stage.RetryAll()
+	case n < 51:
+		s.hurried.Store(true)
+		s.stage.RetryWhere(hasKey)
+	case n < 61 && s.mayWithdraw():
+		s.stage.Cancel(key)
+	case n == 61 && s.mayWithdraw():
+		s.stage.CancelWhere(hasKey)
+	case n >= 180 && r.source != nil:
+		r.source.endLease()
+	}
+}
+
+func (r *round) causeOutages(s *step) {
+	if r.oneIn(20) {
+		s.haveOutage()
+	}
+}
+
+// pauseAndCount counts the goroutines while all the round's items wait.
+func (r *round) pauseAndCount() {
+	r.gate.Pause()
+	defer r.gate.Resume()
+	time.Sleep(time.Millisecond)
+	if err := r.goroutines.check(); err != nil {
+		r.fault("in a pause: %w", err)
+	}
 }

@@ -2,48 +2,38 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/benbjohnson/clock"
-
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// speed makes an hour pass in a third of a millisecond.
-const speed = 10_000_000
+// keys are the names of the keys and of the groups.
+var keys = func() (all []string) {
+	for i := range 5000 {
+		all = append(all, strconv.Itoa(i))
+	}
+	return all
+}()
 
-// fastClock is real time, sped up. It has the methods that retrypipe calls.
-type fastClock struct {
-	clock.Clock
-	began time.Time
-}
-
-func newFastClock() fastClock { return fastClock{clock.New(), time.Now()} }
-
-func (c fastClock) Now() time.Time                  { return c.began.Add(speed * time.Since(c.began)) }
-func (c fastClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
-
-func (c fastClock) AfterFunc(d time.Duration, f func()) *clock.Timer {
-	return c.Clock.AfterFunc(d/speed, f)
-}
-
-var errFlaky = errors.New("flaky")
-
-// step is a stage with random settings, and the checks on its calls.
+// step is a stage with random settings. service.go has its calls.
 type step struct {
-	round   *round
-	config  stage.Config[int]
-	stage   *stage.Stage[int, int]
-	keys    []string
-	salt    uint64
-	sameKey bool
-	hurried atomic.Bool
+	round      *round
+	config     stage.Config[int]
+	batching   stage.Batching[int] // zero unless it is a batch stage
+	stage      *stage.Stage[int, int]
+	hedged     func(context.Context, *request) (struct{}, error) // nil unless it hedges
+	keyCount   int
+	salt       uint64
+	inPipeline bool
+
+	hurried atomic.Bool // RetryAll or RetryWhere may have cut a wait short
 	down    atomic.Bool // its service has an outage
 
 	// Written in calls with no lock, so that -race sees any overlap.
@@ -51,134 +41,153 @@ type step struct {
 	busy     []bool      // by key
 }
 
-const leastDelay = time.Hour
-
-func newStep(r *round) *step {
-	s := &step{round: r, salt: r.rand.Uint64(), failedAt: make([]time.Time, len(r.seen))}
-	for i := range pick(r.rand, 500, 5000) {
-		s.keys = append(s.keys, strconv.Itoa(i))
+// addStep adds a step whose settings suit the round.
+func (r *round) addStep(suits func(*step) bool) *step {
+	s := newStep(r)
+	// Adaptive paces its calls after the service's hints, and real timers are too coarse to do that quickly.
+	for !suits(s) || (s.config.Adaptive && len(r.seen) > smallRound) {
+		s = newStep(r)
 	}
-	s.busy = make([]bool, len(s.keys))
-	sometimes := func() bool { return r.rand.IntN(3) == 0 }
-
-	c := &s.config
-	c.Workers, c.MaxPending = pick(r.rand, 1, 4, 64), pick(r.rand, 0, 200, 100_000)
-	c.Gate, c.Grace = &r.gate, pick(r.rand, 0, time.Hour)
-	c.Policy = stage.Policy{Clock: r.clock, Backoff: strategy.Exponential(leastDelay).Spread(time.Hour), MaxRetryAfter: time.Hour}
-	if sometimes() {
-		c.Key, c.Dedupe = func(item int) string { return s.keys[item%len(s.keys)] }, sometimes()
-	}
-	c.Ordered = !c.Dedupe && c.MaxPending != 200 && sometimes()
-	if sometimes() {
-		c.Group = stage.Grouping[int]{Of: func(item int) string { return s.keys[item%37] }, Workers: r.rand.IntN(3), Every: pick(r.rand, 0, time.Second)}
-	}
-	// MaxHold is a fifth of a second of real time.
-	breaker := stage.BreakerConfig{Cooldown: time.Hour, MaxHold: 500 * time.Hour, Clock: r.clock}
-	switch {
-	case sometimes() && c.Group.Of != nil:
-		c.Group.Breaker, c.Group.MaxBacklog = &breaker, pick(r.rand, 0, 100)
-	case r.rand.IntN(2) == 0:
-		c.Breaker = stage.NewBreaker(breaker)
-	case c.Key != nil:
-		c.Breaker = stage.NoBreaker
-	}
-	c.Adaptive = r.rand.IntN(9) == 0
-	if r.rand.IntN(9) == 0 {
-		c.Quota = stage.Quota[int]{Cost: func(int) int { return 1 }, Limiter: s}
-	}
-	if sometimes() {
-		c.Limiter = s
-	}
-	if sometimes() {
-		c.Journal = s
-	}
-	if sometimes() {
-		c.Policy.Budget = strategy.NewBudget(strategy.BudgetConfig{MinPerSecond: 1e-3})
-	}
-	if sometimes() {
-		c.Policy.Hooks.ShouldRetry = func(_ context.Context, e hooks.Event) (bool, error) { return e.Number < 3, nil }
-	}
-	if sometimes() {
-		s.sameKey = sometimes()
-		s.stage = stage.RetryBatch(s.callBatch, stage.Batching[int]{Size: pick(r.rand, 2, 100), Linger: pick(r.rand, 0, time.Hour), SameKey: s.sameKey, Isolate: sometimes()}, *c)
-	} else {
-		s.stage = stage.Retry(s.call, *c)
-	}
+	s.failedAt, s.busy = make([]time.Time, len(r.seen)), make([]bool, s.keyCount)
+	r.steps = append(r.steps, s)
 	return s
 }
 
-func (s *step) Wait(ctx context.Context) error         { return ctx.Err() }
-func (s *step) WaitN(ctx context.Context, _ int) error { return ctx.Err() }
-func (s *step) Resume(int) stage.Progress              { return stage.Progress{} }
+func anyStep(*step) bool { return true }
+
+func newStep(r *round) *step {
+	s := &step{round: r, salt: r.rand.Uint64(), keyCount: pick(r.rand, 500, len(keys))}
+	s.chooseFlow()
+	s.choosePolicy()
+	s.chooseBreaker()
+	s.chooseCallbacks()
+	if r.oneIn(4) {
+		s.applySettingsFile()
+	}
+	if r.oneIn(9) {
+		s.hedged = stage.Hedge(s.serve, stage.Hedging{After: pick(r.rand, 0, r.hour/10), Ratio: pick(r.rand, 0, 0.5), Clock: r.clock})
+	}
+	if !r.oneIn(3) {
+		s.stage = stage.Retry(s.call, s.config)
+		return s
+	}
+	s.batching = stage.Batching[int]{Size: pick(r.rand, 2, 100), Linger: pick(r.rand, 0, r.hour), SameKey: r.oneIn(3), Isolate: r.oneIn(3)}
+	if r.oneIn(4) {
+		s.batching.Weight, s.batching.MaxWeight = weightOf, 200
+	}
+	s.stage = stage.RetryBatch(s.callBatch, s.batching, s.config)
+	return s
+}
+
+func weightOf(item int) int { return item % 10 }
+
+func (s *step) keyOf(item int) string { return keys[item%s.keyCount] }
+
+// chooseFlow chooses how many items run at once, and in which order.
+func (s *step) chooseFlow() {
+	r, c := s.round, &s.config
+	c.Workers, c.MaxPending, c.Adaptive = pick(r.rand, 1, 4, 64), pick(r.rand, 0, 200, 100_000), r.oneIn(9)
+	c.Gate, c.Grace = &r.gate, pick(r.rand, 0, r.hour)
+	if r.oneIn(3) {
+		c.Key, c.Dedupe = s.keyOf, r.oneIn(3)
+	}
+	c.Ordered = !c.Dedupe && c.MaxPending != 200 && r.oneIn(3)
+	if r.oneIn(3) {
+		c.Group = stage.Grouping[int]{
+			Of: func(item int) string { return keys[item%37] }, Workers: r.rand.IntN(3), Every: pick(r.rand, 0, r.hour/3600),
+			MaxBacklog: pick(r.rand, 0, 0, 0, 100),
+		}
+	}
+}
+
+// choosePolicy chooses a policy whose delays are all an hour or more.
+func (s *step) choosePolicy() {
+	r, p := s.round, &s.config.Policy
+	p.Clock, p.MaxAttempts, p.MaxRetryAfter = r.clock, pick(r.rand, 4, 4, 4, 4, 4, 1, 2, stage.Unlimited), r.hour
+	p.Backoff = pick(r.rand, strategy.Exponential(r.hour).Max(8*r.hour).Spread(r.hour), strategy.Schedule(r.hour, 2*r.hour, 5*r.hour))
+	if r.oneIn(3) {
+		p.Budget = strategy.NewBudget(strategy.BudgetConfig{MinPerSecond: 3.6 / r.hour.Seconds()})
+	}
+}
+
+// chooseBreaker may leave the choice to the pipeline, which has a default after Ack.
+func (s *step) chooseBreaker() {
+	r, c := s.round, &s.config
+	config := stage.BreakerConfig{Threshold: pick(r.rand, 0, 20), Cooldown: pick(r.rand, 0, r.hour), MaxHold: 500 * r.hour, Clock: r.clock}
+	switch {
+	case c.Group.Of != nil && r.oneIn(3):
+		c.Group.Breaker = &config
+	case r.oneIn(2):
+		if r.breaker == nil || r.oneIn(2) {
+			r.breaker = stage.NewBreaker(config)
+		}
+		c.Breaker = r.breaker
+	case r.oneIn(3):
+		c.Breaker = stage.NoBreaker
+	}
+}
+
+func (s *step) chooseCallbacks() {
+	r, c := s.round, &s.config
+	if r.oneIn(9) {
+		c.Quota = stage.Quota[int]{Cost: func(item int) int { return item % (quotaBurst + 2) }, Limiter: s}
+	}
+	if r.oneIn(3) {
+		c.Limiter = s
+	}
+	if r.oneIn(3) {
+		c.Journal = s
+	}
+	if r.oneIn(3) {
+		c.Policy.Hooks.ShouldRetry = func(_ context.Context, e hooks.Event) (bool, error) { return e.Number < 3, nil }
+	}
+}
+
+// applySettingsFile changes some of the settings, as an operator's file would.
+func (s *step) applySettingsFile() {
+	r := s.round
+	text := pick(r.rand,
+		fmt.Sprintf(`{"attempts": "unlimited", "backoff": "schedule(%v, %v)", "budget": false}`, r.hour, 3*r.hour),
+		fmt.Sprintf(`{"attempts": 3, "breaker": {"threshold": 10, "max_hold": "%v"}, "max_pending": 5000}`, 500*r.hour),
+		fmt.Sprintf(`{"workers": 16, "adaptive": true, "attempt_timeout": "%v", "breaker": false}`, 2*r.hour),
+	)
+	var settings stage.Settings
+	if err := json.Unmarshal([]byte(text), &settings); err != nil {
+		r.fault("%s: %w", text, err)
+	}
+	s.config = s.config.With(settings)
+}
+
+// mostGoroutines allows for the stage's own, and for a few of a pipeline's.
+func (s *step) mostGoroutines() int {
+	if s.hedged != nil {
+		return 2*s.config.Workers + 16
+	}
+	return s.config.Workers + 16
+}
+
+// mayWithdraw reports whether the round would learn which items were withdrawn. In a
+// pipeline, only a journal hears of them.
+func (s *step) mayWithdraw() bool { return !s.inPipeline || s.config.Journal != nil }
+
+// quotaBurst is the highest cost that a quota grants.
+const quotaBurst = 2000
+
+var errCostTooHigh = errors.New("the cost is above the burst")
+
+func (s *step) WaitN(ctx context.Context, cost int) error {
+	if cost > quotaBurst {
+		return errCostTooHigh
+	}
+	return ctx.Err()
+}
+
+func (s *step) Wait(ctx context.Context) error { return ctx.Err() }
+func (s *step) Resume(int) stage.Progress      { return stage.Progress{} }
 
 func (s *step) Save(_ context.Context, status stage.Status[int]) error {
-	if status.State == stage.Done && errors.Is(status.Err, stage.ErrWithdrawn) {
+	if s.inPipeline && status.State == stage.Done && errors.Is(status.Err, stage.ErrWithdrawn) {
 		s.round.seen[status.Input].Add(1)
 	}
 	return nil
-}
-
-// luck is a repeatable number from 0 to 9,999 for one attempt of one item.
-func (s *step) luck(item, attempt int) uint64 {
-	return ((uint64(item)*8 + uint64(attempt)) ^ s.salt) * 0x9E3779B97F4A7C15 >> 32 % 10_000
-}
-
-func (s *step) call(ctx context.Context, item int) (int, error) {
-	if s.config.Key != nil {
-		busy := &s.busy[item%len(s.keys)]
-		if *busy {
-			s.round.fault("two calls for the key of item %d overlap", item)
-		}
-		*busy = true
-		defer func() { *busy = false }()
-	}
-	// An item that a breaker holds after its last attempt has no backoff, and neither has
-	// one that SameKey sends again.
-	hasBackoff := stage.AttemptNumber(ctx) <= 4 && !s.sameKey && !s.hurried.Load()
-	if failed := s.failedAt[item]; hasBackoff && !failed.IsZero() && s.round.clock.Since(failed) < leastDelay {
-		s.round.fault("item %d was retried early", item)
-	}
-
-	var err error
-	switch luck := s.luck(item, stage.AttemptNumber(ctx)); {
-	case s.down.Load():
-		err = errFlaky
-	case luck < 2:
-		panic("bug")
-	case luck < 3:
-		time.Sleep(time.Millisecond)
-	case luck < 10:
-		err = strategy.RetryAfter(errFlaky, time.Hour)
-	case luck < 50:
-		err = strategy.Permanent(errFlaky)
-	case luck < 1500:
-		err = errFlaky
-	}
-	if err != nil {
-		s.failedAt[item] = s.round.clock.Now()
-	}
-	return item, err
-}
-
-func (s *step) callBatch(ctx context.Context, items []int) ([]int, error) {
-	if len(items) > 1 && s.luck(items[0], len(items)) < 500 {
-		return nil, stage.ErrTooLarge
-	}
-	if s.luck(items[0], -len(items)) < 100 {
-		return nil, strategy.Permanent(errFlaky)
-	}
-	errs := make([]error, len(items))
-	for i, item := range items {
-		_, errs[i] = s.call(ctx, item)
-	}
-	return items, &stage.BatchError{Errs: errs}
-}
-
-// after adds the stage to a stream. Sometimes it has a fallback, which never fails.
-func (s *step) after(stream pipeline.Stream[int]) pipeline.Stream[int] {
-	if s.round.rand.IntN(6) > 0 {
-		return pipeline.Then(stream, s.stage)
-	}
-	echo := func(_ context.Context, item int) (int, error) { return item, nil }
-	return pipeline.ThenOr(stream, s.stage, stage.Retry(echo, stage.Config[int]{Policy: stage.Policy{Clock: s.round.clock}}))
 }
