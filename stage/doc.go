@@ -1,13 +1,14 @@
 // Package stage retries one call, with [Do], or each item of a stream on a pool
 // of workers, with [Retry] and [RetryBatch]. [Map] does so for a slice, and
-// [Stage.Call] shares a stage among callers. A [Breaker] rides out an outage. A [Policy] says whether and when;
-// [Policy.Decide] lists the steps that follow a failure.
+// [Stage.Call] shares a stage among callers. A [Policy] says whether and when to retry,
+// and [Policy.Decide] lists the steps that follow a failure. A [Breaker] keeps items
+// from giving up during an outage.
 //
 // # Waits
 //
-// An item that waits for its retry holds no worker and no goroutine: it is 64
-// bytes and its input, behind one timer. A wait starts when OnRetry has returned,
-// and is never shorter than the delay. A delay of zero creates no timer.
+// An item that waits for its retry holds no worker and no goroutine. It takes about
+// 70 bytes beside its input, and all waits share one timer. A wait starts when OnRetry
+// has returned, and is never shorter than the delay. A delay of zero creates no timer.
 //
 // MaxElapsed is checked only when a delay is chosen. Time spent paused counts,
 // but an item that was held still gets its attempt.
@@ -18,16 +19,17 @@
 // finishes all that is held, however long that takes. Cancelling with a Grace is
 // the stop that is both gentle and bounded.
 //
-// A stage runs Workers goroutines at most, two more, and briefly a third. A slow call delays no
-// other item while a worker is free and MaxPending has room. When due retries and
-// fresh items are both ready, they take turns.
+// A stage runs at most Workers goroutines for calls, and up to three others. A slow call
+// delays no other item while a worker is free and MaxPending has room. When due retries
+// and fresh items are both ready, they take turns.
 //
 // A slow reader slows the calls: intake stops while runnable items, running items
 // and unread results together number max(256, 2·Workers·Size). Due retries count
 // for at most a quarter of that, so that they cannot shut fresh input out. Items
 // that are waiting, or held back by a gate, a breaker, a key or Ordered, count only
-// towards MaxPending. With groups, only unread results stop intake before that. Where MaxPending is above 256, the results
-// channel has a buffer of 128, and a result in it is no longer held.
+// towards MaxPending. With groups, only unread results stop intake before that. Where
+// MaxPending is above 256, the results channel has a buffer of 128, and a result in it
+// no longer counts towards MaxPending.
 //
 // # Errors
 //

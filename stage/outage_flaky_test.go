@@ -169,3 +169,34 @@ func TestABadItemWhoseKeyFillsTheStageEndsOnceAnotherKeySucceeds(t *testing.T) {
 		require.Equal(t, 640, r.Stats().Pending)
 	})
 }
+
+func TestABreakerWaitsOutAMaintenanceThatTheServerAnnounces(t *testing.T) {
+	const maintenance = 50 * time.Minute
+	for name, c := range map[string]struct {
+		config config
+		want   hooks.Outcome
+	}{
+		"a breaker":                {config{Breaker: new(stage.Breaker)}, hooks.Succeeded},
+		"a breaker for each group": {config{Group: stage.Grouping[string]{Of: prefix, Breaker: new(stage.BreakerConfig)}}, hooks.Succeeded},
+		"no breaker":               {config{}, hooks.Expired},
+		"a shorter MaxHold":        {config{Breaker: stage.NewBreaker(stage.BreakerConfig{MaxHold: 30 * time.Minute})}, hooks.Expired},
+		"a shorter MaxRetryAfter":  {config{Breaker: new(stage.Breaker), Policy: stage.Policy{MaxRetryAfter: time.Minute}}, hooks.Expired},
+	} {
+		virtually(t, name, func(t *testing.T) {
+			upAt := time.Now().Add(maintenance)
+			c.config.Workers = 64
+			r := start(t, c.config, taking(10*ms, func(context.Context, string) error {
+				if left := time.Until(upAt); left > 0 {
+					return strategy.RetryAfter(errDown, left)
+				}
+				return nil
+			}))
+			results := r.send(numbered("a", 50)...).finish()
+			require.Len(t, results, 50)
+			require.Equal(t, c.want, results[0].Outcome)
+			for _, result := range results {
+				require.True(t, c.want != hooks.Succeeded || result.Err == nil, "%s: %v", result.Input, result.Err)
+			}
+		})
+	}
+}

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"time"
@@ -14,8 +15,6 @@ import (
 
 // Unlimited is the [Policy.MaxAttempts] that retries until success or cancellation.
 const Unlimited = engine.Unlimited
-
-const defaultMaxRetryAfter = 15 * time.Minute
 
 var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Millisecond).
 	Max(30 * time.Second).Jitter(strategy.FullJitter)
@@ -36,7 +35,8 @@ type Policy struct {
 	// Zero means none.
 	MaxElapsed time.Duration
 	// MaxRetryAfter is the longest [strategy.RetryAfter] hint obeyed; a longer
-	// one gives up at once, as Expired. Zero means 15 minutes.
+	// one gives up at once, as Expired. Zero means 15 minutes, or the MaxHold of
+	// a [Breaker] that holds the stage's items, if that is longer.
 	MaxRetryAfter time.Duration
 	// Budget limits retries to a share of the successes. Nil means no limit.
 	Budget *strategy.Budget
@@ -112,17 +112,11 @@ func negative[N int | time.Duration](setting string, value N) error {
 }
 
 func (p *Policy) maxAttempts() int {
-	if p.MaxAttempts == 0 {
-		return engine.DefaultMaxAttempts
-	}
-	return p.MaxAttempts
+	return cmp.Or(p.MaxAttempts, engine.DefaultMaxAttempts)
 }
 
 func (p *Policy) maxRetryAfter() time.Duration {
-	if p.MaxRetryAfter == 0 {
-		return defaultMaxRetryAfter
-	}
-	return p.MaxRetryAfter
+	return cmp.Or(p.MaxRetryAfter, engine.DefaultMaxRetryAfter)
 }
 
 // watchesTime reports whether anything can observe Attempt.Elapsed. If not, a

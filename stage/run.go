@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -93,6 +94,7 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o door.Options[
 	}
 	ec := r.engineConfig()
 	r.engine = engine.New(ec)
+	c.Policy.MaxRetryAfter = cmp.Or(c.Policy.MaxRetryAfter, r.engine.DefaultMaxRetryAfter())
 	r.timed, r.hasBreaker = c.Policy.watchesTime() || r.journal != nil, ec.Breaker != nil || ec.GroupBreaker != nil
 	r.intakeOpen = use == throughChannels
 	r.initTimers()

@@ -69,11 +69,11 @@ func (s *Stage[In, Out]) openDoor(ctx context.Context, o door.Options[In]) (door
 
 // launch starts the stage's one run, unless a setting is bad or refusal is not nil.
 func (s *Stage[In, Out]) launch(ctx context.Context, o door.Options[In], use usage, refusal error) (*run[In, Out], error) {
+	s.starting.Lock()
+	defer s.starting.Unlock()
 	if err := cmp.Or(s.config.validate(), s.invalid, refusal); err != nil {
 		return nil, s.config.named(err)
 	}
-	s.starting.Lock()
-	defer s.starting.Unlock()
 	if s.running.Load() != nil {
 		return nil, s.config.named(ErrStarted)
 	}

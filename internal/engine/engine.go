@@ -33,6 +33,7 @@ const (
 	DefaultMaxAttempts     = 4
 	DefaultAdaptiveWorkers = 1000
 	DefaultMaxHold         = time.Hour
+	DefaultMaxRetryAfter   = 15 * time.Minute
 )
 
 // Unlimited is the MaxAttempts that never runs out.

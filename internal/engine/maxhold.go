@@ -21,6 +21,19 @@ func (e *Engine) maxHold(gd *guard) time.Duration {
 	return cmp.Or(gd.MaxHold, e.config.MaxHold, DefaultMaxHold)
 }
 
+// DefaultMaxRetryAfter returns the longest hint to obey if the user has set no limit. An
+// outage that the server announces is waited out for as long as one that it does not.
+func (e *Engine) DefaultMaxRetryAfter() time.Duration {
+	gd := e.outages.stage
+	if gd == nil {
+		gd = e.newGroupGuard(nil)
+	}
+	if gd == nil || e.config.Shed != ShedNever {
+		return DefaultMaxRetryAfter
+	}
+	return max(DefaultMaxRetryAfter, e.maxHold(gd))
+}
+
 func (e *Engine) expiryOf(gd *guard, id ID, it *item) time.Duration {
 	return e.expiry(gd, e.peekRecord(id, it).wantingSince)
 }
