@@ -154,7 +154,7 @@ func TestStatusesAreClassifiedAsHTTPRetryDoes(t *testing.T) {
 	} {
 		for _, status := range statuses {
 			got := "success"
-			if err := mustRead(t, header+"1700000000,1,"+status)[0].Err; strategy.IsPermanent(err) {
+			if err := mustRead(t, header+"1700000000,1,"+status+"\n1700000001,1,200")[0].Err; strategy.IsPermanent(err) {
 				got = "permanent"
 			} else if err != nil {
 				got = "transient"
@@ -176,31 +176,32 @@ func TestEachAssumptionIsNotedOnceWithItsLine(t *testing.T) {
 }
 
 var badLogs = map[string]string{
-	"":                                  "the file is empty",
-	header:                              "no rows after the header on line 1",
-	"title\nts;latency_ms;status\n":     `line 2: no column is named "time"; the line has ["ts" "latency_ms" "status"]; name the right one with --time-column`,
-	"time,latency_ms,status,Status\n":   `line 1: columns 3 and 4 are both named "status"`,
-	clean + "\n1700000000,12,5,200":     "line 5 has 4 cells, but the header has 3",
-	clean + "1700000000,12":             "line 4 has only 2 of the header's 3 cells",
-	header + "1,1,\"200\n2,1,200\n":     "line 2: a quote is not closed",
-	clean + "Total,1512.5,":             `line 4: "time" is "Total": it must be a time`,
-	header + "1700000000,1,14":          `line 2: "status" is "14"; it must be an HTTP status`,
-	header + "1700000000,,200":          `line 2: "latency_ms" is ""; it must be a latency`,
-	latencies(",", "-1"):                `"-1"; it must be a latency`,
-	latencies(",", "1.2.3"):             `"1.2.3"; it must be a latency`,
-	latencies(",", "1e300"):             `"1e300"; it must be a latency`,
-	latencies(",", "1e+"):               `"1e+"; it must be a latency`,
-	latencies(",", "90000000"):          `"90000000"; it must be a latency`,
-	latencies(",", "5 weeks"):           `"5 weeks"; it must be a latency`,
-	latencies(";", "5", "1.234"):        `line 3: "latency_ms" is "1.234": the '.' could begin the decimals or separate the thousands`,
-	latencies(",", "1,234"):             "--decimal-mark",
-	times("1,234"):                      "--decimal-mark",
-	times("99999999999"):                "it must be a time",
-	times("1.70E+09", "1.70E+09"):       "a spreadsheet has rounded the times",
-	times("45000.25", "45000.5"):        "seconds or a spreadsheet's days",
-	times("23:59:59", "00:00:01"):       "may pass midnight",
-	times("1700000000", "0"):            `line 3: "time" is "0", and line 2: "time" is "1700000000": they are more than a year apart`,
-	times("3/13/2030 00:00", "tuesday"): `line 3: "time" is "tuesday"`,
+	"":                                       "the file is empty",
+	header:                                   "no rows after the header on line 1",
+	"title\nts;latency_ms;status\n":          `line 2: no column is named "time"; the line has ["ts" "latency_ms" "status"]; name the right one with --time-column`,
+	"time,latency_ms,status,Status\n":        `line 1: columns 3 and 4 are both named "status"`,
+	clean + "\n1700000000,12,5,200":          "line 5 has 4 cells, but the header has 3",
+	clean + "1700000000,12":                  "line 4 has only 2 of the header's 3 cells",
+	header + "1,1,\"200\n2,1,200\n":          "line 2: a quote is not closed",
+	clean + "Total,1512.5,":                  `line 4: "time" is "Total": it must be a time`,
+	header + "1700000000,1,14":               `line 2: "status" is "14"; it must be an HTTP status`,
+	header + "1700000000,1,\n1700000001,1,-": `the column "status" has no values`,
+	header + "1700000000,,200":               `line 2: "latency_ms" is ""; it must be a latency`,
+	latencies(",", "-1"):                     `"-1"; it must be a latency`,
+	latencies(",", "1.2.3"):                  `"1.2.3"; it must be a latency`,
+	latencies(",", "1e300"):                  `"1e300"; it must be a latency`,
+	latencies(",", "1e+"):                    `"1e+"; it must be a latency`,
+	latencies(",", "90000000"):               `"90000000"; it must be a latency`,
+	latencies(",", "5 weeks"):                `"5 weeks"; it must be a latency`,
+	latencies(";", "5", "1.234"):             `line 3: "latency_ms" is "1.234": the '.' could begin the decimals or separate the thousands`,
+	latencies(",", "1,234"):                  "--decimal-mark",
+	times("1,234"):                           "--decimal-mark",
+	times("99999999999"):                     "it must be a time",
+	times("1.70E+09", "1.70E+09"):            "a spreadsheet has rounded the times",
+	times("45000.25", "45000.5"):             "seconds or a spreadsheet's days",
+	times("23:59:59", "00:00:01"):            "may pass midnight",
+	times("1700000000", "0"):                 `line 3: "time" is "0", and line 2: "time" is "1700000000": they are more than a year apart`,
+	times("3/13/2030 00:00", "tuesday"):      `line 3: "time" is "tuesday"`,
 
 	times("1/2/2030 00:00", "2/2/2030 00:00"):                    `line 3: "time" is "2/2/2030 00:00": the day or the month could come first`,
 	times("2030-03-05T12:00:00Z", "2030-03-05T12:00:01"):         "with no time zone, but line 2 has a time zone",

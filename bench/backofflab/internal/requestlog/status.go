@@ -28,6 +28,9 @@ func isMissing(cell string) bool { return slices.Contains(missingWords, strings.
 
 func (l *Log) readStatuses(t *table, _ Format) error {
 	c := &t.status
+	if !slices.ContainsFunc(c.cells, func(cell string) bool { return !isMissing(cell) }) {
+		return fmt.Errorf("the column %.60q has no values; name the right one with --status-column", c.name)
+	}
 	meanings := map[string]error{}
 	for row, cell := range c.cells {
 		meaning, known := meanings[cell]
