@@ -56,11 +56,19 @@ type search struct {
 
 	tried    map[choice]*result // nil if it was stopped for making too many calls
 	finished atomic.Int64       // how many have been tried, for the progress line
+	cores    chan struct{}      // has a value for each choice that is being played
+}
+
+// A descent is the part of a search that has one breaker setting. Descents run at the same time and share no results,
+// so their speed cannot change what is found.
+type descent struct {
+	*search
+	results map[choice]*result // as search.tried
 }
 
 func newSearch(e *experiment, options sim.Options) *search {
 	s := &search{
-		experiment: e, options: options, tried: map[choice]*result{},
+		experiment: e, options: options, tried: map[choice]*result{}, cores: make(chan struct{}, runtime.GOMAXPROCS(0)),
 		breakers: searchedBreakers, budgets: searchedBudgets, attempts: searchedAttempts, backoffs: e.strategies,
 	}
 	if e.given("breaker") {
@@ -99,83 +107,94 @@ func (s *search) candidate(c choice) candidate {
 func (s *search) run(ctx context.Context) error {
 	stop := every(time.Second, func() { s.report("searching: %d settings tried", s.finished.Load()) })
 	defer stop()
-	for breaker := range s.breakers {
-		// Many attempts and long waits usually deliver everything in few calls, which lets worse trials stop early.
-		current := choice{breakerDimension: breaker, attemptsDimension: len(s.attempts) - 1, backoffDimension: len(s.backoffs) - 1}
-		if err := s.try(ctx, []choice{current}); err != nil {
-			return err
-		}
-		for improved := true; improved; {
-			before := current
-			for _, dimension := range []int{backoffDimension, attemptsDimension, budgetDimension} {
-				var err error
-				current, err = s.bestAlong(ctx, current, dimension)
-				if err != nil {
-					return err
-				}
+	descents, errs := make([]descent, len(s.breakers)), make([]error, len(s.breakers))
+	var wg sync.WaitGroup
+	for breaker := range descents {
+		descents[breaker] = descent{s, map[choice]*result{}}
+		wg.Go(func() { errs[breaker] = descents[breaker].descend(ctx, breaker) })
+	}
+	wg.Wait()
+	for _, d := range descents {
+		maps.Copy(s.tried, d.results)
+	}
+	return cmp.Or(errs...)
+}
+
+func (d descent) descend(ctx context.Context, breaker int) error {
+	// Many attempts and long waits usually deliver everything in few calls, which lets worse trials stop early.
+	current := choice{breakerDimension: breaker, attemptsDimension: len(d.attempts) - 1, backoffDimension: len(d.backoffs) - 1}
+	if err := d.try(ctx, []choice{current}); err != nil {
+		return err
+	}
+	for improved := true; improved; {
+		before := current
+		for _, dimension := range []int{backoffDimension, attemptsDimension, budgetDimension} {
+			var err error
+			current, err = d.bestAlong(ctx, current, dimension)
+			if err != nil {
+				return err
 			}
-			improved = current != before
 		}
+		improved = current != before
 	}
 	return nil
 }
 
 // bestAlong returns the best of the choices that differ from current in one dimension at most.
-func (s *search) bestAlong(ctx context.Context, current choice, dimension int) (choice, error) {
-	line := make([]choice, s.sizes()[dimension])
+func (d descent) bestAlong(ctx context.Context, current choice, dimension int) (choice, error) {
+	line := make([]choice, d.sizes()[dimension])
 	for i := range line {
 		line[i] = current
 		line[i][dimension] = i
 	}
-	if err := s.try(ctx, line); err != nil {
+	if err := d.try(ctx, line); err != nil {
 		return current, err
 	}
 	for _, c := range line {
-		if s.tried[c] != nil && (s.tried[current] == nil || compareResults(*s.tried[c], *s.tried[current]) < 0) {
+		if d.results[c] != nil && (d.results[current] == nil || compareResults(*d.results[c], *d.results[current]) < 0) {
 			current = c
 		}
 	}
 	return current, nil
 }
 
-// try plays the choices that are new, on all cores.
-func (s *search) try(ctx context.Context, choices []choice) error {
-	options := s.options
-	options.AttemptLimit = s.attemptLimit(choices[0][breakerDimension])
+// try plays the choices that are new, on the cores that are free.
+func (d descent) try(ctx context.Context, choices []choice) error {
+	options := d.options
+	options.AttemptLimit = d.attemptLimit()
 	results, errs := make([]*result, len(choices)), make([]error, len(choices))
-	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
 	var wg sync.WaitGroup
 	for i, c := range choices {
-		if r, done := s.tried[c]; done {
+		if r, done := d.results[c]; done {
 			results[i] = r
 			continue
 		}
-		cores <- struct{}{}
+		d.cores <- struct{}{}
 		wg.Go(func() {
-			r, err := s.play(ctx, s.candidate(c), options)
+			r, err := d.play(ctx, d.candidate(c), options)
 			if err == nil {
 				results[i] = &r
 			} else if !errors.Is(err, sim.ErrAttemptLimit) {
 				errs[i] = err
 			}
-			s.finished.Add(1)
-			<-cores
+			d.finished.Add(1)
+			<-d.cores
 		})
 	}
 	wg.Wait()
 	for i, c := range choices {
-		s.tried[c] = results[i]
+		d.results[c] = results[i]
 	}
 	return cmp.Or(errs...)
 }
 
 // attemptLimit is where a trial can be stopped. Once some settings have delivered all that can be delivered, only
 // fewer calls can beat them. The margin allows for the differences between trials.
-func (s *search) attemptLimit(breaker int) int64 {
+func (d descent) attemptLimit() int64 {
 	const margin, rounding = 1.25, 1e-12
-	limit := s.options.AttemptLimit
-	for c, r := range s.tried {
-		if r != nil && c[breakerDimension] == breaker && r.SuccessRate.Mean >= 1-s.model.undeliverable-rounding {
+	limit := d.options.AttemptLimit
+	for _, r := range d.results {
+		if r != nil && r.SuccessRate.Mean >= 1-d.model.undeliverable-rounding {
 			limit = min(limit, int64(margin*r.Calls.Mean)+1)
 		}
 	}

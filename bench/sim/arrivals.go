@@ -28,7 +28,12 @@ func (t *trial) addStream(first time.Duration, s arrivalStream) {
 	t.queue.push(event{at: first, step: arriving, call: call{data: int32(len(t.streams))}})
 	t.streams = append(t.streams, s)
 	t.total += s.left
-	t.clients = slices.Grow(t.clients, t.total)
+	t.reserve(t.total)
+}
+
+// reserve makes room for n clients, since growing step by step cost a tenth of a trial.
+func (t *trial) reserve(n int) {
+	t.clients, t.latencies = slices.Grow(t.clients, n), slices.Grow(t.latencies, n)
 }
 
 // addArrival adds the client that e announces, and schedules the next one of the same stream.

@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/bench/sim/backend"
@@ -37,8 +36,7 @@ func (s Backlog) start(t *trial) server {
 	b := s.Backend
 	b.Seed = t.random.Uint64()
 	t.backend, t.backlogEnds = b.Open(), b.Length()
-	expected := int(min(1.1*float64(s.expectedAttempts()), maxClients)) // growing step by step cost a tenth of a trial
-	t.clients, t.latencies = slices.Grow(t.clients, expected), slices.Grow(t.latencies, expected)
+	t.reserve(int(min(1.1*float64(s.expectedAttempts()), maxClients)))
 	if t.recordsCurves {
 		t.capacity = []Point{{0, b.Capacity(0)}}
 		for _, p := range b.Phases {
