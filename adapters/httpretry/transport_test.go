@@ -60,7 +60,7 @@ func (zeros) Read(p []byte) (int, error) { return len(p), nil }
 // Not parallel, since it counts the allocations of the whole process.
 func TestAStreamedGigabyteIsSentOnceAndNotBuffered(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
-		const size, wanted = 1 << 30, 64 << 20
+		const size, wanted = 1 << 30, 16 << 20
 		s := newServer(t, http2, func(w http.ResponseWriter, r *http.Request) {
 			_, err := io.CopyN(io.Discard, r.Body, wanted)
 			assert.NoError(t, err)

@@ -97,8 +97,8 @@ func TestAnAdaptiveStageIsRefusedLessThanAFixedOne(t *testing.T) {
 	require.Greater(t, adaptive["goodput"], 0.7)
 }
 
-func TestWithNoFlagsItComparesTheUsualStrategies(t *testing.T) {
-	out := lab(t)
+func TestByDefaultItComparesTheUsualStrategies(t *testing.T) {
+	out := lab(t, "--trials", "5")
 	for _, s := range articleStrategies {
 		require.Contains(t, out, "\n"+s.text+" ")
 	}

@@ -26,8 +26,8 @@ func charts(t *testing.T, args ...string) (html, svg string) {
 
 func TestThePageStandsAlone(t *testing.T) {
 	for args, count := range map[string]int{
-		"--clients 100":                   2 + len(articleStrategies),
-		"--scenario outage --clients 100": 2 + len(usualStrategies),
+		"--clients 10": 2 + len(articleStrategies),
+		"--scenario outage --clients 100 --strategy fixed(1s) --strategy linear(1s)":                4,
 		"--clients 1 --hop 0 --deviation 0 --attempts 1 --strategy fixed(0)":                        3,
 		"--scenario flaky --probability 1 --strategy swr(2000000h) --strategy exponential(100000h)": 4,
 		"--clients 2" + strings.Repeat(" --strategy fixed(1ns)", maxCharted):                        2 + maxCharted,

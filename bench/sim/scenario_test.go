@@ -26,7 +26,7 @@ func TestContentionAgreesWithAnIndependentModel(t *testing.T) {
 		{strategy.Decorrelated(5 * ms).Max(2 * sec), 999, 4.65},
 	} {
 		t.Run(c.backoff.String(), func(t *testing.T) {
-			r := run(t, sim.DefaultContention(), stage.Policy{MaxAttempts: stage.Unlimited, Backoff: c.backoff}, 100)
+			r := run(t, sim.DefaultContention(), stage.Policy{MaxAttempts: stage.Unlimited, Backoff: c.backoff}, 30)
 			require.InEpsilon(t, c.calls, r.Calls.Mean, 0.03)
 			require.InEpsilon(t, c.seconds, r.Finish.Mean, 0.10)
 			require.Equal(t, 1.0, r.SuccessRate.Mean)

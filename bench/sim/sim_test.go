@@ -119,8 +119,8 @@ func TestTheLongestDelayDoesNotTurnTimeBack(t *testing.T) {
 }
 
 func TestEndlessRetriesAreAnError(t *testing.T) {
-	_, err := sim.Run(t.Context(), sim.Flaky{Clients: 1, Probability: 1}, stage.Policy{MaxAttempts: stage.Unlimited}, sim.Options{Trials: 1})
-	require.ErrorContains(t, err, "still going")
+	_, err := sim.Run(t.Context(), sim.Flaky{Clients: 1, Probability: 1}, stage.Policy{MaxAttempts: stage.Unlimited}, sim.Options{Trials: 1, AttemptLimit: 1000})
+	require.ErrorIs(t, err, sim.ErrAttemptLimit)
 }
 
 func TestCancellationStopsARun(t *testing.T) {

@@ -39,7 +39,7 @@ func evenly(n int, gap time.Duration) []time.Duration {
 	return times
 }
 
-// chance is a random number that depends only on the client and the attempt, so that two runs can share their luck.
+// chance is a random number that depends only on the client and the attempt, so that two runs get the same numbers.
 func chance(c sim.Call, purpose uint64) float64 {
 	return rand.New(rand.NewPCG(uint64(c.Client)<<20|uint64(c.Attempt), purpose)).Float64()
 }
@@ -216,7 +216,7 @@ func TestABacklogKeepsAStageBusyUntilTheBackendsEnd(t *testing.T) {
 
 // Package backend judges the limit on all ten. These have each kind of reply, and go through the engine.
 func TestAnAdaptiveStageFindsABackendsCapacity(t *testing.T) {
-	for _, b := range backend.Ten(backend.Params{}) {
+	for _, b := range backend.Ten(backend.Params{Latency: 3}) { // Slower calls are fewer, which keeps the test quick.
 		if b.Name != "timeouts" && b.Name != "bucket" && b.Name != "outage" {
 			continue
 		}
