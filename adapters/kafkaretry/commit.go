@@ -24,6 +24,16 @@ type snapshot struct {
 	committed
 }
 
+// commitOffsets has an offset for each topic and partition, as the client takes them.
+type commitOffsets map[string]map[int32]kgo.EpochOffset
+
+func (o commitOffsets) set(id topicPartition, offset kgo.EpochOffset) {
+	if o[id.topic] == nil {
+		o[id.topic] = map[int32]kgo.EpochOffset{}
+	}
+	o[id.topic][id.number] = offset
+}
+
 func (m *member) commitPeriodically() {
 	for sleep(m.ctx, m.config.CommitEvery) {
 		if err := m.commit(m.ctx, m.assigned()); err != nil {
@@ -108,12 +118,9 @@ func (m *member) snapshots(partitions []*partition) map[topicPartition]snapshot 
 }
 
 func (m *member) send(ctx context.Context, snapshots map[topicPartition]snapshot) (err error) {
-	offsets := map[string]map[int32]kgo.EpochOffset{}
+	offsets := commitOffsets{}
 	for id, s := range snapshots {
-		if offsets[id.topic] == nil {
-			offsets[id.topic] = map[int32]kgo.EpochOffset{}
-		}
-		offsets[id.topic][id.number] = s.EpochOffset
+		offsets.set(id, s.EpochOffset)
 	}
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
 		for _, topic := range request.Topics {

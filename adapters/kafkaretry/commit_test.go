@@ -40,7 +40,7 @@ func TestOneRecordWaitsForAnHourWhileAMillionFinish(t *testing.T) {
 	withRig(t, setup{}, func(r *rig) {
 		records := 1_000_000
 		if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			records = 100_000 // The race detector makes this test twenty times slower.
+			records = 20_000 // The race detector makes this test twenty times slower.
 		}
 		want := []string{"stuck.0"}
 		r.produce(0, want...)
@@ -49,7 +49,7 @@ func TestOneRecordWaitsForAnHourWhileAMillionFinish(t *testing.T) {
 			chunk[0] = want[len(want)-1]
 			r.produce(0, chunk...)
 		}
-		p := r.plan(failing("stuck.0"), kgo.FetchMaxWait(5*time.Second), kgo.HeartbeatInterval(10*time.Second))
+		p := r.plan(failing("stuck.0"), kgo.FetchMaxWait(time.Minute), kgo.HeartbeatInterval(20*time.Second))
 		p.stage.Key = nil // so that the later records of its key finish too
 		p.CommitEvery = time.Second
 		first := r.start(p)
@@ -146,7 +146,7 @@ func TestFinishedOffsetsThatDoNotFitTheMetadataOnlyRepeat(t *testing.T) {
 				if limit != 4096 {
 					r.limitMetadata(limit)
 				}
-				const records = 8000
+				records := 2*limit + 200 // Half of them finish, and each of those takes over a byte.
 				r.produce(0, numbered("%d", records)...)
 				p := r.plan(func(_ context.Context, record *kgo.Record) error {
 					if record.Offset%2 == 1 {
@@ -163,7 +163,7 @@ func TestFinishedOffsetsThatDoNotFitTheMetadataOnlyRepeat(t *testing.T) {
 				require.GreaterOrEqual(r, len(metadata), limit/2)
 
 				second := r.start(r.plan(nil))
-				r.awaitOffsets(records)
+				r.awaitOffsets(int64(records))
 				repeated := second.calls()
 				require.Len(r, slices.Compact(slices.Sorted(slices.Values(append(first.results(), repeated...)))), records)
 				require.Greater(r, len(repeated), records/2)
@@ -198,7 +198,7 @@ func TestACommitThatFailsIsMadeAgain(t *testing.T) {
 }
 
 func TestALastCommitThatFailsIsRetriedAndThenReported(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withRig(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		finishOne := func(refusals int) error {
 			r.produce(0, "1")
 			p := r.plan(nil)

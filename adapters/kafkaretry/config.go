@@ -32,8 +32,8 @@ type Config struct {
 	// CommitEvery is the time between commits. Zero means 1s.
 	CommitEvery time.Duration
 	// MaxBytes limits the keys, values and headers of the unfinished records. One
-	// of several partitions takes at most half. A larger record goes alone. Zero
-	// means 64 MiB.
+	// of several partitions takes at most half. A larger record goes alone. Below
+	// the default, it also shrinks what is fetched ahead. Zero means 64 MiB.
 	MaxBytes int
 	// MaxRecords limits the unfinished records of each partition. Zero means 2,000.
 	MaxRecords int
@@ -46,6 +46,10 @@ func (c Config) withDefaults() Config {
 	c.MaxRecords = cmp.Or(c.MaxRecords, 2000)
 	return c
 }
+
+// readAhead limits both the backlogs and the fetch buffers that records keep in memory.
+// It follows MaxBytes, so that one setting sizes all of a member's memory.
+func (c Config) readAhead() int { return min(max(c.MaxBytes, 4<<20), 64<<20) }
 
 func (c Config) validate() error {
 	switch {
@@ -81,16 +85,19 @@ type (
 	adjustFunc     = func(context.Context, startOffsets) (startOffsets, error)
 )
 
-// userCallbacks are the group callbacks in Config.Client that ours replace.
-type userCallbacks struct {
+// groupOptions is what Config.Client says of the group.
+type groupOptions struct {
+	sessionTimeout, heartbeatInterval, rebalanceTimeout time.Duration
+
+	// Ours replace these callbacks, and call them.
 	revoked, lost partitionsFunc
 	fetched       fetchedFunc // may be nil
 	adjust        adjustFunc  // may be nil
 }
 
-// readGroupOptions checks the consumer options in c.Client, and returns their
-// callbacks. Options are opaque, so it reads them from a client that cannot connect.
-func (c Config) readGroupOptions() (userCallbacks, error) {
+// readGroupOptions checks the consumer options in c.Client, and returns those
+// of the group. Options are opaque, so it reads them from a client that cannot connect.
+func (c Config) readGroupOptions() (groupOptions, error) {
 	offline := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
 	opts := []kgo.Opt{kgo.Dialer(offline), kgo.DisableAutoCommit(), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...)}
 	for _, opt := range c.Client {
@@ -101,7 +108,7 @@ func (c Config) readGroupOptions() (userCallbacks, error) {
 	}
 	probe, err := kgo.NewClient(opts...)
 	if err != nil {
-		return userCallbacks{}, fmt.Errorf("Client: %w", err)
+		return groupOptions{}, fmt.Errorf("Client: %w", err)
 	}
 	defer probe.Close()
 
@@ -114,11 +121,14 @@ func (c Config) readGroupOptions() (userCallbacks, error) {
 	case option[bool](probe, kgo.BlockRebalanceOnPoll):
 		err = errors.New("Client has BlockRebalanceOnPoll; leave it out, since a revoke already waits for running calls")
 	}
-	return userCallbacks{
-		revoked: option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
-		lost:    option[partitionsFunc](probe, kgo.OnPartitionsLost),
-		fetched: option[fetchedFunc](probe, kgo.OnOffsetsFetched),
-		adjust:  option[adjustFunc](probe, kgo.AdjustFetchOffsetsFn),
+	return groupOptions{
+		sessionTimeout:    option[time.Duration](probe, kgo.SessionTimeout),
+		heartbeatInterval: option[time.Duration](probe, kgo.HeartbeatInterval),
+		rebalanceTimeout:  option[time.Duration](probe, kgo.RebalanceTimeout),
+		revoked:           option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
+		lost:              option[partitionsFunc](probe, kgo.OnPartitionsLost),
+		fetched:           option[fetchedFunc](probe, kgo.OnOffsetsFetched),
+		adjust:            option[adjustFunc](probe, kgo.AdjustFetchOffsetsFn),
 	}, err
 }
 

@@ -30,7 +30,8 @@ func (m *member) deliver(ctx context.Context, yield func(*kgo.Record) bool) {
 		for len(taken) > 0 {
 			r := taken[0]
 			taken = taken[1:]
-			if !yield(r) {
+			wantsMore := yield(r)
+			if !wantsMore {
 				return
 			}
 		}
@@ -64,7 +65,7 @@ func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
 		size += e.size + recordOverhead
 		records = append(records, e.record)
 	}
-	wasFull := m.backlogSize >= readAhead
+	wasFull := m.backlogsAreFull()
 	m.growBacklog(p, -size)
 	wantsMore := p.backlogSize <= m.refillAt()
 	if wantsMore {

@@ -1,10 +1,7 @@
 package kafkaretry
 
 import (
-	"bytes"
 	"context"
-	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -74,21 +71,4 @@ func recordSize(r *kgo.Record) int {
 		size += len(h.Key) + len(h.Value)
 	}
 	return size
-}
-
-// A fetchBuffer stands for the memory that the records of one poll share. A
-// single record keeps all of it from the garbage collector.
-type fetchBuffer struct {
-	size    int
-	records int // that still point into it
-}
-
-// copyRecord returns a record that shares no memory with a fetch.
-func copyRecord(r *kgo.Record) *kgo.Record {
-	c := *r
-	c.Key, c.Value, c.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
-	for i, h := range c.Headers {
-		c.Headers[i] = kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
-	}
-	return &c
 }

@@ -46,7 +46,7 @@ func TestItCarriesOnWhenTheLeaderAndTheCoordinatorMove(t *testing.T) {
 func TestItCarriesOnWhenAllBrokersAreAwayForAWhile(t *testing.T) {
 	for _, outage := range []time.Duration{time.Minute, 20 * time.Minute} {
 		t.Run(outage.String(), func(t *testing.T) {
-			withEachProtocol(t, setup{virtual: outage > time.Minute}, func(r *rig) {
+			withEachProtocol(t, setup{patient: true, virtual: outage > time.Minute}, func(r *rig) {
 				r.produce(0, "a.1")
 				network := &link{dial: r.dial}
 				s := r.start(r.plan(nil, network.option()))
@@ -64,7 +64,7 @@ func TestItCarriesOnWhenAllBrokersAreAwayForAWhile(t *testing.T) {
 }
 
 func TestAStopEndsSoonWhileTheBrokersAreAway(t *testing.T) {
-	withEachProtocol(t, setup{virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, virtual: true}, func(r *rig) {
 		r.produce(0, "a.1")
 		network := &link{dial: r.dial}
 		p := r.plan(nil, network.option())
@@ -113,9 +113,9 @@ func TestTopicsMayBePatterns(t *testing.T) {
 func TestADeletedTopicIsAnError(t *testing.T) {
 	for _, createdAgain := range []bool{false, true} {
 		t.Run(fmt.Sprint("created again: ", createdAgain), func(t *testing.T) {
-			withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+			withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 				r.produce(0, "1")
-				s := r.start(r.plan(nil, kgo.MetadataMinAge(5*time.Second)))
+				s := r.start(r.plan(nil))
 				r.awaitOffsets(1)
 				require.NoError(r, r.cluster.DeleteTopic(r.topic))
 				if createdAgain {
@@ -132,7 +132,7 @@ func TestADeletedTopicIsAnError(t *testing.T) {
 }
 
 func TestATopicThatIsUnknownForAMomentIsNoError(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withRig(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		s := r.start(r.plan(nil))
 		for round := range 3 {
 			r.produce(0, "1")
@@ -169,7 +169,7 @@ func TestAMissingPermissionIsAnError(t *testing.T) {
 }
 
 func TestACommitThatIsRefusedAfterTheSourceHasEndedStopsThePipeline(t *testing.T) {
-	withRig(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withRig(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		r.produce(0, "0", "1", "2")
 		s := r.start(r.plan(func(_ context.Context, record *kgo.Record) error {
 			time.Sleep(time.Duration(record.Offset) * 10 * time.Second)

@@ -7,10 +7,9 @@ import (
 )
 
 const (
-	// pollTarget is the memory that one response from each broker should take together.
-	pollTarget = 32 << 20
-	// minFetchBytes is also the size of the first fetch, when nothing is known of the records.
-	minFetchBytes = 64 << 10
+	// firstExpansion is assumed for the first fetch, when nothing is known of the records.
+	firstExpansion = 512
+	minFetchBytes  = 1 << 10
 	// batchHeaderSize is what a record batch takes on the wire beside its records.
 	batchHeaderSize = 61
 )
@@ -19,6 +18,8 @@ const (
 // response by its compressed size, so with a fixed limit, records that compress
 // well or are tiny would take many times the memory.
 type fetchSizer struct {
+	pollTarget int // the memory that one response from each broker should take together
+
 	mu                          sync.Mutex
 	client                      *kgo.Client
 	maxBytes, maxPartitionBytes int32 // the user's options, which stay upper limits
@@ -32,7 +33,7 @@ func (s *fetchSizer) start(client *kgo.Client) {
 	defer s.mu.Unlock()
 	s.client, s.brokers = client, map[int32]bool{}
 	s.maxBytes, s.maxPartitionBytes = option[int32](client, kgo.FetchMaxBytes), option[int32](client, kgo.FetchMaxPartitionBytes)
-	s.resize(minFetchBytes)
+	s.resize(int32(s.pollTarget / firstExpansion))
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
@@ -43,7 +44,7 @@ func (s *fetchSizer) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int
 	defer s.mu.Unlock()
 	s.brokers[broker.NodeID] = true
 	s.expansion = max(float64(memory)/float64(batch.CompressedBytes+batchHeaderSize), s.expansion*decay, 1)
-	s.resize(int32(pollTarget / s.expansion / float64(len(s.brokers))))
+	s.resize(int32(float64(s.pollTarget) / s.expansion / float64(len(s.brokers))))
 }
 
 // resize sets the limit of a response. A broker still sends a larger batch, alone.

@@ -15,7 +15,7 @@ import (
 )
 
 func TestACommitThatIsUnderWayEndsWhenThePartitionsAreLost(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		r.produce(0, "1")
 		commits := r.refuse(kerr.CoordinatorLoadInProgress, kmsg.OffsetCommit) // The client retries these.
 		var lost atomic.Bool
@@ -30,7 +30,7 @@ func TestACommitThatIsUnderWayEndsWhenThePartitionsAreLost(t *testing.T) {
 }
 
 func TestAMemberThatGetsALostPartitionBackDoesNotOverlapItsOwnCall(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		r.produce(0, "1")
 		blocked, release := r.blocker()
 		s := r.start(r.plan(onlyFirst(blocked)))

@@ -38,7 +38,7 @@ func distinct(values []string, prefix string) int {
 }
 
 func TestAPartitionWhoseRecordsAllWaitStopsAtMaxRecordsAndTheOthersGoOn(t *testing.T) {
-	withEachProtocol(t, setup{partitions: 2}, func(r *rig) {
+	withRig(t, setup{partitions: 2}, func(r *rig) {
 		r.produce(0, numbered("stuck%d", 2500)...)
 		var healthy atomic.Bool
 		p := r.plan(failingPartition(&healthy))
@@ -108,6 +108,9 @@ func TestALargeRecordDoesNotWaitForBusyPartitionsToRunDry(t *testing.T) {
 	})
 }
 
+// smallMemory is a MaxBytes that shrinks all of a member's limits to a sixteenth.
+const smallMemory = 4 << 20
+
 func liveHeap() int {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -128,6 +131,7 @@ func endlessRig(t *testing.T, partitions int32, codec kgo.CompressionCodec) *rig
 // consume runs fn on each record until the test ends, and retries a failure after an hour.
 func (r *rig) consume(c kafkaretry.Config, fn func(*kgo.Record) error) {
 	handle := stage.Retry(func(_ context.Context, record *kgo.Record) (struct{}, error) { return struct{}{}, fn(record) }, r.plan(nil).stage)
+	c.MaxBytes = smallMemory
 	var running sync.WaitGroup
 	running.Go(func() {
 		assert.ErrorIs(r, pipeline.Then(kafkaretry.Consume(c), handle).Drain(r.Context()), context.Canceled)
@@ -140,13 +144,13 @@ func TestAFewRecordsThatWaitDoNotKeepTheirFetchesInMemory(t *testing.T) {
 	var seen atomic.Int64
 	r.consume(r.plan(nil).Config, func(record *kgo.Record) error {
 		seen.Add(1)
-		if record.Offset%100 == 0 { // one in each fetch of a partition
+		if record.Offset%40 == 0 { // some in each fetch
 			return errDown
 		}
 		return nil
 	})
-	r.await("400 MB of records", func() bool { return seen.Load() > 40_000 })
-	require.Less(t, liveHeap()-before, 250<<20)
+	r.await("50 MB of records", func() bool { return seen.Load() > 5000 })
+	require.Less(t, liveHeap()-before, 6*smallMemory)
 }
 
 func TestTheRecordsReadAheadAreLimited(t *testing.T) {
@@ -154,7 +158,7 @@ func TestTheRecordsReadAheadAreLimited(t *testing.T) {
 		partitions int32
 		codec      kgo.CompressionCodec
 	}{
-		"however many partitions wait":  {300, kgo.NoCompression()},
+		"however many partitions wait":  {100, kgo.NoCompression()},
 		"however well records compress": {8, kgo.ZstdCompression()},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -165,10 +169,10 @@ func TestTheRecordsReadAheadAreLimited(t *testing.T) {
 			r.consume(config, func(*kgo.Record) error { return errDown })
 			r.await("the end of fetching", func() bool {
 				earlier := fetched.Load()
-				time.Sleep(300 * time.Millisecond)
-				return earlier > 3000 && fetched.Load() == earlier
+				time.Sleep(200 * time.Millisecond)
+				return earlier > 200 && fetched.Load() == earlier
 			})
-			require.Less(t, liveHeap()-before, 300<<20) // with the broker's buffers
+			require.Less(t, liveHeap()-before, 6*smallMemory) // with the broker's buffers
 		})
 	}
 }
@@ -185,8 +189,9 @@ func TestAPartitionThatWaitsIsPausedBeforeItUsesUpTheReadAhead(t *testing.T) {
 		passed.Add(1)
 		return failingPartition(&healthy)(r.Context(), record)
 	})
-	r.await("100 MB of the other partition", func() bool { return passed.Load() > 10_000 })
-	require.Less(t, fetched.Load()-passed.Load(), int64(5000))
+	r.await("20 MB of the other partition", func() bool { return passed.Load() > 2000 })
+	unpassed := fetched.Load() - passed.Load()
+	require.Less(t, unpassed, int64(1000))
 }
 
 type fetchCounter struct{ atomic.Int64 }

@@ -15,23 +15,24 @@ import (
 // leaveTimeout is how long a member tries to tell the group that it is leaving.
 const leaveTimeout = 5 * time.Second
 
-// A member is one client's part in a consumer group. Four goroutines share it:
+// A member is one client's part in a consumer group. Five goroutines share it:
 //
 //	poll     reads records into each partition's backlog (poll.go)
 //	deliver  moves them from there into the pipeline (deliver.go)
 //	commit   commits what the ledgers allow (commit.go)
+//	session  suspends the partitions while the coordinator is silent (session.go)
 //	group    is franz-go's, and adds and removes partitions (rebalance.go)
 //
 // The first two end with the source. The others go on until close, because
 // records still finish, and partitions still move, while a pipeline stops.
 type member struct {
-	config    Config
-	callbacks userCallbacks
-	client    *kgo.Client
+	config  Config
+	options groupOptions
+	client  *kgo.Client
 
 	ctx         context.Context // ends when the member is closed
 	cancel      context.CancelFunc
-	committer   sync.WaitGroup
+	background  sync.WaitGroup
 	failed      context.Context // its cause is the first error that needs a person
 	fail        context.CancelCauseFunc
 	reported    atomic.Bool   // the pipeline has been given that error
@@ -51,10 +52,11 @@ type member struct {
 	draining     map[*partition]bool // withdrawn, maybe removed, and with records still in flight
 	ready        []*partition        // those that may have a record to deliver, in turn
 	assignment   *assignment         // waits for the poll goroutine to apply it
+	resumable    []*partition        // suspended, and waiting for the poll goroutine to resume them
 	cancelPoll   context.CancelFunc
 	cancelCommit context.CancelFunc
 	inFlightSize int // the sum of the partitions' inFlightSize
-	backlogSize  int // the sum of the partitions' countedBacklog
+	backlogSize  int // of all backlogs, as growBacklog counts them
 	bufferSize   int // the sum of the fetch buffers that are in use
 }
 
@@ -62,12 +64,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
-	callbacks, err := c.readGroupOptions()
+	options, err := c.readGroupOptions()
 	if err != nil {
 		return nil, err
 	}
 	m := &member{
-		config: c, callbacks: callbacks, metadataLimit: defaultMetadataLimit,
+		config: c, options: options, metadataLimit: defaultMetadataLimit,
 		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1),
 		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
 		partitions: map[topicPartition]*partition{}, draining: map[*partition]bool{},
@@ -79,12 +81,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	// The group callbacks may run before NewClient returns. They lock mu first.
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	sizer := &fetchSizer{}
+	sizer, watch := &fetchSizer{pollTarget: c.readAhead() / 2}, newSessionWatch(options)
 	m.client, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
 		kgo.WithContext(m.ctx), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...), kgo.DisableAutoCommit(),
 		kgo.KeepControlRecords(),       // so that a commit can pass a transaction's marker at the end of the log
 		kgo.KeepRetryableFetchErrors(), // so that a deleted topic is noticed
-		kgo.WithHooks(sizer),
+		kgo.WithHooks(sizer, watch),
 		kgo.OnOffsetsFetched(m.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(m.onStart),
 		kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
 	})...)
@@ -93,7 +95,8 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		return nil, fmt.Errorf("Client: %w", err)
 	}
 	sizer.start(m.client)
-	m.committer.Go(m.commitPeriodically)
+	m.background.Go(m.commitPeriodically)
+	m.background.Go(func() { m.suspendWhenSilent(watch) })
 	return m, nil
 }
 
@@ -117,7 +120,11 @@ func (m *member) run(ctx context.Context, yield func(*kgo.Record) bool) error {
 
 // unreportedFailure returns the member's failure to the first caller that asks.
 func (m *member) unreportedFailure() error {
-	if m.failed.Err() == nil || m.reported.Swap(true) {
+	if m.failed.Err() == nil {
+		return nil
+	}
+	wasReported := m.reported.Swap(true)
+	if wasReported {
 		return nil
 	}
 	return context.Cause(m.failed)
@@ -133,7 +140,7 @@ func (m *member) close(ctx context.Context) error {
 	defer giveUp.Stop()
 	m.client.Close()
 	m.cancel()
-	m.committer.Wait()
+	m.background.Wait()
 	return err
 }
 

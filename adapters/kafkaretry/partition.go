@@ -13,7 +13,7 @@ import (
 type partition struct {
 	topicPartition
 	group  string
-	ctx    context.Context // ends when the partition is revoked or lost
+	ctx    context.Context // ends when the partition is revoked, lost or suspended
 	cancel context.CancelCauseFunc
 
 	ledger           ledger
@@ -22,6 +22,7 @@ type partition struct {
 	backlog     *entry // the ledger's entries from this one on are not delivered yet
 	backlogSize int    // in bytes, with recordOverhead
 	paused      bool   // the client does not fetch it
+	suspended   bool   // it is withdrawn until the coordinator answers again (session.go)
 	queued      bool   // it is in member.ready
 
 	inFlight, inFlightSize int
@@ -33,35 +34,11 @@ func (t topicPartition) String() string {
 	return fmt.Sprintf("partition %d of topic %q", t.number, t.topic)
 }
 
-func (t topicPartition) asMap() map[string][]int32 {
-	return map[string][]int32{t.topic: {t.number}}
-}
-
-// countedBacklog is the partition's share of readAhead. It is at most half, so
-// that one huge fetch cannot keep the other partitions from being read.
-func (p *partition) countedBacklog() int { return min(p.backlogSize, readAhead/2) }
-
-func (m *member) growBacklog(p *partition, size int) {
-	m.backlogSize -= p.countedBacklog()
-	p.backlogSize += size
-	m.backlogSize += p.countedBacklog()
-}
-
-// releaseRecord lets go of the memory of e's record.
-func (m *member) releaseRecord(e *entry) {
-	e.record = nil
-	if e.buffer == nil {
-		return
-	}
-	e.buffer.records--
-	if e.buffer.records == 0 {
-		m.bufferSize -= e.buffer.size
-	}
-}
-
 // withdraw stops the delivery of p, and drops its records from the pipeline. Its
 // ledger stays as it is, for a last commit.
-func (m *member) withdraw(p *partition) {
+func (m *member) withdraw(p *partition, reason error) {
+	p.suspended = false
+	m.setPaused(p, false) // The client would keep it paused when it comes back.
 	if p.drained != nil {
 		return
 	}
@@ -69,7 +46,6 @@ func (m *member) withdraw(p *partition) {
 		m.releaseRecord(p.backlog)
 	}
 	m.growBacklog(p, -p.backlogSize)
-	m.setPaused(p, false) // The client would keep it paused when it comes back.
 	wake(m.pollWake)
 	wake(m.deliverWake) // It may be waiting for room for p's next record.
 
@@ -79,15 +55,5 @@ func (m *member) withdraw(p *partition) {
 	} else {
 		m.draining[p] = true
 	}
-	p.cancel(fmt.Errorf("kafkaretry: %v is no longer assigned to this member: %w", p.topicPartition, context.Canceled))
-}
-
-func (m *member) setPaused(p *partition, paused bool) {
-	switch {
-	case paused && !p.paused:
-		m.client.PauseFetchPartitions(p.asMap())
-	case !paused && p.paused:
-		m.client.ResumeFetchPartitions(p.asMap())
-	}
-	p.paused = paused
+	p.cancel(fmt.Errorf("kafkaretry: %v is given up, since %w: %w", p.topicPartition, reason, context.Canceled))
 }

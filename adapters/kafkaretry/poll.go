@@ -7,19 +7,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	// readAhead limits the backlogs: records that were fetched and are not
-	// delivered yet. They are kept because fetching them again is slow.
-	readAhead = 64 << 20
-	// maxBufferSize limits the fetch buffers that records keep alive. Past it,
-	// new records are copied, so that a few stuck ones cannot use up the memory.
-	maxBufferSize = 64 << 20
-)
+// A partition's backlog is its records that were fetched and are not delivered yet. They
+// are kept because fetching them again is slow. Config.readAhead limits all backlogs together.
+func (m *member) backlogsAreFull() bool { return m.backlogSize >= m.config.readAhead() }
 
-// A partition is paused when its backlog is above pauseAbove, and wants more when
-// it is down to refillAt. Both fall as readAhead fills, which leaves room for the others.
-func (m *member) pauseAbove() int { return max(readAhead-m.backlogSize, 0) / 4 }
+// A partition is paused when its backlog is above pauseAbove, and wants more when it is
+// down to refillAt. Both fall as the backlogs fill, which leaves room for the others.
+func (m *member) pauseAbove() int { return max(m.config.readAhead()-m.backlogSize, 0) / 4 }
 func (m *member) refillAt() int   { return m.pauseAbove() / 4 }
+
+// growBacklog changes the size of p's backlog. One partition counts for at most half of
+// the limit, so that one huge fetch cannot keep the other partitions from being read.
+func (m *member) growBacklog(p *partition, size int) {
+	half := m.config.readAhead() / 2
+	m.backlogSize += min(p.backlogSize+size, half) - min(p.backlogSize, half)
+	p.backlogSize += size
+}
 
 // poll fills the backlogs until ctx ends, or it meets an error that will not pass.
 func (m *member) poll(ctx context.Context) error {
@@ -42,17 +45,21 @@ func (m *member) poll(ctx context.Context) error {
 	return nil
 }
 
-// pollOnce polls, or waits for a reason to. A new assignment interrupts it.
+// pollOnce polls, or waits for a reason to. Partitions that are new or can be resumed interrupt it.
 func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m.mu.Lock()
-	m.applyAssignment()
 	m.cancelPoll = cancel
+	m.mu.Unlock()
+	m.resume()
+
+	m.mu.Lock()
+	m.applyAssignment()
 	wanted := m.wantsRecords()
 	if wanted {
 		for _, p := range m.partitions {
-			m.setPaused(p, p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
+			m.setPaused(p, p.suspended || p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
 		}
 	}
 	m.mu.Unlock()
@@ -70,7 +77,7 @@ func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
 // wantsRecords reports whether to poll. Not polling is cheaper than pausing,
 // because the client throws away what it has fetched of a paused partition.
 func (m *member) wantsRecords() bool {
-	if m.backlogSize >= readAhead {
+	if m.backlogsAreFull() {
 		return false
 	}
 	for _, p := range m.partitions {
@@ -83,31 +90,23 @@ func (m *member) wantsRecords() bool {
 
 // read adds the records of a poll to the ledgers and the backlogs.
 func (m *member) read(fetches kgo.Fetches) {
-	buffer := &fetchBuffer{}
-	for r := range fetches.RecordsAll() {
-		buffer.size += recordSize(r) + recordOverhead
-	}
-	m.mu.Lock()
-	if m.bufferSize > maxBufferSize {
-		buffer = nil
-	}
-	m.mu.Unlock()
-
+	buffer := m.newBuffer()
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-		entries := newEntries(fetched.Records, buffer)
+		entries, size := newEntries(fetched.Records, buffer)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]
-		if p != nil && p.drained == nil {
-			m.addToBacklog(p, entries)
+		added := 0
+		if p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]; p != nil && p.drained == nil {
+			added = m.addToBacklog(p, entries)
 		}
+		m.useBuffer(buffer, added, size)
 	})
 }
 
-// newEntries returns an entry for each record. With no buffer, each has a copy
-// of its record, and shares no memory with the others.
-func newEntries(records []*kgo.Record, buffer *fetchBuffer) []*entry {
-	entries := make([]*entry, len(records))
+// newEntries returns an entry for each record, and the memory that they take. With no
+// buffer, each has a copy of its record, and shares no memory with the others.
+func newEntries(records []*kgo.Record, buffer *fetchBuffer) (entries []*entry, size int) {
+	entries = make([]*entry, len(records))
 	var shared []entry
 	if buffer != nil {
 		shared = make([]entry, len(records))
@@ -124,34 +123,40 @@ func newEntries(records []*kgo.Record, buffer *fetchBuffer) []*entry {
 			e.Context = noValues
 		}
 		r.Context, entries[i] = e, e
+		size += e.size + recordOverhead
 	}
-	return entries
+	return entries, size
 }
 
-func (m *member) addToBacklog(p *partition, entries []*entry) {
+// addToBacklog adds the entries that the ledger does not skip, and returns how many those are.
+func (m *member) addToBacklog(p *partition, entries []*entry) (added int) {
 	size := 0
 	for _, e := range entries {
-		if !p.ledger.read(e.record) {
+		mustDeliver := p.ledger.read(e.record)
+		if !mustDeliver {
 			continue
 		}
 		p.ledger.add(e, e.record)
 		e.partition = p
-		size += e.size + recordOverhead
+		added, size = added+1, size+e.size+recordOverhead
 		if p.backlog == nil {
 			p.backlog = e
 		}
-		m.useBuffer(e.buffer)
 	}
 	m.growBacklog(p, size)
 	m.markReady(p)
+	return added
 }
 
-func (m *member) useBuffer(b *fetchBuffer) {
-	if b == nil {
+func (m *member) setPaused(p *partition, paused bool) {
+	if paused == p.paused {
 		return
 	}
-	if b.records == 0 {
-		m.bufferSize += b.size
+	p.paused = paused
+	partitions := map[string][]int32{p.topic: {p.number}}
+	if paused {
+		m.client.PauseFetchPartitions(partitions)
+	} else {
+		m.client.ResumeFetchPartitions(partitions)
 	}
-	b.records++
 }

@@ -2,6 +2,7 @@ package kafkaretry
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -13,6 +14,8 @@ import (
 // maxRevokeWait is how long a revoke waits for running calls. With commitTimeout,
 // it fits in the default rebalance timeout of a minute.
 const maxRevokeWait = 45 * time.Second
+
+var errReassigned = errors.New("it is no longer assigned to this member")
 
 // committed is a partition's commit, as the group's coordinator has it.
 type committed struct {
@@ -38,10 +41,10 @@ func (m *member) onOffsetsFetched(ctx context.Context, client *kgo.Client, respo
 			}
 		}
 	}
-	if m.callbacks.fetched == nil {
+	if m.options.fetched == nil {
 		return nil
 	}
-	return m.callbacks.fetched(ctx, client, response)
+	return m.options.fetched(ctx, client, response)
 }
 
 // onStart runs just before the client begins to fetch new partitions.
@@ -50,8 +53,8 @@ func (m *member) onOffsetsFetched(ctx context.Context, client *kgo.Client, respo
 // hold records from when the member last had these partitions, and a new ledger
 // would take the offsets before those for a gap.
 func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffsets, err error) {
-	if m.callbacks.adjust != nil {
-		offsets, err = m.callbacks.adjust(ctx, offsets)
+	if m.options.adjust != nil {
+		offsets, err = m.options.adjust(ctx, offsets)
 		if err != nil {
 			return nil, err
 		}
@@ -59,7 +62,12 @@ func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffs
 	a := &assignment{applied: make(chan struct{})}
 	for topic, numbers := range offsets {
 		for number := range numbers {
-			a.partitions = append(a.partitions, m.newPartition(topicPartition{topic, number}))
+			id := topicPartition{topic, number}
+			from, found := m.fetched[id]
+			if !found {
+				from.Offset = -1
+			}
+			a.partitions = append(a.partitions, m.newPartition(id, from))
 		}
 	}
 	m.mu.Lock()
@@ -73,14 +81,20 @@ func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffs
 	return offsets, nil
 }
 
-func (m *member) newPartition(id topicPartition) *partition {
-	p := &partition{topicPartition: id, group: m.config.Group, ledger: ledger{position: -1}}
+func (m *member) newPartition(id topicPartition, from committed) *partition {
+	p := &partition{topicPartition: id, group: m.config.Group, ledger: ledger{
+		position: from.Offset, epoch: from.Epoch, inherited: decodeMetadata(commitID{m.config.Group, id, from.Offset}, from.metadata),
+	}}
 	p.ctx, p.cancel = context.WithCancelCause(m.ctx)
-	if c, found := m.fetched[id]; found {
-		p.ledger.position, p.ledger.epoch = c.Offset, c.Epoch
-		p.ledger.inherited = decodeMetadata(commitID{m.config.Group, id, c.Offset}, c.metadata)
-	}
 	return p
+}
+
+// add makes p the member's partition of that topic and number.
+func (m *member) add(p *partition) {
+	if old := m.partitions[p.topicPartition]; old != nil {
+		m.withdraw(old, errReassigned)
+	}
+	m.partitions[p.topicPartition] = p
 }
 
 func (m *member) applyAssignment() {
@@ -88,10 +102,7 @@ func (m *member) applyAssignment() {
 		return
 	}
 	for _, p := range m.assignment.partitions {
-		if old := m.partitions[p.topicPartition]; old != nil {
-			m.withdraw(old)
-		}
-		m.partitions[p.topicPartition] = p
+		m.add(p)
 	}
 	close(m.assignment.applied)
 	m.assignment = nil
@@ -99,25 +110,23 @@ func (m *member) applyAssignment() {
 
 // onRevoked hands partitions over. The group gives them to no one until it returns.
 func (m *member) onRevoked(ctx context.Context, client *kgo.Client, revoked map[string][]int32) {
-	partitions := slices.DeleteFunc(m.assigned(), func(p *partition) bool {
-		return !slices.Contains(revoked[p.topic], p.number)
-	})
-	m.drain(partitions)
+	partitions := m.withdrawWhere(func(p *partition) bool { return slices.Contains(revoked[p.topic], p.number) })
+	m.awaitCalls(partitions)
 	if err := m.commitAndRemove(m.ctx, partitions); err != nil {
 		m.warn("the next owner will repeat some records", err)
 	}
-	m.callbacks.revoked(ctx, client, revoked)
+	m.options.revoked(ctx, client, revoked)
 }
 
 // onLost runs when the group has dropped this member. Others may own its
 // partitions already, so it commits nothing. It still waits for running calls,
 // since it may be the next owner itself.
 func (m *member) onLost(ctx context.Context, client *kgo.Client, lost map[string][]int32) {
-	partitions := m.assigned()
+	partitions := m.withdrawWhere(func(*partition) bool { return true })
 	m.remove(partitions)
 	m.abortCommit()
-	m.drain(partitions)
-	m.callbacks.lost(ctx, client, lost)
+	m.awaitCalls(partitions)
+	m.options.lost(ctx, client, lost)
 }
 
 func (m *member) assigned() []*partition {
@@ -126,15 +135,22 @@ func (m *member) assigned() []*partition {
 	return slices.Collect(maps.Values(m.partitions))
 }
 
-// drain drops the partitions' records, and waits for the calls that are running.
-func (m *member) drain(partitions []*partition) {
+// withdrawWhere withdraws the partitions that match, and returns them.
+func (m *member) withdrawWhere(match func(*partition) bool) (partitions []*partition) {
 	m.mu.Lock()
-	for _, p := range partitions {
-		m.withdraw(p)
+	defer m.mu.Unlock()
+	for _, p := range m.partitions {
+		if match(p) {
+			m.withdraw(p, errReassigned)
+			partitions = append(partitions, p)
+		}
 	}
-	m.mu.Unlock()
+	return partitions
+}
 
-	wait := min(maxRevokeWait, option[time.Duration](m.client, kgo.RebalanceTimeout)*3/4)
+// awaitCalls waits for the calls that are still running for withdrawn partitions.
+func (m *member) awaitCalls(partitions []*partition) {
+	wait := min(maxRevokeWait, m.options.rebalanceTimeout*3/4)
 	ctx, cancel := context.WithTimeout(m.ctx, wait)
 	defer cancel()
 	for _, p := range partitions {
@@ -152,7 +168,7 @@ func (m *member) remove(partitions []*partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range partitions {
-		m.withdraw(p)
+		m.withdraw(p, errReassigned)
 		if m.owns(p) {
 			delete(m.partitions, p.topicPartition)
 		}

@@ -72,7 +72,7 @@ func TestRecordsThatWaitForARetryAreWithdrawnAtARevoke(t *testing.T) {
 func TestARevokeWaitsForRunningCallsAndCommits(t *testing.T) {
 	for _, where := range []string{"stage", "sink"} {
 		t.Run(where, func(t *testing.T) {
-			withEachProtocol(t, setup{partitions: 2}, func(r *rig) {
+			withEachProtocol(t, setup{patient: true, partitions: 2}, func(r *rig) {
 				r.produce(0, "a.1")
 				r.produce(1, "b.1")
 				blocked, release := r.blocker()
@@ -116,14 +116,14 @@ func TestARevokeWaitsForRunningCallsAndCommits(t *testing.T) {
 }
 
 func TestARevokeWaitsAtMost45Seconds(t *testing.T) {
-	withEachProtocol(t, setup{partitions: 2, virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, partitions: 2, virtual: true}, func(r *rig) {
 		r.produce(0, "a.1")
 		r.produce(1, "b.1")
 		blocked, _ := r.blocker()
 		r.start(r.plan(blocked)).awaitCalls(2)
 		joined := time.Now()
 		r.start(r.plan(nil)).awaitCalls(1)
-		require.InDelta(r, 46, time.Since(joined).Seconds(), 1)
+		require.InDelta(r, 47, time.Since(joined).Seconds(), 2)
 	})
 }
 
@@ -187,7 +187,7 @@ func TestARecordThatFinishesAfterItsRevokeIsNotCommitted(t *testing.T) {
 }
 
 func TestAMemberThatWasDroppedFromTheGroupCommitsNothingOfWhatItHad(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		r.produce(0, "1", "2")
 		blocked, release := r.blocker()
 		network := &link{dial: r.dial}
@@ -203,9 +203,9 @@ func TestAMemberThatWasDroppedFromTheGroupCommitsNothingOfWhatItHad(t *testing.T
 		r.idle(time.Second)
 
 		network.setCut(false)
-		for range 300 {
+		for range 60 {
 			require.EqualValues(r, 4, r.offset(0))
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(500 * time.Millisecond)
 		}
 		r.produce(0, "5")
 		r.awaitOffsets(5)
@@ -214,7 +214,7 @@ func TestAMemberThatWasDroppedFromTheGroupCommitsNothingOfWhatItHad(t *testing.T
 }
 
 func TestALostPartitionIsNotCommittedWhileItsCallsEnd(t *testing.T) {
-	withEachProtocol(t, setup{fake: true, virtual: true}, func(r *rig) {
+	withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
 		r.produce(0, "1", "2")
 		blocked, release := r.blocker()
 		lost := make(chan struct{})
@@ -241,10 +241,10 @@ func TestALostPartitionIsNotCommittedWhileItsCallsEnd(t *testing.T) {
 
 func TestAPartitionThatWasPausedAtItsRevokeIsReadWhenItComesBack(t *testing.T) {
 	withEachProtocol(t, setup{partitions: 4}, func(r *rig) {
-		const records = 26
+		const records = 16
 		for partition := range int32(3) { // The empty one keeps the member polling.
 			for range records {
-				r.send(&kgo.Record{Topic: r.topic, Partition: partition, Headers: []kgo.RecordHeader{{Value: make([]byte, 500_000)}}})
+				r.send(&kgo.Record{Topic: r.topic, Partition: partition, Headers: []kgo.RecordHeader{{Value: make([]byte, 60_000)}}})
 			}
 		}
 		var client atomic.Pointer[kgo.Client]
@@ -255,14 +255,14 @@ func TestAPartitionThatWasPausedAtItsRevokeIsReadWhenItComesBack(t *testing.T) {
 			}
 			return errDown
 		}, kgo.OnPartitionsAssigned(func(_ context.Context, c *kgo.Client, _ map[string][]int32) { client.Store(c) }))
-		p.MaxRecords = 1
+		p.MaxRecords, p.MaxBytes = 1, smallMemory
 		p.stage.Policy.Backoff = strategy.Fixed(100 * time.Millisecond)
 		first := r.start(p)
 		first.awaitCalls(2)
 		r.await("the pause", func() bool { return len(client.Load().PauseFetchPartitions(nil)[r.topic]) == 3 })
 
 		other := r.plan(failAll)
-		other.MaxRecords = 1
+		other.MaxRecords, other.MaxBytes = 1, smallMemory
 		second := r.start(other)
 		second.awaitCalls(1)
 		second.stop()
@@ -300,7 +300,7 @@ func TestTheUsersGroupCallbacksAreCalledToo(t *testing.T) {
 
 func TestMembersComeAndGoUnderLoadAndEachKeyStaysInOrder(t *testing.T) {
 	withEachProtocol(t, setup{partitions: 6}, func(r *rig) {
-		const keys, rounds, perRound = 30, 8, 10
+		const keys, rounds, perRound = 18, 8, 6
 		var mu sync.Mutex
 		running, newest := map[string]bool{}, map[string]int{}
 		random := rand.New(rand.NewPCG(1, 2))

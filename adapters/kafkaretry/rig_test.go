@@ -3,6 +3,7 @@ package kafkaretry_test
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -40,6 +41,7 @@ type setup struct {
 	brokers     int   // of kfake; 0 means 1
 	fake        bool  // the test controls the broker
 	virtual     bool  // the test needs virtual time; inside a test, whether it has it
+	patient     bool  // much virtual time passes, so the clients and the broker talk less often
 	loopback    bool  // the test wants real time and sockets
 	protocol    []kgo.Opt
 	fakeOptions []kfake.Opt
@@ -95,7 +97,7 @@ func newRig(t *testing.T, s setup) *rig {
 func (r *rig) startFake() {
 	opts := []kfake.Opt{
 		kfake.NumBrokers(max(r.brokers, 1)), kfake.GroupMinSessionTimeout(time.Millisecond),
-		kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": "100"}),
+		kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": fmt.Sprint(r.heartbeat().Milliseconds())}),
 	}
 	if r.virtual {
 		network := &kfake.VirtualNetwork{}
@@ -113,6 +115,13 @@ func (r *rig) startFake() {
 	})
 	r.seeds = r.cluster.ListenAddrs()
 	r.limitMetadata(4096)
+}
+
+func (r *rig) heartbeat() time.Duration {
+	if r.patient && r.virtual {
+		return time.Second
+	}
+	return 100 * time.Millisecond
 }
 
 // limitMetadata makes kfake refuse long commit metadata, as Kafka does.
@@ -212,8 +221,8 @@ func (r *rig) awaitOffsets(offsets ...int64) {
 
 func (r *rig) await(what string, happened func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !happened(); time.Sleep(20 * time.Millisecond) {
-		require.True(r, time.Now().Before(deadline) && !r.Failed(), "waited in vain for %s", what)
+	for start := time.Now(); !happened(); time.Sleep(20*time.Millisecond + time.Since(start)/100) {
+		require.True(r, time.Since(start) < 2*time.Minute && !r.Failed(), "waited in vain for %s", what)
 	}
 }
 

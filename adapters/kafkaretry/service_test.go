@@ -30,9 +30,13 @@ type plan struct {
 
 // plan returns one that keeps keys in order, and retries a failure after an hour.
 func (r *rig) plan(call handler, opts ...kgo.Opt) plan {
-	opts = slices.Concat(r.protocol, []kgo.Opt{kgo.HeartbeatInterval(100 * time.Millisecond)}, opts)
+	pace := []kgo.Opt{kgo.HeartbeatInterval(r.heartbeat())}
+	if r.patient && r.virtual {
+		pace = append(pace, kgo.FetchMaxWait(5*time.Second), kgo.MetadataMinAge(5*time.Second))
+	}
+	opts = slices.Concat(r.protocol, pace, opts)
 	return plan{
-		Config: kafkaretry.Config{Client: r.options(opts...), Group: r.group, Topics: []string{r.topic}, CommitEvery: 50 * time.Millisecond},
+		Config: kafkaretry.Config{Client: r.options(opts...), Group: r.group, Topics: []string{r.topic}, CommitEvery: r.heartbeat() / 2},
 		stage: stage.Config[*kgo.Record]{
 			Name: "handle", Workers: 8, Breaker: stage.NoBreaker, Key: func(r *kgo.Record) string { return string(r.Key) },
 			Policy: stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(time.Hour)},
