@@ -49,7 +49,7 @@ func (c Config) withDefaults() Config {
 
 // readAhead limits both the backlogs and the fetch buffers that records keep in memory.
 // It follows MaxBytes, so that one setting sizes all of a member's memory.
-func (c Config) readAhead() int { return min(max(c.MaxBytes, 4<<20), 64<<20) }
+func (c Config) readAhead() int { return min(max(c.MaxBytes/2, 2<<20), 32<<20) }
 
 func (c Config) validate() error {
 	switch {
@@ -85,30 +85,35 @@ type (
 	adjustFunc     = func(context.Context, startOffsets) (startOffsets, error)
 )
 
-// groupOptions is what Config.Client says of the group.
-type groupOptions struct {
+// consumerOptions is what Config.Client says of the group and of fetching.
+type consumerOptions struct {
 	sessionTimeout, heartbeatInterval, rebalanceTimeout time.Duration
 
-	// Ours replace these callbacks, and call them.
+	// Ours replace these, and call them.
+	decompressor  kgo.Decompressor
 	revoked, lost partitionsFunc
 	fetched       fetchedFunc // may be nil
 	adjust        adjustFunc  // may be nil
 }
 
-// readGroupOptions checks the consumer options in c.Client, and returns those
-// of the group. Options are opaque, so it reads them from a client that cannot connect.
-func (c Config) readGroupOptions() (groupOptions, error) {
-	offline := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
-	opts := []kgo.Opt{kgo.Dialer(offline), kgo.DisableAutoCommit(), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...)}
+// offlineClient returns a client that cannot connect. Options are opaque, and only a client can read them.
+func offlineClient(opts ...kgo.Opt) (*kgo.Client, error) {
+	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
+	return kgo.NewClient(append(opts, kgo.Dialer(refuse))...)
+}
+
+// readOptions checks the consumer options in c.Client, and returns those that a member needs.
+func (c Config) readOptions() (consumerOptions, error) {
+	opts := []kgo.Opt{kgo.DisableAutoCommit(), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...)}
 	for _, opt := range c.Client {
 		switch opt.(type) {
 		case kgo.GroupOpt, kgo.ConsumerOpt:
 			opts = append(opts, opt)
 		}
 	}
-	probe, err := kgo.NewClient(opts...)
+	probe, err := offlineClient(opts...)
 	if err != nil {
-		return groupOptions{}, fmt.Errorf("Client: %w", err)
+		return consumerOptions{}, fmt.Errorf("Client: %w", err)
 	}
 	defer probe.Close()
 
@@ -121,10 +126,11 @@ func (c Config) readGroupOptions() (groupOptions, error) {
 	case option[bool](probe, kgo.BlockRebalanceOnPoll):
 		err = errors.New("Client has BlockRebalanceOnPoll; leave it out, since a revoke already waits for running calls")
 	}
-	return groupOptions{
+	return consumerOptions{
 		sessionTimeout:    option[time.Duration](probe, kgo.SessionTimeout),
 		heartbeatInterval: option[time.Duration](probe, kgo.HeartbeatInterval),
 		rebalanceTimeout:  option[time.Duration](probe, kgo.RebalanceTimeout),
+		decompressor:      option[kgo.Decompressor](probe, kgo.WithDecompressor),
 		revoked:           option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
 		lost:              option[partitionsFunc](probe, kgo.OnPartitionsLost),
 		fetched:           option[fetchedFunc](probe, kgo.OnOffsetsFetched),

@@ -94,6 +94,8 @@ func (m *member) checkFetchError(failure kgo.FetchError, missing missingTopics) 
 	err := failure.Err
 	var passes bool
 	switch {
+	case errors.Is(err, errPollFull):
+		return nil
 	case isUnknownTopic(err) && failure.Topic != "":
 		passes = option[bool](m.client, kgo.ConsumeRegex) || !missing.deleted(failure.Topic)
 	case is[*kerr.Error](err), is[*kgo.ErrGroupSession](err):

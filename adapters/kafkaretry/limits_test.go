@@ -197,3 +197,38 @@ func TestAPartitionThatWaitsIsPausedBeforeItUsesUpTheReadAhead(t *testing.T) {
 type fetchCounter struct{ atomic.Int64 }
 
 func (c *fetchCounter) OnFetchRecordBuffered(*kgo.Record) { c.Add(1) }
+
+// peakBuffered is a client hook that finds the most records that waited for a poll at once.
+type peakBuffered struct{ now, peak atomic.Int64 }
+
+func (b *peakBuffered) OnFetchRecordBuffered(*kgo.Record) {
+	b.peak.Store(max(b.peak.Load(), b.now.Add(1)))
+}
+func (b *peakBuffered) OnFetchRecordUnbuffered(*kgo.Record, bool) { b.now.Add(-1) }
+
+func TestRecordsThatSuddenlyCompressWellDoNotSwellAPoll(t *testing.T) {
+	withRig(t, setup{partitions: 2}, func(r *rig) {
+		const size, each = 200_000, 30
+		r.produce(0, strings.Repeat("x", 100_000)) // After this one, fetches are large.
+		compressing := r.client(kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.ProducerLinger(0))
+		for i := range int32(2 * each) {
+			record := &kgo.Record{Topic: r.topic, Partition: i % 2, Headers: []kgo.RecordHeader{{Value: make([]byte, size)}}}
+			require.NoError(r, compressing.ProduceSync(r.Context(), record).FirstErr())
+		}
+		var buffered peakBuffered
+		p := r.plan(nil, kgo.WithHooks(&buffered))
+		p.MaxBytes = smallMemory
+		s := r.start(p)
+		r.awaitOffsets(each+1, each)
+		require.Len(r, s.calls(), 2*each+1)
+		require.Less(r, buffered.peak.Load(), int64(smallMemory/size))
+	})
+}
+
+func TestABatchOverMaxDecompressBatchBytesIsAnError(t *testing.T) {
+	withRig(t, setup{}, func(r *rig) {
+		compressing := r.client(kgo.ProducerBatchCompression(kgo.SnappyCompression()))
+		require.NoError(r, compressing.ProduceSync(r.Context(), r.records(0, strings.Repeat("x", 10_000))...).FirstErr())
+		require.ErrorIs(r, r.start(r.plan(nil, kgo.MaxDecompressBatchBytes(1000))).wait(), kgo.ErrMaxDecompress)
+	})
+}

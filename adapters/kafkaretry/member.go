@@ -27,8 +27,9 @@ const leaveTimeout = 5 * time.Second
 // records still finish, and partitions still move, while a pipeline stops.
 type member struct {
 	config  Config
-	options groupOptions
+	options consumerOptions
 	client  *kgo.Client
+	sizer   *fetchSizer
 
 	ctx         context.Context // ends when the member is closed
 	cancel      context.CancelFunc
@@ -64,12 +65,13 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
-	options, err := c.readGroupOptions()
+	options, err := c.readOptions()
 	if err != nil {
 		return nil, err
 	}
 	m := &member{
 		config: c, options: options, metadataLimit: defaultMetadataLimit,
+		sizer:       &fetchSizer{target: c.readAhead() / 4, responses: map[int32]int{}},
 		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1),
 		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
 		partitions: map[topicPartition]*partition{}, draining: map[*partition]bool{},
@@ -81,12 +83,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	// The group callbacks may run before NewClient returns. They lock mu first.
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	sizer, watch := &fetchSizer{pollTarget: c.readAhead() / 2}, newSessionWatch(options)
+	watch := newSessionWatch(options)
 	m.client, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
 		kgo.WithContext(m.ctx), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...), kgo.DisableAutoCommit(),
 		kgo.KeepControlRecords(),       // so that a commit can pass a transaction's marker at the end of the log
 		kgo.KeepRetryableFetchErrors(), // so that a deleted topic is noticed
-		kgo.WithHooks(sizer, watch),
+		kgo.WithHooks(m.sizer, watch), kgo.WithDecompressor(m.sizer),
 		kgo.OnOffsetsFetched(m.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(m.onStart),
 		kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
 	})...)
@@ -94,7 +96,7 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		m.cancel()
 		return nil, fmt.Errorf("Client: %w", err)
 	}
-	sizer.start(m.client)
+	m.sizer.start(m.client, options.decompressor)
 	m.background.Go(m.commitPeriodically)
 	m.background.Go(func() { m.suspendWhenSilent(watch) })
 	return m, nil

@@ -65,6 +65,7 @@ func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
 	m.mu.Unlock()
 
 	if wanted {
+		defer m.sizer.full.Store(false)
 		return m.client.PollFetches(ctx)
 	}
 	select {

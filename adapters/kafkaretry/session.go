@@ -28,7 +28,7 @@ type sessionWatch struct {
 	isKIP848         atomic.Bool
 }
 
-func newSessionWatch(o groupOptions) *sessionWatch {
+func newSessionWatch(o consumerOptions) *sessionWatch {
 	return &sessionWatch{
 		timer:            time.NewTimer(o.rebalanceTimeout),
 		classicLimit:     max(o.sessionTimeout*2/3, (o.sessionTimeout+o.heartbeatInterval)/2),

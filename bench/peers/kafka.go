@@ -40,12 +40,16 @@ type kafkaLoad struct {
 // A kafkaMember consumes until ctx ends. It retries a call after kafkaRetryDelay.
 type kafkaMember func(ctx context.Context, t *kafkaTrial) error
 
-// kafkaClean has two tables for each size of record, since the harness gives the
+// kafkaClean has two tables for each kind of topic, since the harness gives the
 // lead of its first row: the source alone, and the source with a stage.
 func kafkaClean(h *harness) error {
-	for _, load := range []kafkaLoad{{records: h.size(1_000_000), valueSize: 100}, {records: h.size(400_000), valueSize: 1000}} {
-		load.partitions, load.members = 4, 1
-		title := fmt.Sprintf("kafka: no failures, calls that cost nothing, records of %d bytes", load.valueSize)
+	for _, load := range []kafkaLoad{
+		{records: h.size(1_000_000), valueSize: 100, partitions: 4},
+		{records: h.size(1_000_000), valueSize: 100, partitions: 400},
+		{records: h.size(400_000), valueSize: 1000, partitions: 4},
+	} {
+		load.members = 1
+		title := fmt.Sprintf("kafka: no failures, calls that cost nothing, records of %d bytes in %d partitions", load.valueSize, load.partitions)
 		bare := load.contender("franz-go, a loop that polls and commits", franzLoop(true))
 		err := h.compare(title+"; one call at a time", itemsPerSecond,
 			load.contender("retrypipe", retrypipeLoop), bare, load.contender("franz-go, a loop with autocommit", franzLoop(false)))
