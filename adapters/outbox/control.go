@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -19,14 +18,9 @@ func (o *Outbox[T]) RetryNow(ctx context.Context, ids ...uint64) (int, error) {
 	return o.forIDs(ctx, ids, o.retryNow)
 }
 
-// RetryKey is [Outbox.RetryNow] for the items of a key.
-func (o *Outbox[T]) RetryKey(ctx context.Context, key string) (int, error) {
-	return o.forKey(ctx, key, o.retryNow)
-}
-
-// RetryGroup is [Outbox.RetryNow] for the items of a group.
-func (o *Outbox[T]) RetryGroup(ctx context.Context, group string) (int, error) {
-	return o.forGroup(ctx, group, o.retryNow)
+// RetryWhere is [Outbox.RetryNow] for the items that match accepts.
+func (o *Outbox[T]) RetryWhere(ctx context.Context, match func(Item[T]) bool) (int, error) {
+	return o.forMatches(ctx, match, o.retryNow)
 }
 
 // Cancel deletes pending items, with no dead letter. A call that is running for one
@@ -36,40 +30,21 @@ func (o *Outbox[T]) Cancel(ctx context.Context, ids ...uint64) (int, error) {
 	return o.forIDs(ctx, ids, o.cancel)
 }
 
-// CancelKey is [Outbox.Cancel] for the items of a key.
-func (o *Outbox[T]) CancelKey(ctx context.Context, key string) (int, error) {
-	return o.forKey(ctx, key, o.cancel)
-}
-
-// CancelGroup is [Outbox.Cancel] for the items of a group.
-func (o *Outbox[T]) CancelGroup(ctx context.Context, group string) (int, error) {
-	return o.forGroup(ctx, group, o.cancel)
+// CancelWhere is [Outbox.Cancel] for the items that match accepts.
+func (o *Outbox[T]) CancelWhere(ctx context.Context, match func(Item[T]) bool) (int, error) {
+	return o.forMatches(ctx, match, o.cancel)
 }
 
 // An action changes one item or dead letter, and reports whether it found that.
 type action func(t *txn, id uint64) bool
 
-func (o *Outbox[T]) forKey(ctx context.Context, key string, act action) (int, error) {
-	if o.latestConfig().Key == nil {
-		return 0, o.named(errors.New("the items have no keys; the latest Run must have set Key"))
-	}
-	return o.forItems(ctx, func(it Item[T]) bool { return key != "" && it.Key == key }, act)
-}
-
-func (o *Outbox[T]) forGroup(ctx context.Context, group string, act action) (int, error) {
-	if o.latestConfig().Group.Of == nil {
-		return 0, o.named(errors.New("the items have no groups; the latest Run must have set Group.Of"))
-	}
-	return o.forItems(ctx, func(it Item[T]) bool { return it.Decoded && it.Group == group }, act)
-}
-
-func (o *Outbox[T]) forItems(ctx context.Context, chosen func(Item[T]) bool, act action) (int, error) {
+func (o *Outbox[T]) forMatches(ctx context.Context, match func(Item[T]) bool, act action) (int, error) {
 	var ids []uint64
 	for it, err := range o.Items(ctx, Filter{}) {
 		if err != nil {
 			return 0, err
 		}
-		if chosen(it) {
+		if match(it) {
 			ids = append(ids, it.ID)
 		}
 	}

@@ -29,6 +29,14 @@ func (r *rig) listed(f outbox.Filter) (values []string) {
 	return values
 }
 
+func hasKey(key string) func(outbox.Item[string]) bool {
+	return func(it outbox.Item[string]) bool { return it.Key == key }
+}
+
+func hasGroup(group string) func(outbox.Item[string]) bool {
+	return func(it outbox.Item[string]) bool { return it.Group == group }
+}
+
 func firstByte(item string) string { return item[:1] }
 
 // keyedInGroups puts "xa1" under the key "xa", in the group "x".
@@ -101,7 +109,7 @@ func TestRetryAndCancel(t *testing.T) {
 			r.run(c)
 			r.put("a1", "a2")
 			r.restart(c)
-			r.found(2)(r.box.RetryKey(ctx, "a"))
+			r.found(2)(r.box.RetryWhere(ctx, hasKey("a")))
 			r.pass(time.Minute)
 			r.called("a1#1@0s", "a1#2@1m0s", "a2#1@1m0s")
 		},
@@ -109,7 +117,7 @@ func TestRetryAndCancel(t *testing.T) {
 			r.failing(map[string][]error{"xa1": {errDown}, "xb1": {errDown}, "ya1": {errDown}})
 			r.run(keyedInGroups())
 			r.put("xa1", "xb1", "ya1")
-			r.found(2)(r.box.RetryGroup(ctx, "x"))
+			r.found(2)(r.box.RetryWhere(ctx, hasGroup("x")))
 			r.holds(1)
 			r.pass(time.Hour)
 		},
@@ -118,7 +126,7 @@ func TestRetryAndCancel(t *testing.T) {
 			r.run(withBreakers(config{Policy: every(time.Hour)}, stage.BreakerConfig{Cooldown: time.Hour}))
 			r.put(numbered("dead%d", 20)...)
 			r.pass(time.Minute)
-			r.found(20)(r.box.RetryGroup(ctx, "dead"))
+			r.found(20)(r.box.RetryWhere(ctx, hasGroup("dead")))
 			r.pass(3 * time.Second)
 		},
 		"a replacement is retried in the place of the item that failed": func(r *rig, ctx context.Context) {
@@ -158,7 +166,7 @@ func TestRetryAndCancel(t *testing.T) {
 			r.failing(map[string][]error{"xa0": {errDown}})
 			r.run(keyedInGroups())
 			r.put(numbered("xa%d", 1500)...)
-			r.found(1500)(r.box.CancelKey(ctx, "xa"))
+			r.found(1500)(r.box.CancelWhere(ctx, hasKey("xa")))
 			r.put("xa9999")
 			r.called("xa0#1@0s", "xa9999#1@0s")
 		},
@@ -168,7 +176,7 @@ func TestRetryAndCancel(t *testing.T) {
 			c.Gate.Pause()
 			r.run(c)
 			r.put(append(numbered("x%d-", 100), "ya1")...)
-			r.found(100)(r.box.CancelGroup(ctx, "x"))
+			r.found(100)(r.box.CancelWhere(ctx, hasGroup("x")))
 			r.put("x1-")
 			c.Gate.Resume()
 			require.ElementsMatch(r, []string{"ya1#1@0s", "x1-#1@0s"}, r.takeCalls())
@@ -177,16 +185,10 @@ func TestRetryAndCancel(t *testing.T) {
 			r.answer = blockUntilCanceled
 			r.run(deduped())
 			r.put("xa1")
-			r.found(1)(r.box.CancelKey(ctx, "xa"))
+			r.found(1)(r.box.CancelWhere(ctx, hasKey("xa")))
 			r.put("xa2")
 			r.pass(time.Hour)
 			r.called("xa1#1@0s", "xa2#1@1s")
-		},
-		"keys and groups need the settings of a run": func(r *rig, ctx context.Context) {
-			_, err := r.box.CancelKey(ctx, "a")
-			require.ErrorContains(r, err, "must have set Key")
-			_, err = r.box.RetryGroup(ctx, "a")
-			require.ErrorContains(r, err, "must have set Group.Of")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -127,6 +127,7 @@ func TestAFileThatIsCutOrRemovedWhileOpenAcknowledgesNothing(t *testing.T) {
 	for says, harm := range map[string]func(string) error{
 		"truncated": func(path string) error { return os.Truncate(path, 0) },
 		"removed":   os.Remove,
+		"replaced":  func(path string) error { return os.Rename(written(t, read(t, path)), path) },
 	} {
 		t.Run(says, func(t *testing.T) {
 			withRig(t, func(r *rig) {
@@ -188,7 +189,7 @@ func TestTheFixtureOfVersion2Opens(t *testing.T) {
 		c := deduped()
 		c.Group.Of = firstByte
 		r.run(c)
-		r.found(1)(r.box.RetryKey(r.Context(), "hinted"))
+		r.found(1)(r.box.RetryWhere(r.Context(), hasKey("hinted")))
 		r.pass(3 * time.Hour)
 		require.ElementsMatch(r, []string{"running1#2@0s", "fresh1#1@0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@2h0m0s"}, r.takeCalls())
 	})

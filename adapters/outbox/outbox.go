@@ -59,10 +59,10 @@ type Stats struct {
 type Outbox[T any] struct {
 	handle // for the status page
 
-	path    string
-	codec   codec[T]
-	writer  *writer
-	figures Figures
+	path   string
+	codec  codec[T]
+	writer *writer
+	stages stageStats
 
 	mu      sync.Mutex
 	closing bool
@@ -85,7 +85,7 @@ func Open[T any](path string, options Options) (*Outbox[T], error) {
 		return nil, o.named(err)
 	}
 	o.writer = startWriter(f)
-	o.figures.writer = o.writer
+	o.stages.writer = o.writer
 	o.handle = inspect.NewHandle(store[T]{o})
 	return o, nil
 }

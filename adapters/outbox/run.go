@@ -70,8 +70,8 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	if err != nil {
 		return err
 	}
-	o.figures.follow(s, &r.waiting)
-	defer o.figures.keep()
+	o.stages.runStarted(s, &r.waiting)
+	defer o.stages.runEnded()
 
 	r.start(d)
 	for results, tags := d.Receive(); len(results) > 0; results, tags = d.Receive() {

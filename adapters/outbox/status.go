@@ -91,7 +91,7 @@ func (s store[T]) newExplainer() *explainer[T] {
 		seed: maphash.MakeSeed(), seenKeys: map[uint64]struct{}{}, stageHold: map[string]stage.Hold{},
 	}
 	_ = x.file.view(func(t *txn) { x.anyHints = !t.isEmpty(holds) }) // The listing reports its error.
-	if current := s.figures.current(); current != nil {
+	if current := s.stages.current(); current != nil {
 		x.running = true
 		for status := range current.Scan() {
 			if status.State == stage.Ready && status.Hold != stage.NotHeld {
