@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"runtime"
@@ -73,14 +74,18 @@ func ownKey(e event) string { return strconv.Itoa(e.N) }
 // scatteredKey is a key of its own too, in no order, as UUIDs are.
 func scatteredKey(e event) string { return strconv.FormatUint(uint64(e.N)*0x9e3779b97f4a7c15, 16) }
 
+func oneOf1000(e event) string { return strconv.Itoa(e.N % 1000) }
+
 func oneKey(e event) string { return strconv.FormatBool(e.N >= 0) }
 
-// backlog is a million, except in a smoke run.
+var backlogSize = flag.Int("items", 1_000_000, "the size of a benchmark's backlog, in whole thousands")
+
+// backlog is the flag -items, except in a smoke run.
 func backlog() int {
 	if testing.Short() {
 		return 5000
 	}
-	return 1_000_000
+	return *backlogSize
 }
 
 // BenchmarkBacklog opens a file of a million items and delivers them.
@@ -93,7 +98,7 @@ func BenchmarkBacklog(b *testing.B) {
 		{"plain", stage.Config[event]{}},
 		{"Key", stage.Config[event]{Key: scatteredKey}},
 		{"Dedupe", stage.Config[event]{Key: scatteredKey, Dedupe: true}},
-		{"groups", stage.Config[event]{Group: stage.Grouping[event]{Of: func(e event) string { return strconv.Itoa(e.N % 1000) }}}},
+		{"groups", stage.Config[event]{Group: stage.Grouping[event]{Of: oneOf1000}}},
 	} {
 		b.Run(tc.name, func(b *testing.B) {
 			for b.Loop() {
@@ -124,6 +129,27 @@ func BenchmarkBacklog(b *testing.B) {
 				require.EqualValues(b, n, calls.Load())
 			}
 		})
+	}
+}
+
+// BenchmarkSorting gives the time until the first call for an item that is behind a
+// million of 1,000 other groups, when calls take 100 ms.
+func BenchmarkSorting(b *testing.B) {
+	for b.Loop() {
+		box := open[event](b, tempPath(b), outbox.Options{})
+		fill(b, box, backlog())
+		require.NoError(b, box.Put(b.Context(), event{N: -1}))
+		start := time.Now()
+		ctx, stop := context.WithCancel(b.Context())
+		require.NoError(b, box.Run(ctx, func(_ context.Context, e event) error {
+			if e.N < 0 {
+				b.ReportMetric(time.Since(start).Seconds(), "s-first")
+				stop()
+			}
+			time.Sleep(100 * time.Millisecond)
+			return nil
+		}, stage.Config[event]{Workers: 64, Group: stage.Grouping[event]{Of: oneOf1000}}))
+		stop()
 	}
 }
 

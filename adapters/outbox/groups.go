@@ -11,15 +11,15 @@ import (
 )
 
 // grouping keeps the stage from filling with items that it cannot call. A group has
-// only as many there as it can soon use, and the rest queue in the file. It has two
-// queues: one for fresh items, and one for retries.
+// only as many there as it can soon use, and the rest queue in the file.
 //
 // A group with a queue has one entry in due, or else is blocked. Each time that
 // entry is used it sends one item and goes to the back, so groups take turns.
 type grouping[T any] struct {
 	calls, share int // the most calls for one group at once, and the most items in flight
 	groups       map[string]*groupState[T]
-	expired      []hooks.Event // for OnGiveUp
+	buffered     map[string][]write // by group: entries for its queues; see maxBufferedEntries
+	expired      []hooks.Event      // for OnGiveUp
 
 	sent       int           // the items sent since refilledAt
 	refilledAt time.Duration // when that last reached MaxPending
@@ -44,12 +44,12 @@ func (r *run[T]) startGrouping(t *txn) {
 	r.calls = min(workers, cmp.Or(c.Group.Workers, workers), c.MaxPending)
 	// One more for each call, ready for when that ends.
 	r.share = r.calls + min(r.calls, (c.MaxPending-r.calls)/2)
-	r.groups = map[string]*groupState[T]{}
+	r.groups, r.buffered = map[string]*groupState[T]{}, map[string][]write{}
 
-	hints := t.bucket(holds).Cursor()
-	for group, record := hints.First(); group != nil; group, record = hints.Next() {
-		r.hold(t, string(group), readProgress(record).at(r.clock.Now()).wait)
+	for group, hint := range t.progressUnder(holds, "") {
+		r.hold(t, group, hint.at(r.clock.Now()).wait)
 	}
+	r.resumeOutages(t)
 }
 
 // groupsMayBeShutOut reports whether the stage works through its items so slowly that
@@ -69,14 +69,6 @@ func (r *run[T]) stateOf(group string) *groupState[T] {
 func (r *run[T]) isHeld(group string) bool {
 	g := r.groups[group]
 	return g != nil && g.held
-}
-
-// queueOf returns the prefix in groupQueues of one of a group's two queues.
-func queueOf(group string, retries bool) string {
-	if retries {
-		return group + "r"
-	}
-	return group + "f"
 }
 
 // wants reports whether a group can use another fresh item, or another retry.
@@ -103,74 +95,18 @@ func (r *run[T]) wants(group string, retry bool) bool {
 
 // maySkipQueue reports whether an item can be sent without queueing.
 func (r *run[T]) maySkipQueue(t *txn, it *item[T]) bool {
-	return r.hasRoom() && r.wants(it.group, it.isRetry) && !hasQueue(t, it.group)
-}
-
-func hasQueue(t *txn, group string) bool {
-	key, _ := t.first(groupQueues, group)
-	return key != nil
-}
-
-func (r *run[T]) enqueue(t *txn, it *item[T], at slot) {
-	if !hasQueue(t, it.group) {
-		r.giveTurn(t, it.group, false)
-	}
-	t.put(groupQueues, append([]byte(queueOf(it.group, it.isRetry)), at.key()...), it.record())
-	if g := r.groups[it.group]; g != nil && r.isDown(g) {
-		r.unblock(t, it.group) // It may be wanted as a probe.
-	}
-}
-
-// giveTurn puts a group at the back of the line.
-func (r *run[T]) giveTurn(t *txn, group string, retryFirst bool) {
-	e := dueEntry{key: group}
-	if retryFirst {
-		e.flags = preferRetry
-	}
-	r.putDue(t, e, r.nextSlot(0), false)
-}
-
-// serveGroup takes one item from a group's queues, which take turns.
-func (r *run[T]) serveGroup(t *txn, group string, retryFirst bool) {
-	g := r.groups[group]
-	for _, retry := range []bool{retryFirst, !retryFirst} {
-		key, record := t.first(groupQueues, queueOf(group, retry))
-		expired := key != nil && g != nil && slotOf(key).instant < g.expiredBefore
-		if key == nil || (!expired && !r.wants(group, retry)) {
-			continue
-		}
-		if !expired && !retry && g != nil && r.isDown(g) {
-			// The newest is the best probe, since it may be the oldest that are at fault.
-			key, record = t.last(groupQueues, queueOf(group, retry))
-		}
-		queuedAt := slotOf(key)
-		e := take(t, groupQueues, key, record)
-		if hasQueue(t, group) {
-			r.giveTurn(t, group, !retry)
-		}
-		switch it := r.loadEntry(t, e); {
-		case it == nil:
-		case it.group != group: // Another item has come to the front of its key.
-			r.offer(t, it, slot{})
-		case expired:
-			r.expire(t, it)
-		default:
-			r.offer(t, it, queuedAt)
-		}
-		return
-	}
-	g.blocked, g.retryNext = true, retryFirst
+	return r.hasRoom() && r.wants(it.group, it.isRetry) && !r.hasQueue(t, it.group)
 }
 
 // unblock follows each change that may let a group take more. It also drops the
 // state of a group that needs none.
 func (r *run[T]) unblock(t *txn, group string) {
 	g := r.groups[group]
-	if g.blocked && (!g.held || g.expiredBefore > 0) {
+	if g.blocked && (!g.held || g.overdue) {
 		g.blocked = false
 		r.giveTurn(t, group, g.retryNext)
 	}
-	if len(g.members) == 0 && !g.held && !r.isDown(g) && (g.failures == 0 || !hasQueue(t, group)) {
+	if len(g.members) == 0 && !g.held && !r.isDown(g) && (g.failures == 0 || !r.hasQueue(t, group)) {
 		delete(r.groups, group)
 	}
 }
@@ -212,7 +148,7 @@ func (r *run[T]) groupCallEnded(t *txn, d *delivery[T], s door.Status, p progres
 	}
 	g := r.groups[d.group]
 	wasDown := r.isDown(g)
-	r.followBreaker(g, s, p.lastErr)
+	r.followBreaker(t, d.group, s, p.lastErr)
 	if p.hint > 0 && instant.After(r.now(), p.hint) > g.heldUntil {
 		t.put(holds, []byte(d.group), progress{saved: p.saved, wait: p.hint}.record())
 		r.hold(t, d.group, p.hint)

@@ -159,6 +159,34 @@ func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
 	}
 }
 
+func TestMaxHoldEndsItemsThoughNoRunLastsThatLong(t *testing.T) {
+	for _, n := range []int{8, 100} {
+		withRig(t, func(r *rig) {
+			r.deadUntil(100 * time.Hour)
+			c := withBreakers(config{Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour, Cooldown: 2 * time.Minute})
+			c.Policy.MaxAttempts = 5
+			runFor := func(runs int) {
+				for range runs {
+					r.restart(c)
+					r.pass(15 * time.Minute)
+				}
+			}
+			r.put(numbered("dead%d", n)...)
+			runFor(3)
+			r.stop()
+			r.pass(30 * time.Minute)
+			r.restart(c)
+			r.pass(10 * time.Minute)
+			r.holds(n) // The time between runs does not count.
+			runFor(2)
+			r.put("dead999")
+			runFor(3)
+			require.Equal(r, []string{"dead999"}, r.listed(outbox.Filter{}), "of %d", n)
+			require.Equal(r, n, statsOf(r.T, r.box).Dead)
+		})
+	}
+}
+
 func TestAnItemCountsOnceTowardsOpeningABreakerThoughItWaitsInTheFile(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.deadUntil(time.Hour)

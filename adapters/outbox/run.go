@@ -171,7 +171,7 @@ func (r *run[T]) start(c consumer[T]) {
 	r.consumer = c
 	r.startErr = r.writer.do(func(t *txn) {
 		r.writer.follower = r
-		t.clear(due, keyQueues, groupQueues)
+		t.clearIndex()
 		if first, _ := t.next(items, 0); first != 0 {
 			r.scanned = first - 1
 		} else {
@@ -191,7 +191,7 @@ func (r *run[T]) finish() error {
 	r.stop(nil)
 	unsaved := r.writer.do(func(t *txn) {
 		r.writer.follower = nil
-		t.clear(due, keyQueues, groupQueues)
+		t.clearIndex()
 	})
 	r.goroutines.Wait()
 	err := cmp.Or(r.startErr, r.err, unsaved)

@@ -27,6 +27,7 @@ type space struct {
 	pageSize int64
 	claimed  int64 // the disk has given the file its bytes up to here
 	largest  int64 // no item's record is larger
+	deferred int64 // the footprint of the index entries that a run has yet to write
 }
 
 // footprint returns the most that an entry adds to the file, with pages half full.
@@ -35,8 +36,10 @@ func (s *space) footprint(size int) int64 {
 	return n + min(n, s.pageSize)
 }
 
+func (s *space) footprintOf(w write) int64 { return s.footprint(len(w.key) + len(w.value)) }
+
 // inUse returns about how many bytes the file's pages will take up after the commit.
-func (t *txn) inUse() int64 { return t.tx.Size() - t.freeBytes + t.addedBytes }
+func (t *txn) inUse() int64 { return t.tx.Size() - t.freeBytes + t.addedBytes + t.file.deferred }
 
 // commitSpace returns the room that a commit needs. Large items lie up to four in
 // a node, and to remove one copies that node and perhaps its neighbour.

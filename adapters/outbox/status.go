@@ -76,21 +76,24 @@ func errorOf(text string) error {
 // explainer says why pending items are not running. It must see them in the order of their IDs.
 type explainer[T any] struct {
 	config    *stage.Config[T]
-	file      *file
 	now       time.Time
 	running   bool
 	seed      maphash.Seed
 	seenKeys  map[uint64]struct{}
 	stageHold map[string]stage.Hold // by group: what holds its items in the stage
-	anyHints  bool
+	hinted    map[string]bool       // by a group's token
 }
 
 func (s store[T]) newExplainer() *explainer[T] {
 	x := &explainer[T]{
-		config: s.latestConfig(), file: s.writer.file, now: s.now(),
+		config: s.latestConfig(), now: s.now(), hinted: map[string]bool{},
 		seed: maphash.MakeSeed(), seenKeys: map[uint64]struct{}{}, stageHold: map[string]stage.Hold{},
 	}
-	_ = x.file.view(func(t *txn) { x.anyHints = !t.isEmpty(holds) }) // The listing reports its error.
+	_ = s.writer.file.view(func(t *txn) { // The listing reports its error.
+		for group, hint := range t.progressUnder(holds, "") {
+			x.hinted[group] = x.config.Group.Of != nil && hint.at(x.now).wait > 0
+		}
+	})
 	if current := s.stages.current(); current != nil {
 		x.running = true
 		for status := range current.Scan() {
@@ -121,19 +124,10 @@ func (x *explainer[T]) explain(it *Item[T]) (stage.State, stage.Hold) {
 		return stage.Waiting, stage.NotHeld
 	case behind:
 		return stage.Queued, stage.HeldByKey
-	case x.hasHint(it.Group):
+	case len(x.hinted) > 0 && x.hinted[token(it.Group)]:
 		return stage.Ready, stage.HeldByHint
 	case x.stageHold[it.Group] == stage.NotHeld && x.running && x.config.Group.Every > 0:
 		return stage.Ready, stage.HeldByGroup
 	}
 	return stage.Ready, x.stageHold[it.Group]
-}
-
-func (x *explainer[T]) hasHint(group string) (held bool) {
-	if x.anyHints && x.config.Group.Of != nil {
-		_ = x.file.view(func(t *txn) { // The listing reports its error.
-			held = readProgress(t.get(holds, []byte(token(group)))).at(x.now).wait > 0
-		})
-	}
-	return held
 }

@@ -2,6 +2,8 @@ package outbox
 
 import (
 	"bytes"
+	"iter"
+	"strings"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -77,7 +79,7 @@ func (t *txn) apply(writes ...write) {
 		switch {
 		case w.value != nil:
 			must(t.bucket(w.bucket).Put(w.key, w.value))
-			t.addedBytes += t.file.footprint(len(w.key) + len(w.value))
+			t.addedBytes += t.file.footprintOf(w)
 			change = 1
 		case w.key != nil:
 			must(t.bucket(w.bucket).Delete(w.key))
@@ -109,6 +111,11 @@ func (t *txn) clear(buckets ...bucket) {
 			t.apply(write{bucket: b})
 		}
 	}
+}
+
+func (t *txn) clearIndex() {
+	t.clear(due, keyQueues, groupQueues)
+	t.file.deferred = 0
 }
 
 func (t *txn) get(b bucket, key []byte) []byte { return t.bucket(b).Get(key) }
@@ -145,6 +152,20 @@ func (t *txn) last(b bucket, prefix string) (key, value []byte) {
 		return nil, nil
 	}
 	return key, value
+}
+
+// progressUnder yields the records under a prefix, each with the rest of its key. The
+// loop must not change the bucket.
+func (t *txn) progressUnder(b bucket, prefix string) iter.Seq2[string, progress] {
+	return func(yield func(string, progress) bool) {
+		cursor := t.bucket(b).Cursor()
+		for key, record := cursor.Seek([]byte(prefix)); key != nil; key, record = cursor.Next() {
+			rest, found := strings.CutPrefix(string(key), prefix)
+			if !found || !yield(rest, readProgress(record)) {
+				return
+			}
+		}
+	}
 }
 
 // next returns the first item or dead letter after an ID, or an ID of 0.
