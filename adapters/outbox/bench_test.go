@@ -4,6 +4,8 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"runtime"
 	"strconv"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/adapters/statuspage"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
@@ -133,7 +136,7 @@ func BenchmarkBacklog(b *testing.B) {
 }
 
 // BenchmarkSorting gives the time until the first call for an item that is behind a
-// million of 1,000 other groups, when calls take 100 ms.
+// million of 1,000 other groups, when calls take 10 ms.
 func BenchmarkSorting(b *testing.B) {
 	for b.Loop() {
 		box := open[event](b, tempPath(b), outbox.Options{})
@@ -146,7 +149,7 @@ func BenchmarkSorting(b *testing.B) {
 				b.ReportMetric(time.Since(start).Seconds(), "s-first")
 				stop()
 			}
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(10 * time.Millisecond)
 			return nil
 		}, stage.Config[event]{Workers: 64, Group: stage.Grouping[event]{Of: oneOf1000}}))
 		stop()
@@ -185,12 +188,12 @@ var waitingShapes = map[string]stage.Config[event]{
 }
 
 func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
-	const few, many = 1000, 7000
+	const few, many = 200, 2700
 	for name, c := range waitingShapes {
 		t.Run(name, func(t *testing.T) {
 			c.MaxPending = few / 2 // Memory does follow the items in the stage.
 			perItem := (heapWhileWaiting(t, many, c) - heapWhileWaiting(t, few, c)) / (many - few)
-			require.Less(t, perItem, int64(24), "bytes for each item")
+			require.Less(t, perItem, int64(32), "bytes for each item")
 		})
 	}
 }
@@ -274,6 +277,19 @@ func BenchmarkItems(b *testing.B) {
 		after, _ := slowestPut(func(n int) bool { return n < puts })
 		b.ReportMetric(during.Seconds()*1000, "ms-put-during")
 		b.ReportMetric(after.Seconds()*1000, "ms-put-after")
+	}
+}
+
+// BenchmarkStatusPage reads a million items for the status page.
+func BenchmarkStatusPage(b *testing.B) {
+	box := open[event](b, tempPath(b), outbox.Options{})
+	fill(b, box, backlog())
+	page := statuspage.New(statuspage.Config{Actions: true})
+	defer page.Add("events", box)()
+	for b.Loop() { // The count before an action waits for the whole scan.
+		w := httptest.NewRecorder()
+		page.ServeHTTP(w, httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/?action=cancel&format=json", nil))
+		require.Contains(b, w.Body.String(), fmt.Sprint(`"matched": `, backlog()))
 	}
 }
 

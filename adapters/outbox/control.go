@@ -86,7 +86,7 @@ func (o *Outbox[T]) retryNow(t *txn, id uint64) bool {
 	if t.get(items, idKey(id)) == nil {
 		return false
 	}
-	if run := o.writer.follower; run != nil {
+	if run := o.writer.activeRun; run != nil {
 		run.retryNow(t, id)
 	} else if p := readProgress(t.get(attempts, idKey(id))).at(o.now()); p.wait > p.hint {
 		p.wait = p.hint
@@ -99,7 +99,7 @@ func (o *Outbox[T]) cancel(t *txn, id uint64) bool {
 	if t.get(items, idKey(id)) == nil {
 		return false
 	}
-	if run := o.writer.follower; run != nil {
+	if run := o.writer.activeRun; run != nil {
 		run.canceling(t, id)
 	}
 	t.remove(id)

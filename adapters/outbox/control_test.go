@@ -84,6 +84,17 @@ func TestItemsComeInPagesByKeyOrGroupAndEndThoughMoreArePut(t *testing.T) {
 	})
 }
 
+func TestAFilterIsRefusedUntilARunHasGivenTheItemsKeysAndGroups(t *testing.T) {
+	box := open[string](t, tempPath(t), outbox.Options{})
+	for _, f := range []outbox.Filter{{Key: "a"}, {Group: "a"}} {
+		var err error
+		for _, yielded := range box.Items(t.Context(), f) {
+			err = yielded
+		}
+		require.ErrorContains(t, err, "needs a Run")
+	}
+}
+
 func TestRetryAndCancel(t *testing.T) {
 	hint := strategy.RetryAfter(errDown, time.Minute)
 	blockUntilCanceled := func(ctx context.Context, item string, _ int) error {

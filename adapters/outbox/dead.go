@@ -78,7 +78,7 @@ func (o *Outbox[T]) replay(t *txn, id uint64) bool {
 		return false
 	}
 	t.restore(id, record)
-	if run := o.writer.follower; run != nil {
+	if run := o.writer.activeRun; run != nil {
 		run.replayed(t, id, record)
 	}
 	return true
@@ -86,7 +86,7 @@ func (o *Outbox[T]) replay(t *txn, id uint64) bool {
 
 func (o *Outbox[T]) purge(t *txn, id uint64) bool {
 	record, found := t.removeDead(id)
-	if run := o.writer.follower; found && run != nil {
+	if run := o.writer.activeRun; found && run != nil {
 		run.purged(t, id, record)
 	}
 	return found

@@ -42,8 +42,8 @@ const (
 	canceled
 )
 
-// flights is what a run knows of all its deliveries.
-type flights[T any] struct {
+// deliveries is what a run knows of all its deliveries.
+type deliveries[T any] struct {
 	inFlight map[uint64]*delivery[T] // by ID
 	bytes    int
 }

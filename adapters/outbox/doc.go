@@ -13,14 +13,14 @@
 // In a Run, an attempt is on disk before its call starts. After a crash, the items
 // that were in a call are called one at a time, so one that kills the process uses up
 // its own attempts and no others. A graceful stop spends no attempt. Attempt
-// counts, due times, a server's hints, order for each key and Dedupe all hold
-// across restarts.
+// counts, due times, a server's hints, order for each key and Dedupe all
+// survive a restart.
 //
 // # Memory
 //
 // Only items that can soon be called are in memory, within MaxPending and
 // [Options.MaxBytes]. Those that wait for a retry, their key or their group stay in
-// the file, and keep no other item from its turn. A group whose breaker is open has
+// the file, and delay no other item. A group whose breaker is open has
 // two items in memory for its probes, however long its backlog is.
 //
 // # A full disk

@@ -112,7 +112,7 @@ func ExampleOutbox_Drain() {
 	}
 
 	err = box.Drain(ctx, post, stage.Config[Webhook]{
-		Workers: 64,
+		Workers: 1000,
 		Group:   stage.Grouping[Webhook]{Of: Webhook.Endpoint, Workers: 8, Breaker: &stage.BreakerConfig{}},
 		Policy: stage.Policy{
 			MaxAttempts:    7,

@@ -183,7 +183,7 @@ func (f *file) update(change func(*txn)) error {
 }
 
 func (f *file) begin() (*txn, error) {
-	if err := f.checkPlace(); err != nil {
+	if err := f.checkPath(); err != nil {
 		return nil, err
 	}
 	f.locked = true
@@ -236,9 +236,12 @@ func (f *file) commitInParts(writes []write) error {
 	return f.commitInParts(writes[half:])
 }
 
-// checkPlace fails if the file has been removed or cut short since the last
+// checkPath fails if the file has been removed or cut short since the last
 // transaction began. Writes would still succeed, and be lost.
-func (f *file) checkPlace() error {
+func (f *file) checkPath() error {
+	if isUnchanged(f.path, f.info) {
+		return nil
+	}
 	info, err := os.Stat(f.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), err == nil && !os.SameFile(info, f.info):

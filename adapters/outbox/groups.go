@@ -52,10 +52,10 @@ func (r *run[T]) startGrouping(t *txn) {
 	r.resumeOutages(t)
 }
 
-// groupsMayBeShutOut reports whether the stage works through its items so slowly that
+// groupsMayStarve reports whether the stage works through its items so slowly that
 // a group further on in the file would have a long wait. Otherwise it is quicker to take
 // the items in order than to sort them into queues; see BenchmarkBacklog.
-func (r *run[T]) groupsMayBeShutOut() bool {
+func (r *run[T]) groupsMayStarve() bool {
 	return r.config.Group.Of != nil && r.now()-r.refilledAt >= time.Second
 }
 
@@ -104,7 +104,7 @@ func (r *run[T]) unblock(t *txn, group string) {
 	g := r.groups[group]
 	if g.blocked && (!g.held || g.overdue) {
 		g.blocked = false
-		r.giveTurn(t, group, g.retryNext)
+		r.scheduleGroup(t, group, g.retryNext)
 	}
 	if len(g.members) == 0 && !g.held && !r.isDown(g) && (g.failures == 0 || !r.hasQueue(t, group)) {
 		delete(r.groups, group)

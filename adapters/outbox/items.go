@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"runtime"
 	"time"
@@ -37,7 +38,8 @@ type Filter struct {
 	// After leaves out the IDs up to this one. For the next page of a listing, it
 	// is the last ID of the page before.
 	After uint64
-	// Key and Group, unless they are empty, are those that an item must have.
+	// Key and Group, unless they are empty, are those that an item must have. They
+	// need a Run that has set Key or Group.Of.
 	Key, Group string
 }
 
@@ -47,6 +49,10 @@ type Filter struct {
 func (o *Outbox[T]) Items(ctx context.Context, f Filter) iter.Seq2[Item[T], error] {
 	return func(yield func(Item[T], error) bool) {
 		c := o.latestConfig()
+		if (f.Key != "" && c.Key == nil) || (f.Group != "" && c.Group.Of == nil) {
+			yield(Item[T]{}, o.named(errors.New("a Filter by Key or Group needs a Run that has set Key or Group.Of")))
+			return
+		}
 		for s, err := range o.list(ctx, items, f.After) {
 			if err != nil {
 				yield(Item[T]{}, err)

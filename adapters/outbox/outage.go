@@ -100,6 +100,7 @@ func (r *run[T]) expire(t *txn, it *item[T]) {
 	c := r.config
 	err := fmt.Errorf("%w (last attempt: %w)", stage.ErrBreakerOpen, errors.New(r.groups[it.group].lastErr))
 	r.giveUp(t, it, it.progress.attempts, hooks.Expired, err.Error())
+	r.totals.count(hooks.Expired)
 	if c.Policy.Hooks.OnGiveUp != nil {
 		key, _, _ := names(c, it.value) // It did not panic when the item was read.
 		attempt := strategy.Attempt{Number: it.progress.attempts, Elapsed: it.progress.elapsed, Key: key, Err: err}

@@ -20,7 +20,7 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-var deadBacklog = flag.Int("backlog", 12_000, "the items of the dead endpoint; the default is above MaxPending")
+var deadBacklog = flag.Int("backlog", 1500, "the items of the dead endpoint; the default is above MaxPending")
 
 func withBreakers(c config, b stage.BreakerConfig) config {
 	c.Group.Of, c.Group.Breaker = keyOf, &b
@@ -49,11 +49,12 @@ func countWith(calls []string, prefix string) (n int) {
 }
 
 func TestADeadEndpointGetsOnlyProbesAndDelaysNoOther(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
 		const workers, others = 64, 999
 		r.deadUntil(time.Hour)
 		r.put(numbered("dead%d", *deadBacklog)...)
-		r.run(withBreakers(config{Workers: workers}, stage.BreakerConfig{}))
+		r.run(withBreakers(config{Workers: workers, MaxPending: 1200}, stage.BreakerConfig{}))
 		var calls []string
 		for range 2 {
 			r.put(numbered("ok%d-", others)...)
@@ -100,6 +101,7 @@ func TestAGoodItemIsNotStuckBehindBadOnesThatOpenedTheBreaker(t *testing.T) {
 }
 
 func TestAnOutageUsesUpNoAttemptsEvenAcrossRestarts(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
 		r.deadUntil(10 * time.Minute)
 		r.put(numbered("dead%d", 20)...)
@@ -151,6 +153,7 @@ func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
 			r.pass(70 * time.Minute)
 			r.holds(0, append(numbered("dead%d", n), "dead999")...)
 			require.EqualValues(r, n+1, gaveUp.Load())
+			require.EqualValues(r, n+1, r.box.Stage().Stats().Outcomes[outcome])
 			for _, letter := range deadOf(r.T, r.box) {
 				require.Equal(r, outcome, letter.Outcome)
 				require.Contains(r, letter.Err, "down")
@@ -206,6 +209,7 @@ func TestAnItemCountsOnceTowardsOpeningABreakerThoughItWaitsInTheFile(t *testing
 
 // A webhook sender: each endpoint gets its events in order, on a schedule of three days.
 func TestAWebhookSenderRidesOutAWeekendAndGivesUpOnABadEvent(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
 		const endpoints, day = 1000, 24 * time.Hour
 		c := withBreakers(config{Workers: 64, Key: keyOf, Policy: stage.Policy{

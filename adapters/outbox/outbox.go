@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -46,14 +47,6 @@ type Options struct {
 	MaxBytes int
 }
 
-// Stats counts the items in the file.
-type Stats struct {
-	// Pending is the items that are yet to be delivered, running ones included.
-	Pending int
-	// Dead is the dead letters.
-	Dead int
-}
-
 // Outbox is a file of items to deliver. Its methods are safe for concurrent use,
 // and all but Close may be called from the function or a hook.
 type Outbox[T any] struct {
@@ -62,7 +55,7 @@ type Outbox[T any] struct {
 	path   string
 	codec  codec[T]
 	writer *writer
-	stages stageStats
+	totals *totals
 
 	mu      sync.Mutex
 	closing bool
@@ -85,7 +78,7 @@ func Open[T any](path string, options Options) (*Outbox[T], error) {
 		return nil, o.named(err)
 	}
 	o.writer = startWriter(f)
-	o.stages.writer = o.writer
+	o.totals = &totals{writer: o.writer, outcomes: map[hooks.Outcome]int64{}}
 	o.handle = inspect.NewHandle(store[T]{o})
 	return o, nil
 }
@@ -115,12 +108,6 @@ func (o *Outbox[T]) Put(ctx context.Context, items ...T) error {
 	case <-ctx.Done():
 		return o.named(ctx.Err())
 	}
-}
-
-// Stats returns the counts as of the last commit.
-func (o *Outbox[T]) Stats() (Stats, error) {
-	stats, err := o.writer.committed()
-	return stats, o.named(err)
 }
 
 // Close stops a Run or a Stream as its context would, finishes the writes that are under way

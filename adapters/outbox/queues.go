@@ -33,7 +33,7 @@ func (r *run[T]) enqueue(t *txn, it *item[T], at slot) {
 	if r.hasQueue(t, it.group) {
 		r.buffer(t, it.group, w)
 	} else {
-		r.giveTurn(t, it.group, false)
+		r.scheduleGroup(t, it.group, false)
 		t.apply(w)
 	}
 	if g := r.groups[it.group]; g != nil && r.isDown(g) {
@@ -65,8 +65,8 @@ func (r *run[T]) flush(t *txn, group string) {
 	delete(r.buffered, group)
 }
 
-// giveTurn puts a group behind the others that are due.
-func (r *run[T]) giveTurn(t *txn, group string, retryFirst bool) {
+// scheduleGroup puts a group behind the others that are due.
+func (r *run[T]) scheduleGroup(t *txn, group string, retryFirst bool) {
 	e := dueEntry{key: group}
 	if retryFirst {
 		e.flags = preferRetry
@@ -91,7 +91,7 @@ func (r *run[T]) serveGroup(t *txn, group string, retryFirst bool) {
 		queuedAt := slotOf(key)
 		e := take(t, groupQueues, key, record)
 		if r.hasQueue(t, group) {
-			r.giveTurn(t, group, !retry)
+			r.scheduleGroup(t, group, !retry)
 		}
 		switch it := r.loadEntry(t, e); {
 		case it == nil:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -27,8 +26,8 @@ import (
 //     Exponential(1s).Max(5m).Jitter(EqualJitter) and MaxRetryAfter is 24 hours.
 //     Together they ride out an outage of a day.
 //   - Unset, a breaker's MaxHold is the least time that the retries take, and at
-//     least a day; with a strategy of your own, 7 days. For the items in the file
-//     it counts from the start of the Run, and from each one's last probe.
+//     least a day; with a strategy of your own, 7 days. That of Group.Breaker
+//     also ends the items that are only in the file, and counts across restarts.
 //   - MaxPending bounds the items in memory, not the backlog.
 //   - Ordered delivers one item at a time, in the order in which they were put,
 //     since the call is an item's only result.
@@ -36,7 +35,7 @@ import (
 //
 // Key, Group.Of and Unmarshal run between writes, more than once for an item.
 // They must be quick, give the same answer each time, and not call the Outbox.
-// Items that end in them become dead letters, and no hook is called.
+// If one fails or panics, the item becomes a dead letter, and no hook is called.
 func (o *Outbox[T]) Run(ctx context.Context, fn func(context.Context, T) error, c stage.Config[T]) error {
 	return o.named(o.deliver(ctx, fn, c, false))
 }
@@ -70,8 +69,8 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	if err != nil {
 		return err
 	}
-	o.stages.runStarted(s, &r.waiting)
-	defer o.stages.runEnded()
+	o.totals.setStage(s)
+	defer o.totals.setStage(nil)
 
 	r.start(d)
 	for results, tags := d.Receive(); len(results) > 0; results, tags = d.Receive() {
@@ -123,7 +122,7 @@ type run[T any] struct {
 	timer      *clockutil.Timers[struct{}]
 	goroutines sync.WaitGroup
 	startErr   error
-	waiting    atomic.Int64 // the items that wait out a delay in the file
+	totals     *totals
 
 	// The rest belongs to the writer's goroutine.
 	err         error // of the first transaction that failed
@@ -132,7 +131,7 @@ type run[T any] struct {
 	timerHandle clockutil.Handle
 	scanned     uint64 // items up to this ID are in the index or in flight
 	lacksSpace  bool   // the last step left work undone, because the disk is full
-	flights[T]
+	deliveries[T]
 	deduping[T]
 	grouping[T]
 }
@@ -148,7 +147,7 @@ func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T]) (*run[T], er
 		return nil, ErrRunning
 	}
 	r := &run[T]{
-		config: c, codec: &o.codec, writer: o.writer,
+		config: c, codec: &o.codec, writer: o.writer, totals: o.totals,
 		clock: c.Policy.Clock, epoch: c.Policy.Clock.Now(), timer: clockutil.NewTimers[struct{}](c.Policy.Clock),
 	}
 	r.ctx, r.stop = context.WithCancelCause(ctx)
@@ -170,7 +169,7 @@ func (o *Outbox[T]) forget(r *run[T]) {
 func (r *run[T]) start(c consumer[T]) {
 	r.consumer = c
 	r.startErr = r.writer.do(func(t *txn) {
-		r.writer.follower = r
+		r.writer.activeRun = r
 		t.clearIndex()
 		if first, _ := t.next(items, 0); first != 0 {
 			r.scanned = first - 1
@@ -190,7 +189,7 @@ func (r *run[T]) start(c consumer[T]) {
 func (r *run[T]) finish() error {
 	r.stop(nil)
 	unsaved := r.writer.do(func(t *txn) {
-		r.writer.follower = nil
+		r.writer.activeRun = nil
 		t.clearIndex()
 	})
 	r.goroutines.Wait()
@@ -204,7 +203,7 @@ func (r *run[T]) finish() error {
 // fail ends the run, whose memory no longer agrees with the file.
 func (r *run[T]) fail(err error) {
 	r.err = cmp.Or(r.err, err)
-	r.writer.follower = nil
+	r.writer.activeRun = nil
 	r.stop(err)
 }
 

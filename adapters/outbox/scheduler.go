@@ -26,7 +26,7 @@ type dueEntry struct {
 type entryFlags uint8
 
 const (
-	delayed     entryFlags = 1 << iota // it is counted in run.waiting
+	delayed     entryFlags = 1 << iota // it is counted in totals.waiting
 	counted                            // a failure of the item id has counted towards opening a breaker
 	endsHold                           // a group's hold may be over
 	preferRetry                        // a group's next item is a retry, if it has one
@@ -76,13 +76,14 @@ func (r *run[T]) step(t *txn) {
 	}
 }
 
-// takeNew takes an item that has had no place in the index so far, if it may.
+// takeNew takes an item that is yet to have its first attempt in this run, if the
+// consumer and the disk have room, and reports whether it did.
 func (r *run[T]) takeNew(t *txn) bool {
 	postponed, record := t.first(groupQueues, forSpace)
 	switch {
 	case postponed == nil && r.scanned == t.lastID():
 		return false
-	case postponed == nil && r.groupsMayBeShutOut() && r.hasSpaceToIndex(t):
+	case postponed == nil && r.groupsMayStarve() && r.hasSpaceToIndex(t):
 		// Groups can take turns only if the run knows them all, so it reads on without room.
 	case !r.hasRoom() || !r.hasSpaceToStart(t):
 		return false
@@ -120,7 +121,7 @@ func (r *run[T]) replayed(t *txn, id uint64, record []byte) {
 	}
 }
 
-// enter finds the place of an item that has none. The item may be nil.
+// enter adds an item to the index, or sends it. The item may be nil.
 func (r *run[T]) enter(t *txn, it *item[T]) {
 	if it == nil {
 		return
@@ -154,6 +155,7 @@ func (r *run[T]) load(t *txn, id uint64, record []byte) *item[T] {
 	it.isRetry = it.progress.attempts > 0
 	if err != nil {
 		r.moveToDead(t, id, it.progress.attempts, outcome, err.Error())
+		r.totals.count(outcome)
 		r.hasUnindexedDead = true
 		return nil
 	}
@@ -199,7 +201,7 @@ func (r *run[T]) schedule(t *txn, e dueEntry, p progress) {
 func (r *run[T]) putDue(t *txn, e dueEntry, s slot, isDelayed bool) {
 	if isDelayed {
 		e.flags |= delayed
-		r.waiting.Add(1)
+		r.totals.waiting.Add(1)
 	}
 	t.put(due, s.key(), e.record())
 }
@@ -208,7 +210,7 @@ func (r *run[T]) removeDue(t *txn, key, record []byte) dueEntry {
 	e := take(t, due, key, record)
 	if e.flags&delayed != 0 {
 		e.flags &^= delayed
-		r.waiting.Add(-1)
+		r.totals.waiting.Add(-1)
 	}
 	return e
 }

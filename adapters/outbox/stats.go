@@ -9,64 +9,76 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// stageStats adds up the stages of an outbox's runs.
-type stageStats struct {
-	writer *writer
-
-	mu      sync.Mutex
-	stage   inspect.Stage // nil unless a Run is under way
-	waiting *atomic.Int64 // in the file
-	past    stage.Stats   // the totals of the runs that have ended
+// Stats counts the items in the file.
+type Stats struct {
+	// Pending is the items that are yet to be delivered, running ones included.
+	Pending int
+	// Dead is the dead letters.
+	Dead int
 }
 
-// Stage returns the outbox as a stage, for otelretry's Watch. In its Stats, Pending
-// and Waiting include the items that are only in the file. Attempts, Retries and
-// Outcomes add up every Run since Open.
-func (o *Outbox[T]) Stage() interface{ Stats() stage.Stats } { return &o.stages }
+// Stats returns the counts as of the last commit.
+func (o *Outbox[T]) Stats() (Stats, error) {
+	stats, err := o.writer.committed()
+	return stats, o.named(err)
+}
 
-func (ss *stageStats) Stats() stage.Stats {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	s := ss.total()
-	stored, _ := ss.writer.committed() // A closed outbox holds nothing.
+// Stage returns the outbox as a stage, for otelretry's Watch. Its Stats include the
+// items that are only in the file. Attempts, Retries and Outcomes add up every Run
+// since Open.
+func (o *Outbox[T]) Stage() interface{ Stats() stage.Stats } { return o.totals }
+
+// totals adds what happens in the file to the Stats of each run's stage.
+type totals struct {
+	writer  *writer
+	waiting atomic.Int64 // the items that wait out a delay in the file
+
+	mu                sync.Mutex
+	stage             inspect.Stage           // nil unless a Run is under way
+	attempts, retries int64                   // of the stages that have ended
+	outcomes          map[hooks.Outcome]int64 // of those, and of the items that ended in the file
+}
+
+func (t *totals) Stats() stage.Stats {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.sum()
+}
+
+func (t *totals) sum() stage.Stats {
+	s := stage.Stats{Outcomes: map[hooks.Outcome]int64{}}
+	if t.stage != nil {
+		s = t.stage.Stats()
+		s.Waiting += int(t.waiting.Load())
+	}
+	stored, _ := t.writer.committed() // A closed outbox holds nothing.
 	s.Pending = stored.Pending
-	return s
-}
-
-func (ss *stageStats) total() stage.Stats {
-	var s stage.Stats
-	if ss.stage != nil {
-		s = ss.stage.Stats()
-		s.Waiting += int(ss.waiting.Load())
-	}
-	if s.Outcomes == nil {
-		s.Outcomes = map[hooks.Outcome]int64{}
-	}
-	s.Attempts += ss.past.Attempts
-	s.Retries += ss.past.Retries
-	for outcome, n := range ss.past.Outcomes {
+	s.Attempts += t.attempts
+	s.Retries += t.retries
+	for outcome, n := range t.outcomes {
 		s.Outcomes[outcome] += n
 	}
 	return s
 }
 
-// current returns the stage of the Run that is under way, or nil.
-func (ss *stageStats) current() inspect.Stage {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	return ss.stage
+// count records the end of an item that was not in the stage.
+func (t *totals) count(outcome hooks.Outcome) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.outcomes[outcome]++
 }
 
-func (ss *stageStats) runStarted(s inspect.Stage, waiting *atomic.Int64) {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	ss.stage, ss.waiting = s, waiting
+func (t *totals) currentStage() inspect.Stage {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stage
 }
 
-// runEnded adds the totals of a stage that has ended to those of the past.
-func (ss *stageStats) runEnded() {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	ss.past = ss.total()
-	ss.stage, ss.waiting = nil, nil
+// setStage keeps the totals of the stage so far, and goes on with s, which may be nil.
+func (t *totals) setStage(s inspect.Stage) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	past := t.sum()
+	t.stage, t.attempts, t.retries, t.outcomes = s, past.Attempts, past.Retries, past.Outcomes
+	t.waiting.Store(0)
 }

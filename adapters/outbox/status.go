@@ -94,7 +94,7 @@ func (s store[T]) newExplainer() *explainer[T] {
 			x.hinted[group] = x.config.Group.Of != nil && hint.at(x.now).wait > 0
 		}
 	})
-	if current := s.stages.current(); current != nil {
+	if current := s.totals.currentStage(); current != nil {
 		x.running = true
 		for status := range current.Scan() {
 			if status.State == stage.Ready && status.Hold != stage.NotHeld {

@@ -29,19 +29,18 @@ var bucketNames = [...]string{"items", "dead", "progress", "holds", "newest", "r
 
 func (b bucket) byID() bool { return b <= attempts }
 
-// A transaction that works through a backlog stops at these, to bound its memory
+// A transaction that works through a backlog stops at these two, to bound its memory
 // and the time for which it delays others.
-const (
-	maxTxnReads = 4096
-	maxTxnBytes = 8 << 20
-)
+const maxTxnBytes = 8 << 20
+
+var maxTxnReads = 4096 // Tests lower it.
 
 // txn is a transaction. The bytes that it returns are valid until it ends. bbolt
 // refuses these writes only in a damaged file, so an error is a panic, like bbolt's
 // other reports of damage; see guard.
 type txn struct {
 	tx               *bolt.Tx
-	buckets          [len(bucketNames)]*bolt.Bucket
+	cursors          [len(bucketNames)]*bolt.Cursor
 	reads, bytesRead int
 
 	// The rest is unset in a transaction that only reads.
@@ -62,15 +61,19 @@ type write struct {
 	withPrevious bool // it must be in the same commit as the write before it
 }
 
-func (t *txn) bucket(b bucket) *bolt.Bucket {
-	if t.buckets[b] == nil {
-		t.buckets[b] = t.tx.Bucket([]byte(bucketNames[b]))
+// cursor returns a bucket's shared cursor, whose position the next use changes.
+func (t *txn) cursor(b bucket) *bolt.Cursor {
+	if t.cursors[b] == nil {
+		opened := t.tx.Bucket([]byte(bucketNames[b]))
 		if b == items || b == dead {
-			t.buckets[b].FillPercent = 1 // They grow at the end.
+			opened.FillPercent = 1 // They grow at the end.
 		}
+		t.cursors[b] = opened.Cursor()
 	}
-	return t.buckets[b]
+	return t.cursors[b]
 }
+
+func (t *txn) bucket(b bucket) *bolt.Bucket { return t.cursor(b).Bucket() }
 
 func (t *txn) apply(writes ...write) {
 	t.writes = append(t.writes, writes...)
@@ -88,7 +91,7 @@ func (t *txn) apply(writes ...write) {
 			must(t.tx.DeleteBucket(name))
 			_, err := t.tx.CreateBucket(name)
 			must(err)
-			t.buckets[w.bucket] = nil
+			t.cursors[w.bucket] = nil
 		}
 		if w.bucket == items || w.bucket == dead {
 			t.tally.count(w.bucket, idOf(w.key), change)
@@ -121,7 +124,7 @@ func (t *txn) clearIndex() {
 func (t *txn) get(b bucket, key []byte) []byte { return t.bucket(b).Get(key) }
 
 // seek returns the first entry at or after key, or nil.
-func (t *txn) seek(b bucket, key []byte) (found, value []byte) { return t.bucket(b).Cursor().Seek(key) }
+func (t *txn) seek(b bucket, key []byte) (found, value []byte) { return t.cursor(b).Seek(key) }
 
 func (t *txn) isEmpty(b bucket) bool {
 	key, _ := t.seek(b, nil)
@@ -142,7 +145,7 @@ func (t *txn) first(b bucket, token string) (key, value []byte) {
 func (t *txn) last(b bucket, prefix string) (key, value []byte) {
 	after := []byte(prefix)
 	after[len(after)-1]++
-	cursor := t.bucket(b).Cursor()
+	cursor := t.cursor(b)
 	if key, _ = cursor.Seek(after); key == nil {
 		key, value = cursor.Last()
 	} else {

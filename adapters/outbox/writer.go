@@ -4,16 +4,17 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"time"
 )
 
 // writer is the one goroutine that changes the file. It commits whatever has
 // queued up during its last commit, in the order of arrival.
 type writer struct {
-	file     *file
-	follower follower // nil unless a run is under way; only the goroutine uses it
-	wakeups  chan struct{}
-	stopped  chan struct{}
-	closeErr error
+	file      *file
+	activeRun activeRun // nil unless a run is under way; only the goroutine uses it
+	wakeups   chan struct{}
+	stopped   chan struct{}
+	closeErr  error
 
 	mu     sync.Mutex
 	queued *batch
@@ -21,8 +22,8 @@ type writer struct {
 	closed bool
 }
 
-// follower is a run, as the writer and the changes that it runs see it.
-type follower interface {
+// activeRun is a run, as the writer and the changes that it runs see it.
+type activeRun interface {
 	// step does the work that the time or the file's contents call for.
 	step(*txn)
 	// fail tells it that what it wrote in the last transaction is lost.
@@ -127,9 +128,7 @@ func (w *writer) work() {
 		w.mu.Unlock()
 		close(b.done)
 		if len(b.puts) > 0 {
-			// A caller that puts in a loop is back in microseconds, and can then share the
-			// next commit instead of waiting for its end. See BenchmarkPutWhileRunning.
-			runtime.Gosched()
+			w.awaitPut()
 		}
 		b = nil
 	}
@@ -137,12 +136,29 @@ func (w *writer) work() {
 	close(w.stopped)
 }
 
+// awaitPut gives a caller that puts in a loop the microseconds that it needs to come
+// back. It then shares the next commit, and need not wait for its end; see
+// BenchmarkPutWhileRunning. A timer would take far longer than that.
+func (w *writer) awaitPut() {
+	const longest, mostYields = 50 * time.Microsecond, 500 // The clock stands still in synctest.
+	start := time.Now()
+	for range mostYields {
+		runtime.Gosched()
+		w.mu.Lock()
+		arrived := len(w.queued.puts) > 0
+		w.mu.Unlock()
+		if arrived || time.Since(start) > longest {
+			return
+		}
+	}
+}
+
 // abandon fails a batch whose transaction was cut off, and the run with it.
 func (w *writer) abandon(b *batch) {
 	b.err = errGoexit
 	b.failPuts(errGoexit)
-	if w.follower != nil {
-		w.follower.fail(errGoexit)
+	if w.activeRun != nil {
+		w.activeRun.fail(errGoexit)
 	}
 	close(b.done)
 	w.wake()
@@ -156,8 +172,8 @@ func (w *writer) commit(b *batch) {
 		for _, change := range b.changes {
 			change(t)
 		}
-		if w.follower != nil {
-			w.follower.step(t)
+		if w.activeRun != nil {
+			w.activeRun.step(t)
 		}
 		changes, complete = t.writes, true
 		for _, p := range b.puts {
@@ -172,9 +188,9 @@ func (w *writer) commit(b *batch) {
 		}
 	}
 	switch {
-	case w.follower == nil:
+	case w.activeRun == nil:
 	case b.err != nil:
-		w.follower.fail(b.err)
+		w.activeRun.fail(b.err)
 	case len(b.puts) > 0:
 		w.wake()
 	}
