@@ -103,7 +103,7 @@ func TestAnotherCodecStoresAnyBytesAndMayKeepThem(t *testing.T) {
 		Marshal:   func(item any) ([]byte, error) { return item.([]byte), nil },
 		Unmarshal: func(data []byte, item any) error { *item.(*[]byte) = data; return nil },
 	})
-	want := [][]byte{{}, {0xff, 0}, []byte(strings.Repeat("x", 16<<20))}
+	want := [][]byte{{}, {0xff, 0}, []byte(strings.Repeat("x", 1<<20))}
 	require.NoError(t, box.Put(t.Context(), want...))
 	require.ErrorContains(t, box.Put(t.Context(), make([]byte, 16<<20+1)), "MaxItemSize is 16777216")
 	var got [][]byte

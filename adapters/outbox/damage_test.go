@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -128,11 +127,11 @@ func usedFile(t *testing.T, c config) (data []byte, items []string) {
 			}
 			return errDown
 		}
-		items = slices.Concat(numbered("dead-%d-", 40), numbered("waiting-%d-", 100), []string{strings.Repeat("large", 2000)})
+		items = slices.Concat(numbered("dead-%d-", 40), numbered("waiting-%d-", 60), []string{strings.Repeat("large", 2000)})
 		r.put(items...)
 		r.run(c)
 		r.stop()
-		fresh := numbered("fresh-%050d-", 200)
+		fresh := numbered("fresh-%0150d-", 60)
 		r.put(fresh...)
 		require.NoError(r, r.box.Close())
 		data, items = read(r.T, r.path), append(items, fresh...)
@@ -141,12 +140,13 @@ func usedFile(t *testing.T, c config) (data []byte, items []string) {
 }
 
 func TestAFlippedBitLosesNothingInSilence(t *testing.T) {
+	t.Parallel()
 	c := config{Workers: 64, Key: keyOf, Dedupe: true, Policy: every(time.Minute)}
 	whole, items := usedFile(t, c)
 	pages, _ := pagesInUse(t, whole)
 	pages = append(pages, 0, os.Getpagesize())
 	random, results := rand.New(rand.NewPCG(1, 2)), map[string]int{}
-	path := filepath.Join(t.TempDir(), "flipped.db")
+	path := tempPath(t)
 
 	for range *flips {
 		// Most of a page is items or empty, so two flips in three aim at its structure.

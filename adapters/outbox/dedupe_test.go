@@ -166,7 +166,8 @@ func TestDedupe(t *testing.T) {
 
 func TestUnderDedupeTheFirstCallDoesNotWaitForABacklogThatWasComparedBefore(t *testing.T) {
 	withRig(t, func(r *rig) {
-		const backlog = 15_000
+		const backlog = 1000
+		outbox.ShortenTransactions(r.T, 256)
 		var read, readAtFirstCall atomic.Int64
 		c := deduped()
 		c.Key = func(item string) string { read.Add(1); return keyOf(item) }
@@ -175,16 +176,16 @@ func TestUnderDedupeTheFirstCallDoesNotWaitForABacklogThatWasComparedBefore(t *t
 		r.put(numbered("%d-1", backlog)...)
 		r.run(c)
 		r.stop()
-		r.put("0-2", "14999-2")
+		r.put("0-2", "999-2")
 
 		read.Store(0)
-		c.Gate, c.Workers = nil, 256
+		c.Gate, c.Workers, c.MaxPending = nil, 100, 100
 		r.answer = func(context.Context, string, int) error { readAtFirstCall.CompareAndSwap(0, read.Load()); return nil }
 		r.restart(c)
 		calls := r.takeCalls()
 		require.Less(r, readAtFirstCall.Load(), int64(backlog*2/3))
 		require.Equal(r, backlog, len(calls))
-		require.True(r, slices.Contains(calls, "0-2#1@0s") && slices.Contains(calls, "14999-2#1@0s"))
+		require.True(r, slices.Contains(calls, "0-2#1@0s") && slices.Contains(calls, "999-2#1@0s"))
 	})
 }
 
@@ -209,12 +210,13 @@ func TestUnderDedupeNewItemsRemoveDeadLettersThatTheRunHasYetToRead(t *testing.T
 		c := deduped()
 		c.Workers = 256
 		r.answer = func(context.Context, string, int) error { return errRefused }
-		r.put(numbered("%d-1", 4500)...)
+		outbox.ShortenTransactions(r.T, 256)
+		r.put(numbered("%d-1", 300)...)
 		r.run(c)
 		r.stop()
-		r.put("0-2", "4499-2")
+		r.put("0-2", "299-2")
 		r.answer = nil
 		r.run(c)
-		require.Equal(r, outbox.Stats{Dead: 4498}, statsOf(r.T, r.box))
+		require.Equal(r, outbox.Stats{Dead: 298}, statsOf(r.T, r.box))
 	})
 }

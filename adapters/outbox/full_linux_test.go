@@ -28,6 +28,7 @@ func delegated(t *testing.T) bool {
 	if os.Getenv(marker) != "" {
 		return false
 	}
+	t.Parallel()
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), marker+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.CombinedOutput()
@@ -147,9 +148,10 @@ func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
-				limitFiles(r.T, 1<<20)
+				limit := min(512<<10+50*tc.size, 1<<20)
+				limitFiles(r.T, uint64(limit))
 				n := fillDisk(r, tc.size)
-				require.Greater(r, n*tc.size, 200_000)
+				require.Greater(r, n*tc.size, limit/6)
 				var delivered atomic.Int64
 				r.answer = func(context.Context, string, int) error {
 					if time.Since(r.began) < tc.outage {
@@ -194,7 +196,7 @@ func TestDeadLettersThatFillTheDiskCanBePurged(t *testing.T) {
 		return
 	}
 	withRig(t, func(r *rig) {
-		limitFiles(r.T, 1<<20)
+		limitFiles(r.T, 640<<10)
 		n, purged := fillDisk(r, 200), 0
 		r.answer = func(context.Context, string, int) error {
 			return strategy.Permanent(errors.New(strings.Repeat("x", 500)))

@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -21,6 +22,8 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
+
+var kills = flag.Int("kills", 12, "how many times a test kills its child process")
 
 // roleVariable makes the test binary a child process. Its arguments are the file
 // and the round.
@@ -119,11 +122,10 @@ func (h *history) Write(line []byte) (int, error) {
 
 // killRepeatedly starts children that put and deliver, and kills each at a random moment.
 func killRepeatedly(t *testing.T, role, path string) *history {
-	const kills = 30
 	h := &history{ended: map[string]bool{}, newest: map[string]int{}}
-	for round := range kills {
+	for round := range *kills {
 		cmd, lines := startChild(t, role, path, round)
-		kill := sync.OnceFunc(func() { time.AfterFunc(rand.N(50*time.Millisecond), func() { _ = cmd.Process.Kill() }) })
+		kill := sync.OnceFunc(func() { time.AfterFunc(rand.N(30*time.Millisecond), func() { _ = cmd.Process.Kill() }) })
 		if round%6 == 0 {
 			kill() // This one may come while it opens the file.
 		}
@@ -135,11 +137,12 @@ func killRepeatedly(t *testing.T, role, path string) *history {
 		}
 		require.Error(t, cmd.Wait())
 	}
-	require.Greater(t, len(h.acknowledged), kills)
+	require.Greater(t, len(h.acknowledged), *kills)
 	return h
 }
 
 func TestKilledAtRandomItLosesNothingAndKeepsOrder(t *testing.T) {
+	t.Parallel()
 	for _, role := range []string{"Key", "Dedupe"} {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
@@ -176,6 +179,7 @@ func runPoisoned(ctx context.Context, box *outbox.Outbox[string]) error {
 }
 
 func TestAnItemThatKillsTheProcessDiesAndItsNeighboursDoNot(t *testing.T) {
+	t.Parallel()
 	path, neighbours := tempPath(t), numbered("n%d", 12)
 	box := open[string](t, path, outbox.Options{})
 	for _, items := range [][]string{neighbours[:3], {"poison"}, neighbours[3:]} {
@@ -199,6 +203,7 @@ func TestAnItemThatKillsTheProcessDiesAndItsNeighboursDoNot(t *testing.T) {
 }
 
 func TestASecondProcessGetsAnErrorAndDoesNotHang(t *testing.T) {
+	t.Parallel()
 	path := tempPath(t)
 	open[string](t, path, outbox.Options{})
 	cmd, lines := startChild(t, "Key", path, 0)

@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -109,7 +110,7 @@ func TestAHintHoldsItsGroupAcrossARestartEvenIfTheItemGivesUp(t *testing.T) {
 }
 
 func TestEveryGroupGetsACallInTheFirstInterval(t *testing.T) {
-	for _, tc := range []struct{ groups, each, maxPending int }{{100, 130, 0}, {300, 3, 100}} {
+	for _, tc := range []struct{ groups, each, maxPending int }{{100, 13, 1000}, {300, 3, 100}} {
 		withRig(t, func(r *rig) {
 			var items []string
 			for group := range tc.groups {
@@ -134,6 +135,20 @@ func TestTheLastOfManyGroupsDoesNotWaitForTheBacklogsOfTheOthers(t *testing.T) {
 		r.run(config{Workers: 8, MaxPending: 32, Group: stage.Grouping[string]{Of: keyOf}})
 		r.pass(12 * time.Second)
 		require.Contains(r, strings.Join(r.takeCalls(), " "), "39-0#1")
+	})
+}
+
+func TestASortedBacklogKeepsTheOrderOfEachGroup(t *testing.T) {
+	withRig(t, func(r *rig) {
+		got, want := map[string][]string{}, map[string][]string{"a": numbered("a%d", 600), "b": numbered("b%d", 40)}
+		r.answer = func(_ context.Context, item string, _ int) error {
+			got[keyOf(item)] = append(got[keyOf(item)], item)
+			time.Sleep(time.Second)
+			return nil
+		}
+		r.put(slices.Concat(want["a"], want["b"])...)
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), config{Group: stage.Grouping[string]{Of: keyOf}}))
+		require.Equal(r, want, got)
 	})
 }
 

@@ -73,6 +73,7 @@ func (l *ledger) call(ctx context.Context, u update) error {
 }
 
 func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
+	t.Parallel()
 	updates := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) update {
 		return update{
 			Key:      rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "key"),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -30,7 +31,17 @@ func keyOf(item string) string { return strings.TrimRight(item, "0123456789") }
 
 func every(d time.Duration) stage.Policy { return stage.Policy{Backoff: strategy.Fixed(d)} }
 
-func tempPath(t testing.TB) string { return filepath.Join(t.TempDir(), "outbox.db") }
+// tempPath is in memory for a test, if the system has such a folder. No test can see
+// whether a sync reached the disk, and together they make tens of thousands.
+func tempPath(t testing.TB) string {
+	if _, isTest := t.(*testing.T); isTest {
+		if dir, err := os.MkdirTemp("/dev/shm", "outbox"); err == nil {
+			t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+			return filepath.Join(dir, "outbox.db")
+		}
+	}
+	return filepath.Join(t.TempDir(), "outbox.db")
+}
 
 func open[T any](t testing.TB, path string, options outbox.Options) *outbox.Outbox[T] {
 	t.Helper()

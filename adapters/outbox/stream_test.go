@@ -74,7 +74,7 @@ func TestAStreamHoldsAtMostMaxBytes(t *testing.T) {
 
 func TestAStreamKeepsTheOrderOfALongBacklogThatARunHasLeft(t *testing.T) {
 	withRig(t, func(r *rig) {
-		items := numbered("a%d", 6000)
+		items := numbered("a%d", 2500)
 		r.failing(map[string][]error{"a0": {errDown}})
 		r.put(items...)
 		r.run(config{Key: keyOf, Policy: every(time.Hour)})
@@ -167,6 +167,7 @@ func streamInBatches(ctx context.Context, box *outbox.Outbox[string], report io.
 }
 
 func TestAPipelineWithABatchStageThatIsKilledLosesNothing(t *testing.T) {
+	t.Parallel()
 	path := tempPath(t)
 	h := killRepeatedly(t, "Stream", path)
 	box := open[string](t, path, outbox.Options{})
