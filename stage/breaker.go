@@ -54,6 +54,19 @@ type BreakerConfig struct {
 //     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the
 //     time behind a key does not count.
 //
+// # When many calls fail, but not all
+//
+// Each success closes the breaker, so a service that fails most calls could still use up
+// the attempts of a backlog. The stage therefore measures how often items fail before they
+// succeed. While a tenth or more of their calls fail, an item is retried past MaxAttempts,
+// until the chance that a healthy one fails so often is below one in a million. That is
+// after 20 attempts if half of the calls fail.
+//
+//   - These are ordinary retries, with a backoff. They end after MaxHold, and at twice the
+//     most attempts that another item has needed.
+//   - The first few items may give up before any retry has shown how often calls fail.
+//   - A MaxAttempts below 4 gets no added attempts, and neither does [Stage.Call].
+//
 // # When held items block the stage
 //
 // Only the call of another item can tell a bad item from an outage, and under Key or

@@ -55,6 +55,7 @@ type failureFacts struct {
 	counted  int // the attempts that count towards MaxAttempts
 	hint     time.Duration
 	excused  bool             // it was the last attempt, and a breaker will hold the item
+	unlucky  bool             // it was the last attempt, but the service fails so often that it gets another
 	deadline time.Time        // of a caller that waits; zero if there is none
 	batch    *batchRetryState // nil unless several items failed in one call
 }
@@ -72,7 +73,7 @@ func (p *Policy) mayRetry(ctx context.Context, e *hooks.Event, f *failureFacts) 
 		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
 	case strategy.IsPermanent(e.Err):
 		return Decision{Outcome: hooks.Declined, Err: e.Err}
-	case f.counted >= p.maxAttempts() && !f.excused:
+	case f.counted >= p.maxAttempts() && !f.excused && !f.unlucky:
 		return Decision{Outcome: hooks.Exhausted, Err: e.Err}
 	case p.Hooks.ShouldRetry == nil:
 		return Decision{}

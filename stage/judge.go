@@ -88,7 +88,6 @@ func (w *worker[In, Out]) judgeTogether(kind failureKind) {
 // or told something before the callbacks run.
 func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 	w.failures = w.failures[:0]
-	mayExcuse := w.hasBreaker && kind != failedBesideSuccess
 	needsLock, longestHint := w.interfered.Load() > 0, time.Duration(0)
 	for i, j := range w.toCall {
 		f := failure{index: i, failureFacts: failureFacts{counted: int(j.Attempts - j.Probes), hint: hintOf(j.Err)}}
@@ -99,7 +98,7 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 			j.Hint = min(f.hint, w.config.Policy.maxRetryAfter())
 			longestHint = max(longestHint, j.Hint)
 		}
-		needsLock = needsLock || (mayExcuse && w.engine.OutOfAttempts(&j.Progress))
+		needsLock = needsLock || (w.hasBreaker && w.engine.OutOfAttempts(&j.Progress))
 		w.failures = append(w.failures, f)
 	}
 	holdsGroup := longestHint > 0 && w.config.Group.Of != nil
@@ -118,7 +117,10 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 		f := &w.failures[i]
 		j := &w.call.Jobs[f.index]
 		f.interference = w.engine.Interference(j.ID)
-		f.excused = mayExcuse && w.engine.OutOfAttempts(&j.Progress) && w.engine.Excused(j)
+		if besideSuccess := kind == failedBesideSuccess; w.hasBreaker && w.engine.OutOfAttempts(&j.Progress) {
+			f.excused = !besideSuccess && w.engine.Excused(j)
+			f.unlucky = !f.excused && w.engine.MayBeUnlucky(j, besideSuccess)
+		}
 		f.counted = int(j.Attempts - j.Probes)
 	}
 }

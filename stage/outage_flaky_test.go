@@ -143,7 +143,7 @@ func TestBadItemsAmongChanceFailuresBlockNoStageForLong(t *testing.T) {
 				c.MaxPending = 500
 				lost, took := flakyRun{config: c, items: 2000, flakyPercent: 10, badEvery: badEvery}.play(t)
 				require.Zero(t, lost)
-				require.Less(t, took, time.Minute)
+				require.Less(t, took, 5*time.Minute)
 			})
 		}
 	}

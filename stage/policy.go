@@ -22,7 +22,8 @@ var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Milliseco
 // Policy says whether and when a failed call is tried again. The zero value
 // makes four attempts, with jittered exponential backoff.
 type Policy struct {
-	// MaxAttempts counts the first call too. Zero means 4.
+	// MaxAttempts counts the first call too. Zero means 4. A [Breaker] adds attempts
+	// while the service is failing.
 	MaxAttempts int
 	// Backoff chooses each delay. Nil means
 	// Exponential(100ms).Max(30s).Jitter(FullJitter).

@@ -198,7 +198,9 @@ func (e *Engine) assignHalf(c *Call, j *Job, it *item) {
 func (e *Engine) weighVerdicts(c *Call) {
 	for i := range c.Jobs {
 		if c.Jobs[i].Verdict == Healthy {
-			e.recordSuccess(c)
+			if gd := e.guardOf(c.group); gd != nil {
+				gd.Succeed(c.started)
+			}
 			c.partlyHealthy = true
 			return
 		}

@@ -51,6 +51,8 @@ type guard struct {
 	nextExpiry time.Duration // no item reaches MaxHold before this
 	seen       guardState    // at the last review
 	oldestNext bool          // see pickProbe
+
+	failures failureRate
 }
 
 type guardState struct{ troubled, open, shedding, probeDue bool }
@@ -174,17 +176,19 @@ func (e *Engine) startOutageCall(c *Call) {
 	}
 }
 
-func (e *Engine) recordSuccess(c *Call) {
-	if gd := e.guardOf(c.group); gd != nil {
-		gd.Succeed(c.started)
+func (e *Engine) recordSuccess(c *Call, j *Job, it *item) {
+	gd := e.guardOf(c.group)
+	gd.Succeed(c.started)
+	if j.Attempts > 1 || gd.failures.peak > 0 {
+		e.noteFailuresBefore(&gd.failures, c, j, it)
+		e.outages.history.succeeded(j)
 	}
 }
 
 // recordVerdict tells the breaker what came of a job.
 func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 	if j.Verdict == Healthy {
-		e.recordSuccess(c)
-		e.outages.history.succeeded(j)
+		e.recordSuccess(c, j, it)
 		return
 	}
 	gd := e.guardOf(c.group)

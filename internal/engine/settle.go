@@ -12,13 +12,12 @@ func (e *Engine) SettleFirst(c *Call, n int) {
 			continue
 		}
 		// This is what settleJob would do, in half the time (BenchmarkStage/clean).
+		it := e.items.Get(j.ID)
 		if e.outages.enabled {
-			e.recordSuccess(c)
-			e.outages.history.succeeded(j)
+			e.recordSuccess(c, j, it)
 		}
 		c.verdicts[Healthy]++
 		e.outcomes[hooks.Succeeded]++
-		it := e.items.Get(j.ID)
 		it.outcome = hooks.Succeeded
 		e.emit(j.ID, it)
 		if e.keys.used() {
