@@ -15,9 +15,6 @@ import (
 // engineEpoch is the engine's instant for the start of a trial, since to the engine zero means no instant.
 const engineEpoch = time.Second
 
-// defaultMaxRetryAfter is that of a zero stage.Policy.
-const defaultMaxRetryAfter = 15 * time.Minute
-
 // simulatedStage is the caller that sends all the clients through one stage. It stands in for the goroutines and the
 // clock of package stage, and leaves every decision to the same engine and to Policy.Decide.
 type simulatedStage struct {
@@ -46,7 +43,9 @@ func newSimulatedStage(t *trial, settings stage.Settings) *simulatedStage {
 	if b := settings.Breaker; b != nil && !b.Disabled {
 		config.Breaker = &breaker.Breaker{Config: breaker.Config{Threshold: b.Threshold, Cooldown: b.Cooldown.Duration, MaxHold: b.MaxHold.Duration}}
 	}
-	s := &simulatedStage{t: t, engine: engine.New(config), heldPolicy: t.policy}
+	s := &simulatedStage{t: t, engine: engine.New(config)}
+	t.policy.MaxRetryAfter = cmp.Or(t.policy.MaxRetryAfter, s.engine.DefaultMaxRetryAfter())
+	s.heldPolicy = t.policy
 	s.heldPolicy.MaxAttempts, s.heldPolicy.Backoff = stage.Unlimited, strategy.Fixed(0)
 	s.heldPolicy.Budget, s.heldPolicy.Hooks.OnRetry = nil, nil
 	s.setTimer(engineEpoch) // a backlog has no arrival to start it
@@ -94,7 +93,7 @@ func (s *simulatedStage) judge(item *stagedItem) {
 		d := policy.Decide(t.ctx, e)
 		hint, _ := strategy.Hint(j.Err)
 		j.Outcome, j.Delay, j.Hold = d.Outcome, d.Delay, excused && d.Outcome == hooks.Pending
-		j.Hint, j.Verdict = min(hint, cmp.Or(policy.MaxRetryAfter, defaultMaxRetryAfter)), engine.Unhealthy
+		j.Hint, j.Verdict = min(hint, policy.MaxRetryAfter), engine.Unhealthy
 		if d.Outcome == hooks.Declined {
 			j.Verdict = engine.BadItem
 		}

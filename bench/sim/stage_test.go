@@ -147,6 +147,9 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 		"a bad last item, which is not held once the input has ended": {evenly(10, sec), failingWhen(func(c sim.Call) error {
 			return errorIf(c.Client == 9, errDown)
 		}), stage.Settings{Backoff: new(strategy.Fixed(sec)), Breaker: breaker}},
+		"a hint of half an hour, which a breaker waits out": {evenly(10, sec), failingWhen(func(c sim.Call) error {
+			return errorIf(c.At < 30*time.Minute, strategy.RetryAfter(errDown, 30*time.Minute))
+		}), stage.Settings{Breaker: breaker}},
 		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: 6, MaxPending: 300}},
 		"an adaptive limit under a cap": {evenly(4000, 0), func(*rand.Rand) sim.Server {
 			// A real stage's workers start in any order, and the limit's path depends on every latency. So the
