@@ -9,7 +9,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	gcl "github.com/platinummonkey/go-concurrency-limits/limit"
 
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
+	"github.com/retrypipe/retrypipe/internal/backend"
 )
 
 // peerStart is the first limit of every peer: the highest of their defaults, which helps them all.

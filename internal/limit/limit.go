@@ -25,7 +25,7 @@
 //
 // Searching has the exits of steady, and failures can lead to shedding from every state.
 //
-// The constants were chosen on the backends of bench/sim/backend, whose tests hold the rule to its targets.
+// The constants were chosen on the backends of internal/backend, whose tests hold the rule to its targets.
 package limit
 
 import (

@@ -11,7 +11,7 @@ import (
 	_ "github.com/retrypipe/retrypipe/internal/seeded"
 )
 
-// How well the limit does against whole backends is tested in bench/sim/backend.
+// How well the limit does against whole backends is tested in internal/backend.
 
 const latency = 100 * time.Millisecond
 
