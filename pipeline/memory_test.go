@@ -1,9 +1,15 @@
+//go:build !race
+
+// The race detector makes these tests slow, and adds allocations.
+
 package pipeline_test
 
 import (
 	"context"
+	"io"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -50,7 +56,7 @@ func growthBehindAStuckValue(t testing.TB, n int) (growth int) {
 	return growth
 }
 
-func TestNothingIsKeptForValuesThatAreOver(t *testing.T) {
+func TestMemoryIsNotKeptForValuesThatAreOver(t *testing.T) {
 	save := func(context.Context, int) error { return nil }
 	withContexts := func(s ints, own func(int) context.Context) ints {
 		return s.MaxWeight(100, nil).Ack(pipeline.Acks[int]{Done: func(context.Context, []int) error { return nil }, Context: own})
@@ -92,7 +98,7 @@ type neverEnds struct {
 
 func (c neverEnds) Done() <-chan struct{} { return c.done }
 
-func TestAFinishedValueIsFreedWhileTheSinkIsBusy(t *testing.T) {
+func TestMemoryOfAFinishedValueIsFreedWhileTheSinkIsBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var results []weak.Pointer[[1024]byte]
 		fill := stage.Retry(func(_ context.Context, n int) (*[1024]byte, error) {
@@ -111,7 +117,7 @@ func TestAFinishedValueIsFreedWhileTheSinkIsBusy(t *testing.T) {
 	})
 }
 
-func TestTheHeapStaysNearMaxWeight(t *testing.T) {
+func TestMemoryOnTheHeapStaysNearMaxWeight(t *testing.T) {
 	const limit, large = 32 << 20, 5 << 20
 	for name, c := range map[string]struct {
 		records int
@@ -148,7 +154,7 @@ func TestTheHeapStaysNearMaxWeight(t *testing.T) {
 	}
 }
 
-func TestTrackingAllocatesNothingForEachValue(t *testing.T) {
+func TestMemoryIsNotAllocatedToTrackAValue(t *testing.T) {
 	const n = 50_000
 	save := func(context.Context, int) error { return nil }
 	allocations := testing.AllocsPerRun(1, func() {
@@ -157,4 +163,24 @@ func TestTrackingAllocatesNothingForEachValue(t *testing.T) {
 		require.NoError(t, pipeline.Then(s, refusing(config{}, 0)).Drain(t.Context()))
 	})
 	require.Less(t, allocations, n/50.0)
+}
+
+func TestMemoryForALineIsBoundedInLines(t *testing.T) {
+	var dead letters
+	file := io.MultiReader(strings.NewReader("a\n"), io.LimitReader(endless{}, 129<<20), strings.NewReader("\nb\n"))
+	wantValues(t, pipeline.Lines(file).DeadLetters(dead.keep), pipeline.Line{Number: 1, Text: "a"}, pipeline.Line{Number: 3, Text: "b"})
+	require.Equal(t, []string{"lines-1 {2 } declined 1"}, lines(dead))
+	require.ErrorContains(t, dead[0].Err, "line 2: it is over the limit of 128 MiB")
+}
+
+func TestMemoryForALineIsBoundedInReplay(t *testing.T) {
+	_, err := pipeline.Replay[int](endless{}, "a").Collect(t.Context())
+	require.ErrorContains(t, err, "line 1: it is over the limit of 256 MiB")
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
 }

@@ -54,21 +54,6 @@ func TestALineThatWasCutShortHidesNoLaterOne(t *testing.T) {
 	require.ErrorContains(t, dead[0].Err, "line 1")
 }
 
-func TestReplayRefusesALineWithNoEnd(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it reads 256 MiB")
-	}
-	_, err := pipeline.Replay[int](endless{}, "a").Collect(t.Context())
-	require.ErrorContains(t, err, "line 1: it is over the limit of 256 MiB")
-}
-
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
-}
-
 func TestReplayStopsReadingWhenThePipelineStops(t *testing.T) {
 	values, wait := pipeline.Replay[int](strings.NewReader(failures), "a").All(t.Context())
 	for range values {

@@ -28,7 +28,7 @@ func (j *job) checkpointLine() int {
 
 func TestThirtyKillsLoseNoRecord(t *testing.T) {
 	j := newJob(t)
-	const n = 3000
+	const n = 1500
 	records := j.records("in", n)
 	refused := func(body string) bool { return strings.HasSuffix(body, "07}") }
 	stored := j.followDraft(func(body string) int {
@@ -59,7 +59,7 @@ func TestThirtyKillsLoseNoRecord(t *testing.T) {
 	const command = "-in in -checkpoint cp -workers 8 -attempts 1000 -outage 0 -backoff 'fixed(5ms)'"
 	random := rand.New(rand.NewPCG(1, 2))
 	for kill := range 30 {
-		stuck.Store(int64(min(j.checkpointLine()+100, n-50)))
+		stuck.Store(int64(min(j.checkpointLine()+60, n-50)))
 		target := len(j.seen()) + 1 + random.IntN(50)
 		p := j.ingest(command).start()
 		j.awaitCalls(target)

@@ -14,7 +14,7 @@ import (
 
 func TestReplaySendsTheSameBytesWithTheSameKeys(t *testing.T) {
 	j := newJob(t)
-	records := []string{"\"caf\xe9 \xff\xed\xa0\x80\"", " [ \"<\u2028\uFFFD>\\n\" ]\t", "1", "1", text(3 << 20)}
+	records := []string{"\"caf\xe9 \xff\xed\xa0\x80\"", " [ \"<\u2028\uFFFD>\\n\" ]\t", "1", "1", text(200 << 10)}
 	j.write("in", strings.Join(records, "\n"))
 	j.answerWith(status(http.StatusBadRequest))
 	first := j.ingest("-in in").exits(1)

@@ -11,10 +11,13 @@ import (
 	"time"
 )
 
+// demoSize is how many records a run with no -in sends.
+var demoSize = 20_000
+
 // demoRecords returns the input of a run with no -in.
 func demoRecords() io.ReadCloser {
 	var records bytes.Buffer
-	for id := range 20_000 {
+	for id := range demoSize {
 		fmt.Fprintf(&records, `{"id":%d,"sensor":"s%d","celsius":%.1f}`+"\n", id, id%50, 15+10*rand.Float64())
 	}
 	return io.NopCloser(&records)

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -26,10 +27,14 @@ import (
 
 // TestMain is the program itself when the test binary is called by its name.
 func TestMain(m *testing.M) {
+	maxRecord, demoSize = 2<<20, 1000 // The race detector makes the real sizes slow.
+	maxBytes = 1 << 20                // So a large record that is never released hangs its test.
 	if filepath.Base(os.Args[0]) == "ingest" {
-		maxBytes = 1 << 20 // So a large record that is never released hangs its test.
 		main()
 		return
+	}
+	if err := flag.Set("test.parallel", "6"); err != nil { // Most of these tests wait more than they work.
+		panic(err)
 	}
 	m.Run()
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // maxRecord is the length of the longest record.
-const maxRecord = 16 << 20
+var maxRecord = 16 << 20
 
 // An input reads the records of -in, or of the dead letters in -replay.
 type input struct {

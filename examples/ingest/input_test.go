@@ -66,16 +66,8 @@ func TestBadLinesBecomeDeadLettersThatNameTheirLine(t *testing.T) {
 	require.Len(t, letters, 3)
 	require.Equal(t, "{oops", letters[0].Item.Body)
 	require.Contains(t, letters[0].Error, "line 3 is not JSON: invalid character 'o'")
-	require.Equal(t, "line 4 is over the limit of 16 MiB", letters[1].Error)
-	require.Equal(t, "line 5 is over the limit of 16 MiB", letters[2].Error)
-}
-
-func TestALineTooLongToReadIsADeadLetterToo(t *testing.T) {
-	j := newJob(t)
-	j.write("in", "1\n2345678")
-	require.NoError(t, os.Truncate(filepath.Join(j.dir, "in"), 129<<20))
-	require.Contains(t, j.ingest("-in in").exits(1).stderr.String(), "1 not delivered; the first: line 2 is over the limit")
-	j.requireDelivered("1")
+	require.Equal(t, "line 4 is over the limit of 2 MiB", letters[1].Error)
+	require.Equal(t, "line 5 is over the limit of 2 MiB", letters[2].Error)
 }
 
 func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
