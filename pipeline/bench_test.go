@@ -24,6 +24,10 @@ func BenchmarkStep(b *testing.B) {
 			return pipeline.FlatMap(pipeline.Chunk(s, pipeline.Chunking{Size: size}), func(chunk []int) []int { return chunk })
 		}
 	}
+	withContext := func(s ints) ints {
+		own := b.Context()
+		return s.Ack(pipeline.Acks[int]{Done: func(context.Context, []int) error { return nil }, Context: func(int) context.Context { return own }})
+	}
 	for _, step := range []struct {
 		name string
 		add  func(ints) ints
@@ -40,6 +44,9 @@ func BenchmarkStep(b *testing.B) {
 		{"Ack", func(s ints) ints {
 			return s.Ack(pipeline.Acks[int]{Done: func(context.Context, []int) error { return nil }})
 		}},
+		{"AckWithContext", withContext},
+		{"ForkWithContext", func(s ints) ints { return pipeline.Fork(withContext(s), unchanged, unchanged) }},
+		{"MergeWithContext", func(s ints) ints { return pipeline.Merge(withContext(s)) }},
 		{"MaxWeight", func(s ints) ints { return s.MaxWeight(1000, nil) }},
 	} {
 		b.Run(step.name, func(b *testing.B) {

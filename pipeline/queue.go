@@ -3,6 +3,7 @@ package pipeline
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
 )
@@ -27,6 +28,12 @@ type queue[T any] struct {
 	writers int           // that have not closed
 	wanted  int           // the length that the reader waits for; 0 if it does not wait
 	room    chan struct{} // closed to wake the writers; nil if none waits
+
+	// If isSwept, the reader claims the entries of its batch one by one, which is quicker
+	// than the lock (BenchmarkStep). While it is blocked, a sweep can take back the rest.
+	batch     []entry[T]
+	_         cacheLinePad
+	unclaimed atomic.Int64 // how many, at the end of batch
 }
 
 type entry[T any] struct {
@@ -147,6 +154,22 @@ func (q *queue[T]) await(n int, interrupt <-chan struct{}) int {
 func (q *queue[T]) take(n int, buffer []entry[T]) (_ []entry[T], open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	return q.takeLocked(n, buffer)
+}
+
+// takeBatch is take for a reader that claims its entries.
+func (q *queue[T]) takeBatch(buffer []entry[T]) (_ []entry[T], open bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	buffer, open = q.takeLocked(q.limit, buffer)
+	if q.isSwept {
+		q.batch = buffer
+		q.unclaimed.Store(int64(len(buffer)))
+	}
+	return buffer, open
+}
+
+func (q *queue[T]) takeLocked(n int, buffer []entry[T]) (_ []entry[T], open bool) {
 	if q.head == 0 && len(q.entries) <= n {
 		buffer, q.entries = q.entries, buffer
 	} else {
@@ -172,21 +195,17 @@ func (q *queue[T]) wakeWriters(length int) {
 
 // each is the reader's loop: it emits the values until every writer has closed.
 func (q *queue[T]) each(emit emitter[T]) {
-	atOnce := q.limit
-	if q.isSwept {
-		atOnce = 1 // While emit blocks, the others must be where a sweep finds them.
-	}
 	var batch []entry[T]
-	next, open := 0, true
+	next, open, isSwept := 0, true, q.isSwept
 	q.run.runToEnd(func() {
 		for open {
-			for next < len(batch) {
+			for next < len(batch) && (!isSwept || q.unclaimed.Add(-1) >= 0) {
 				e := batch[next]
 				batch[next] = entry[T]{}
 				next++
 				emit(e.value, e.token)
 			}
-			batch, open = q.take(atOnce, batch[:0])
+			batch, open = q.takeBatch(batch[:0])
 			next = 0
 			if len(batch) == 0 {
 				q.await(1, nil)
@@ -199,6 +218,11 @@ func (q *queue[T]) each(emit emitter[T]) {
 func (q *queue[T]) sweep() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if n := int(q.unclaimed.Swap(0)); n > 0 {
+		rest := q.batch[len(q.batch)-n:]
+		q.entries = slices.Insert(q.entries, q.head, rest...)
+		clear(rest)
+	}
 	q.entries = q.entries[:q.head+len(q.withoutEnded(q.entries[q.head:]))]
 	q.wakeWriters(q.limit - 1)
 }
