@@ -122,6 +122,11 @@ func TestAck(t *testing.T) {
 		require.NoError(t, of(1).Ack(l.acks()).Ack(inner).Drain(t.Context()))
 		require.Equal(t, []string{"done 1 at 1s"}, l.events)
 	})
+	virtually(t, "a value that is cut off is returned by both of two", func(t *testing.T) {
+		l := newLog()
+		require.Error(t, pipeline.Then(of(9).Ack(l.acks()).Ack(l.acks()), sleeping(config{})).Drain(endsAfter(t, time.Second)))
+		require.Equal(t, []string{"return 9 at 1s", "return 9 at 1s"}, l.events)
+	})
 	virtually(t, "a Done that hangs holds up the source in the end", func(t *testing.T) {
 		taken := 0
 		hangs := pipeline.Acks[int]{Done: func(ctx context.Context, _ []int) error { return waitForEnd(ctx) }}

@@ -42,6 +42,14 @@ func TestCommit(t *testing.T) {
 		require.Error(t, run(endsAfter(t, 5*time.Second), pipeline.Commits[int]{Save: l.save, Every: time.Hour}, 1, 2, 9, 3))
 		require.Equal(t, []string{"save 1 at 1s", "save 2 at 5s"}, l.events)
 	})
+	virtually(t, "nor one that was dropped among many finished ones", func(t *testing.T) {
+		l, ended := newLog(), endsAfter(t, 0)
+		<-ended.Done()
+		s := of(upTo(1000)...).Ack(newLog().acksWith(map[int]context.Context{300: ended})).Commit(pipeline.Commits[int]{Save: l.save})
+		slowOrDropped := pipeline.Filter(s, func(n int) bool { return n == 1 || n == 300 })
+		require.NoError(t, pipeline.Then(slowOrDropped, sleeping(config{})).Drain(t.Context()))
+		require.Equal(t, []string{"save 299 at 1s"}, l.events)
+	})
 	virtually(t, "stops at an error, and tries once more", func(t *testing.T) {
 		l := newLog()
 		fails := func(ctx context.Context, n int) error { return errors.Join(l.save(ctx, n), errOther) }

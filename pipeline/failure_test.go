@@ -141,3 +141,31 @@ func TestWriteFailures(t *testing.T) {
 	require.NoError(t, pipeline.WriteFailures(bufio.NewWriter(&stored))(t.Context(), letter))
 	wantValues(t, pipeline.Replay[int](&stored, "a"), 7)
 }
+
+// fullOnce cuts its first write short.
+type fullOnce struct{ bytes.Buffer }
+
+func (w *fullOnce) Write(p []byte) (int, error) {
+	if w.Len() > 0 {
+		return w.Buffer.Write(p)
+	}
+	n, _ := w.Buffer.Write(p[:len(p)/2])
+	return n, errOther
+}
+
+func TestALetterThatWasCutShortSpoilsNoLaterOne(t *testing.T) {
+	var file fullOnce
+	write := pipeline.WriteFailures(&file)
+	require.ErrorIs(t, write(t.Context(), pipeline.Failure{Stage: "a", Item: 1}), errOther)
+	require.NoError(t, write(t.Context(), pipeline.Failure{Stage: "a", Item: 2}))
+	wantValues(t, pipeline.Replay[int](&file, "a").DeadLetters(new(letters).keep), 2)
+}
+
+func TestALetterThatCannotBeSyncedIsNotAccepted(t *testing.T) {
+	file, err := os.OpenFile("/proc/self/comm", os.O_WRONLY, 0) // It is regular, and takes a write but no sync.
+	if err != nil {
+		t.Skip("it needs Linux")
+	}
+	defer file.Close()
+	require.ErrorContains(t, pipeline.WriteFailures(file)(t.Context(), pipeline.Failure{}), "writing a failure: sync")
+}

@@ -22,6 +22,12 @@ func TestFork(t *testing.T) {
 		require.ElementsMatch(t, []int{1, 2, -1, -2, 2}, got)
 		require.Equal(t, []string{"stage-1 1 declined 1"}, lines(dead))
 	})
+	virtually(t, "a value whose context ends is dropped in front of a stuck branch, and the rest keep their order", func(t *testing.T) {
+		l := newLog()
+		s := of(1, 2, 3, 4, 5).Ack(l.acksWith(map[int]context.Context{4: endsAfter(t, time.Second)}))
+		wantValues(t, pipeline.Fork(s, func(s ints) ints { return pipeline.Then(s, refusing(config{MaxPending: 1}, time.Hour)) }), 1, 2, 3, 5)
+		require.Equal(t, "return 4 at 1s", l.events[0])
+	})
 	virtually(t, "a stuck branch holds up the source", func(t *testing.T) {
 		taken := 0
 		stuck := func(s ints) ints { return pipeline.Then(s, refusing(config{MaxPending: 1}, time.Hour)) }
@@ -64,6 +70,11 @@ func TestThenOr(t *testing.T) {
 		first := downFor(time.Hour, config{Breaker: stage.NewBreaker(stage.BreakerConfig{})})
 		require.NoError(t, pipeline.ThenOr(of(upTo(100)...), first, refusing(config{}, 0)).Drain(t.Context()))
 		require.Less(t, first.Stats().Attempts, int64(100))
+	})
+	virtually(t, "after Ack, the fallback waits for the end of an outage", func(t *testing.T) {
+		got, err := pipeline.ThenOr(of(upTo(20)...).Ack(newLog().acks()), downFor(time.Hour, config{}), downFor(10*time.Minute, config{})).Collect(t.Context())
+		require.NoError(t, err)
+		require.ElementsMatch(t, upTo(20), got)
 	})
 	virtually(t, "a failure during a stop is unfinished at the fallback", func(t *testing.T) {
 		err := pipeline.ThenOr(of(1), refusing(config{Grace: time.Hour}, time.Minute, 1), refusing(config{}, 0)).Drain(endsAfter(t, time.Second))

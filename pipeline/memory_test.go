@@ -28,11 +28,11 @@ func liveHeap() int {
 	return int(stats.HeapAlloc)
 }
 
-// BenchmarkStuckValue does the same for any number, such as -benchtime 10000000x.
 func TestMemoryIsFlatBehindAStuckValue(t *testing.T) {
 	require.Less(t, growthBehindAStuckValue(t, 200_000), 1<<20)
 }
 
+// BenchmarkStuckValue measures the growth for any number of values, such as -benchtime 10000000x.
 func BenchmarkStuckValue(b *testing.B) {
 	b.ReportMetric(float64(growthBehindAStuckValue(b, b.N)), "bytes-grown")
 }
@@ -69,6 +69,10 @@ func TestMemoryIsNotKeptForValuesThatAreOver(t *testing.T) {
 		},
 		"each with its own context": func(_ *testing.T, s ints) ints {
 			return withContexts(s, func(int) context.Context { return neverEnds{context.Background(), make(chan struct{})} })
+		},
+		"each with two contexts": func(t *testing.T, s ints) ints {
+			other := endsAfter(t, time.Hour)
+			return withContexts(withContexts(s, func(int) context.Context { return other }), func(int) context.Context { return t.Context() })
 		},
 		"each in its own partition": func(_ *testing.T, s ints) ints {
 			return s.Commit(pipeline.Commits[int]{Save: save, Partition: strconv.Itoa})

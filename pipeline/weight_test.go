@@ -19,6 +19,11 @@ func TestMaxWeight(t *testing.T) {
 		require.NoError(t, pipeline.Then(of(2, 3, 1, 9, -4).MaxWeight(5, itself), sleeping(config{})).ForEach(t.Context(), l.sink))
 		require.ElementsMatch(t, []string{"sink 2 at 2s", "sink 3 at 3s", "sink 1 at 3s", "sink 9 at 12s", "sink -4 at 12s"}, l.events)
 	})
+	virtually(t, "fills the room that a value leaves, to the limit exactly", func(t *testing.T) {
+		l := newLog()
+		require.NoError(t, pipeline.Then(of(1, 3, 1).MaxWeight(4, itself), sleeping(config{})).ForEach(t.Context(), l.sink))
+		require.Equal(t, []string{"sink 1 at 1s", "sink 1 at 2s", "sink 3 at 3s"}, l.events)
+	})
 	virtually(t, "does not overflow", func(t *testing.T) {
 		l := newLog()
 		heavy := of(1, 2, 3).MaxWeight(math.MaxInt, func(int) int { return math.MaxInt })

@@ -79,3 +79,16 @@ func TestARateLimitWithNoBurstAndNoHint(t *testing.T) {
 		require.Greater(t, backend.Play(b).Goodput, 0.75, "seed %d", b.Seed)
 	}
 }
+
+func TestARateLimitOfOneCallInFiveSecondsWithNoHint(t *testing.T) {
+	score := backend.Play(backend.Backend{Spread: 0.25, Refusal: 0.05, Phases: []backend.Phase{{Until: time.Hour, Latency: 20 * ms, Rate: 0.2}}}).Score
+	require.Greater(t, score.Goodput, 0.75)
+	require.Less(t, score.Refused, 0.3)
+}
+
+func TestAServiceThatStopsFailingAtRandomGetsItsFullLoadSoon(t *testing.T) {
+	b := backend.Backend{Spread: 0.25, Refusal: 0.05, Phases: []backend.Phase{
+		{Until: 20 * time.Second, Latency: 50 * ms, Slots: 5, Flaky: 0.6}, {Until: 30 * time.Second, Latency: 50 * ms, Slots: 200},
+	}}
+	require.Greater(t, backend.Play(b).Goodput, 0.88)
+}

@@ -141,6 +141,13 @@ func TestCallsThatHangDoNotStopTheRest(t *testing.T) {
 	require.Equal(t, 4, c.Free(c.now))
 }
 
+func TestSlowCallsAreNotTakenToHang(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(2, 1000, time.Minute, success)
+	c.fill(1000)
+	require.Equal(t, c.now+20*time.Minute, c.NextDue())
+}
+
 func TestADelayIsNoPartOfTheLatency(t *testing.T) {
 	c := newClient(1000)
 	for round := range 5 {
