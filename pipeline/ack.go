@@ -8,8 +8,8 @@ import (
 
 // Acks says how [Stream.Ack] answers a source.
 //
-// Calls of Done, Return and Close do not overlap. Done and Return get the values that
-// are at hand, with no delay, in a slice that is theirs to keep. An error or a panic
+// Calls of Done, Return and Close do not overlap. Done and Return get all the values
+// that are ready, with no delay, in a slice that is theirs to keep. An error or a panic
 // from any of the three stops the pipeline; the remaining values still get their calls.
 type Acks[T any] struct {
 	// Done gets values that are finished.

@@ -57,8 +57,8 @@ type chunkStep[T any] struct {
 }
 
 func (s *chunkStep[T]) each(emit emitter[[]T]) {
-	rung, ring := alarm.Signal()
-	timer := alarm.New(alarm.NewTimeline(s.Clock), ring)
+	woken, wake := alarm.Signal()
+	timer := alarm.New(alarm.NewTimeline(s.Clock), wake)
 	var taken, rest []entry[T]
 	open := true
 	s.run.runToEnd(func() {
@@ -69,7 +69,7 @@ func (s *chunkStep[T]) each(emit emitter[[]T]) {
 				rest = rest[n:]
 				emit(values, t)
 			}
-			s.gather(&timer, rung)
+			s.gather(&timer, woken)
 			taken, open = s.values.take(s.Size, taken[:0])
 			rest = taken
 			if s.values.isSwept {
@@ -80,7 +80,7 @@ func (s *chunkStep[T]) each(emit emitter[[]T]) {
 }
 
 // gather waits until a chunk is full, its first value has lingered, or the stream has ended.
-func (s *chunkStep[T]) gather(timer *alarm.Alarm, rung <-chan struct{}) {
+func (s *chunkStep[T]) gather(timer *alarm.Alarm, woken <-chan struct{}) {
 	if s.Linger == 0 {
 		s.values.await(s.Size, nil)
 		return
@@ -90,7 +90,7 @@ func (s *chunkStep[T]) gather(timer *alarm.Alarm, rung <-chan struct{}) {
 	}
 	defer timer.Stop()
 	for due := instant.After(timer.Now(), s.Linger); timer.Set(due); timer.Stop() {
-		if s.values.await(s.Size, rung) != interrupted {
+		if s.values.await(s.Size, woken) != interrupted {
 			return
 		}
 	}

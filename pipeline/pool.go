@@ -5,8 +5,8 @@ import "sync"
 // cacheLinePad keeps apart fields that different goroutines write for each value.
 type cacheLinePad [64]byte
 
-// warmAtOnce is how many records are brought into the cache together, ahead of their use.
-const warmAtOnce = 32
+// prefetchSize is how many records are brought into the cache together, ahead of their use.
+const prefetchSize = 32
 
 // pool reuses the records of a tracking step, so that a value costs no allocation.
 // One goroutine gets records, and any may put them back.
@@ -24,10 +24,10 @@ func (p *pool[Record]) get() *Record {
 	if len(p.ready) == 0 {
 		p.refill()
 	}
-	if len(p.ready)%warmAtOnce == 0 {
+	if len(p.ready)%prefetchSize == 0 {
 		// Most of these writes miss the cache. Together their waits overlap (bench/peers, acks).
 		var zero Record
-		for _, record := range p.ready[len(p.ready)-warmAtOnce:] {
+		for _, record := range p.ready[len(p.ready)-prefetchSize:] {
 			*record = zero
 		}
 	}

@@ -72,10 +72,10 @@ func (s *stageStep[In, Out]) fedBy(upstream flow[In]) flow[Out] {
 // send is the emitter that feeds the stage.
 func (s *stageStep[In, Out]) send(item In, t *token) {
 	if s.results != nil && !s.waitForRoom(t) || t.has(flagHeldBack) {
-		s.turnAway(item, t)
+		s.reject(item, t)
 	} else if !s.door.Send(item, t) {
 		s.passOnStop()
-		s.turnAway(item, t)
+		s.reject(item, t)
 	}
 }
 
@@ -102,8 +102,8 @@ func (s *stageStep[In, Out]) waitForRoom(t *token) bool {
 	return false
 }
 
-// turnAway ends an item that does not enter the stage, for a stop or for its own context.
-func (s *stageStep[In, Out]) turnAway(item In, t *token) {
+// reject ends an item that does not enter the stage, for a stop or for its own context.
+func (s *stageStep[In, Out]) reject(item In, t *token) {
 	if s.run.isStopping() {
 		s.run.keepIn(&s.run.notTaken, newFailure(s.name, item, nil, 0, hooks.Canceled), t)
 	} else {
@@ -131,8 +131,8 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 	s.run.runToEnd(func() {
 		for {
 			for next < len(results) {
-				if next%warmAtOnce == 0 && len(tags) > 0 {
-					warm(tags[next:min(next+warmAtOnce, len(tags))])
+				if next%prefetchSize == 0 && len(tags) > 0 {
+					prefetch(tags[next:min(next+prefetchSize, len(tags))])
 				}
 				result, t := &results[next], tokenAt(tags, next)
 				next++
@@ -158,15 +158,15 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 func (s *stageStep[In, Out]) queueResults() {
 	defer s.results.close()
 	for results, tags := s.door.Receive(); len(results) > 0; results, tags = s.door.Receive() {
-		warm(tags)
+		prefetch(tags)
 		s.results.addAll(results, func(i int) *token { return tokenAt(tags, i) })
 	}
 	s.reportStop()
 }
 
-// warm reads tokens that are about to be used. Most are in another core's cache, and
+// prefetch reads tokens that are about to be used. Most are in another core's cache, and
 // read together, their waits overlap (bench/peers, acks).
-func warm(tags []door.Tag) {
+func prefetch(tags []door.Tag) {
 	for _, tag := range tags {
 		tag.(*token).has(flagCutOff)
 	}

@@ -3,7 +3,7 @@ package backend
 
 import "github.com/retrypipe/retrypipe/internal/backend"
 
-// These are described in internal/backend.
+//nolint:revive // These are described in internal/backend.
 type (
 	Backend = backend.Backend
 	Live    = backend.Live
