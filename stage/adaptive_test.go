@@ -78,6 +78,18 @@ func callFor(t *testing.T, s *stage.Stage[int, int], callers int, length, pause 
 	wg.Wait()
 }
 
+// wantLimitKept keeps s busy, and checks that its limit stays at 20 from 2 to 6 seconds.
+func wantLimitKept(t *testing.T, s *stage.Stage[int, int]) {
+	require.NoError(t, s.Open(t.Context()))
+	defer s.Close()
+	go s.CallAll(t.Context(), make([]int, 5000))
+	pass(2 * sec)
+	for range 40 {
+		require.Equal(t, 20, s.Stats().Workers)
+		pass(100 * ms)
+	}
+}
+
 func TestAdaptiveFindsEachKindOfCapacity(t *testing.T) {
 	t.Parallel()
 	for _, b := range backend.Ten(backend.Params{Size: 0.5, Latency: 2}) {
@@ -245,6 +257,37 @@ func TestAdaptive(t *testing.T) {
 			return item, nil
 		}, adaptive())
 		require.NoError(t, err)
+	})
+
+	virtually(t, "Stats shows at once what SetWorkers has done to the limit of a group", func(t *testing.T) {
+		c := grouped(20, 0, 0)
+		c.Adaptive = true
+		r := start(t, c, byName).send("slow")
+		r.SetWorkers(2)
+		r.SetWorkers(20)
+		require.Equal(t, 2, r.Stats().Workers)
+	})
+
+	virtually(t, "a wait for a quota is no sign of overload", func(t *testing.T) {
+		c, began := adaptive(), time.Now()
+		c.Workers, c.Quota.Cost = 20, func(int) int { return 1 }
+		c.Quota.Limiter = quotaFunc(func(context.Context, int) error {
+			time.Sleep(time.Since(began).Truncate(2*sec) / 4)
+			return nil
+		})
+		wantLimitKept(t, stage.Retry(calling(capped(0, time.Hour).Start()), c))
+	})
+
+	virtually(t, "nor are batches that suddenly all need halving", func(t *testing.T) {
+		c, began := adaptive(), time.Now()
+		c.Workers, c.Policy.MaxAttempts = 20, 1
+		wantLimitKept(t, stage.RetryBatch(func(_ context.Context, items []int) ([]int, error) {
+			time.Sleep(callTime)
+			if len(items) > 1 && time.Since(began) > 2*sec {
+				return nil, errOther
+			}
+			return items, nil
+		}, stage.Batching[int]{Size: 2, Isolate: true}, c))
 	})
 }
 

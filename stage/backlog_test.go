@@ -46,4 +46,10 @@ func TestMaxBacklog(t *testing.T) {
 		r := start(t, c, once(hinted, "ax1")).send("ax1").send("ax2").send("ay1")
 		r.wantEnd("ax1 superseded", "ay1 declined", "ax2 succeeded")
 	})
+	virtually(t, "nor is one for an item that is still running", func(t *testing.T) {
+		c := limited(1)
+		c.Key, c.Dedupe = func(item string) string { return item[:2] }, true
+		r := start(t, c, byWord).send("ax-slow").send("ay-hinted").send("ax2")
+		r.wantEnd("ay-hinted declined", "ax-slow succeeded", "ax2 succeeded")
+	})
 }

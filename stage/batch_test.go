@@ -217,6 +217,12 @@ func TestBatchFailures(t *testing.T) {
 		r.Cancel("a")
 		require.Equal(t, 1, r.wantEnd("a canceled", "b succeeded")[1].Attempts)
 	})
+	virtually(t, "a batch that succeeds earns retries for the budget", func(t *testing.T) {
+		c := config{Policy: every(0)}
+		c.Policy.Budget = strategy.NewBudget(strategy.BudgetConfig{Ratio: 1, Burst: 1})
+		r := startBatch(t, upTo(2), c, each(once(errDown))).send("a", "b").send("c", "d")
+		r.wantEnd("a succeeded", "b succeeded", "c succeeded", "d succeeded")
+	})
 }
 
 func TestAnAnswerOfTheWrongLengthMakesNoItemASuccess(t *testing.T) {

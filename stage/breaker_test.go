@@ -1,8 +1,11 @@
 package stage_test
 
 import (
+	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
@@ -96,5 +99,17 @@ func TestBreaker(t *testing.T) {
 		require.Len(t, r.calls(), 1)
 		mock.Add(1)
 		require.Len(t, r.calls(), 2)
+	})
+	virtually(t, "neither it nor a gate keeps a stage that has ended", func(t *testing.T) {
+		c := guarded(1, 1)
+		c.Gate = new(stage.Gate)
+		s := stage.Retry(upper(succeed), c)
+		require.NoError(t, s.Open(t.Context()))
+		s.Close()
+		ended := weak.Make(s)
+		synctest.Wait()
+		runtime.GC()
+		require.Nil(t, ended.Value())
+		runtime.KeepAlive(c)
 	})
 }

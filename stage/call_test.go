@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/benbjohnson/clock"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/clockutil"
@@ -154,6 +155,39 @@ func TestCall(t *testing.T) {
 		s := opened(t, config{Key: prefix}, succeed)
 		require.Equal(t, []string{" panicked", "a succeeded"}, summary(s.CallAll(t.Context(), []string{"", "a"})))
 	})
+	virtually(t, "callers get room in the order in which they asked for it", func(t *testing.T) {
+		var order []string
+		s := opened(t, config{MaxPending: 1}, taking(sec, func(_ context.Context, item string) error { order = append(order, item); return nil }))
+		var callers sync.WaitGroup
+		for _, item := range []string{"a", "b"} {
+			callers.Go(func() {
+				for range 20 {
+					_, _ = s.Call(t.Context(), item)
+				}
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+		require.Equal(t, slices.Repeat([]string{"a", "b"}, 20), order)
+	})
+	virtually(t, "CallAll keeps to MaxPending, and its results do not change once it has returned", func(t *testing.T) {
+		s := opened(t, config{MaxPending: 5}, byWord)
+		time.AfterFunc(ms, func() { assert.Equal(t, 5, s.Stats().Pending) })
+		results := s.CallAll(within(t, sec), repeat("slow", 20))
+		pass(time.Minute)
+		require.Equal(t, repeat("slow canceled", 20), summary(results))
+	})
+	virtually(t, "a caller whose context has ended does not get in", func(t *testing.T) {
+		s := opened(t, config{}, succeed)
+		require.ErrorIs(t, callLater(within(t, 0), s, "a")(), context.DeadlineExceeded)
+		require.Empty(t, s.Stats().Outcomes)
+	})
+	virtually(t, "the attempt's number is its own when the caller is the function of another stage", func(t *testing.T) {
+		inner := opened(t, config{}, once(errDown))
+		start(t, config{}, func(ctx context.Context, item string) error {
+			return strategy.Permanent(inner.CallAll(ctx, []string{item})[0].Err)
+		}).send("a").wantEnd("a succeeded")
+	})
 }
 
 func TestCallOnABatchStage(t *testing.T) {
@@ -242,6 +276,24 @@ func TestCallAndTheBreaker(t *testing.T) {
 			require.Error(t, callLater(within(t, c.deadline), s, "hangs")())
 			synctest.Wait()
 			require.Equal(t, c.opens, config.Breaker.Open(), "%+v", c)
+		}
+	})
+	virtually(t, "a caller who cancels before its deadline does not count", func(t *testing.T) {
+		c := tripwire()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		time.AfterFunc(sec, cancel)
+		require.ErrorIs(t, callLater(ctx, opened(t, c, byName), "slow")(), context.Canceled)
+		synctest.Wait()
+		require.False(t, c.Breaker.Open())
+	})
+	virtually(t, "a slow call that could close it keeps callers waiting for a second, and only those of its group", func(t *testing.T) {
+		for slow, want := range map[string]time.Duration{"a-slow": sec, "b-slow": 100 * ms} {
+			c := config{Workers: 4, Policy: every(0), Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{Threshold: 1}}}
+			s, began := opened(t, c, byWord), time.Now()
+			slowCall := callLater(t.Context(), s, slow)
+			require.ErrorIs(t, callLater(t.Context(), s, "a-bad")(), stage.ErrBreakerOpen)
+			require.Equal(t, want, time.Since(began))
+			require.NoError(t, slowCall())
 		}
 	})
 }

@@ -125,16 +125,45 @@ func TestTheDoor(t *testing.T) {
 		d.Send("b", 3)
 		require.NoError(t, d.next(1)[3].Err)
 	})
+	virtually(t, "with Shed, the other groups' items do not wait for one group's probe", func(t *testing.T) {
+		c := guarded(1, 2)
+		c.Group.Of, c.Gate = prefix, new(stage.Gate)
+		d := openDoor(t, c, doorOptions{Shed: true}, byName)
+		d.Send("fail", nil)
+		pass(time.Minute)
+		c.Gate.Pause()
+		d.SendAll([]string{"slow", "ok"}, nil)
+		synctest.Wait()
+		c.Gate.Resume()
+		synctest.Wait()
+		require.EqualValues(t, 1, d.stage.Stats().Outcomes[hooks.Declined])
+	})
+	virtually(t, "MaxHold serves a breaker that has none", func(t *testing.T) {
+		d, began := openDoor(t, config{}, doorOptions{Tagged: true, DefaultBreaker: true, MaxHold: 24 * time.Hour}, always(errDown)), time.Now()
+		d.Send("a", 1)
+		require.Equal(t, hooks.Expired, d.next(1)[1].Outcome)
+		require.InDelta(t, 24*time.Hour, time.Since(began), float64(time.Minute))
+	})
+	virtually(t, "an item that was parked for as long as MaxHold is not held as well", func(t *testing.T) {
+		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{"a": {Attempts: 3, Began: time.Now().Add(-time.Hour)}}}})
+		d := openDoor(t, c, doorOptions{Tagged: true, Park: true}, always(errDown))
+		d.Send("a", 1)
+		require.Equal(t, doorResult{Input: "a", Err: errDown, Attempts: 4, Outcome: hooks.Exhausted}, d.next(1)[1])
+	})
 }
 
-type valueContext struct{ context.Context }
+// valueContext cannot be the key of a map.
+type valueContext struct {
+	context.Context
+	_ []int
+}
 
 func TestItemsEndWithTheirOwnContext(t *testing.T) {
 	type tag struct{ ctx context.Context }
 	own := doorOptions{Tagged: true, Context: func(t door.Tag) context.Context { return t.(*tag).ctx }}
 	for name, wrap := range map[string]func(context.Context) context.Context{
 		"a standard one":         func(ctx context.Context) context.Context { return ctx },
-		"one that is no pointer": func(ctx context.Context) context.Context { return valueContext{ctx} },
+		"one that is no pointer": func(ctx context.Context) context.Context { return valueContext{Context: ctx} },
 	} {
 		virtually(t, name, func(t *testing.T) {
 			ctx, cancel := context.WithCancelCause(t.Context())
@@ -151,7 +180,9 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 			cancel(errOther)
 			d.Send("late", late)
 
-			all := d.next(4) // They do not wait for the first, though the stage is Ordered.
+			began := time.Now()
+			all := d.next(4)
+			require.Zero(t, time.Since(began), "they do not wait for the first, though the stage is Ordered")
 			require.Equal(t, hooks.Succeeded, all[early].Outcome)
 			for _, gone := range []*tag{running, waiting, late} {
 				require.Equal(t, door.ContextEnded, all[gone].Cause)
@@ -161,4 +192,24 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 			require.NoError(t, d.stage.Err())
 		})
 	}
+	virtually(t, "one whose earlier items have all finished", func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		d := openDoor(t, config{Policy: every(time.Hour)}, own, failBad)
+		d.Send("good", &tag{ctx})
+		d.next(1)
+		d.Send("bad", &tag{ctx})
+		synctest.Wait()
+		cancel()
+		synctest.Wait()
+		require.EqualValues(t, 1, d.stage.Stats().Outcomes[hooks.Canceled])
+	})
+	virtually(t, "one that has ended, and still has a call running", func(t *testing.T) {
+		ctx := within(t, sec)
+		d := openDoor(t, config{}, own, byWord)
+		d.Send("slow", &tag{ctx})
+		pass(sec)
+		d.Send("late", &tag{ctx})
+		synctest.Wait()
+		require.EqualValues(t, 1, d.stage.Stats().Outcomes[hooks.Canceled])
+	})
 }

@@ -92,4 +92,36 @@ func TestIsolate(t *testing.T) {
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 500})
 		require.Less(t, svc.wasted, 60)
 	})
+	for name, otherHalf := range map[string]time.Duration{"before": 0, "after": sec} {
+		virtually(t, "an item's first failure of its own does not end it, if the other half succeeds "+name+" it", func(t *testing.T) {
+			svc := outage(0, 30*sec)
+			r := startBatch(t, batching{Size: 2, Linger: ms, Isolate: true}, threeTries(config{Workers: 2}), func(ctx context.Context, items []string) ([]string, error) {
+				if !slices.Contains(items, "b") {
+					time.Sleep(map[string]time.Duration{"a": otherHalf}[items[0]])
+					return items, nil
+				}
+				time.Sleep(ms)
+				return items, svc.call(ctx, "b")
+			}).send("a", "b")
+			finish := r.collect()
+			pass(1500 * ms)
+			r.send("c")
+			pass(2 * time.Minute)
+			require.NoError(t, arrivalOf(finish(), "b").Err)
+		})
+	}
+	virtually(t, "errors that name their items halve nothing", func(t *testing.T) {
+		r := startBatch(t, isolating, config{}, each(byName)).send("permanent", "permanent")
+		r.finish()
+		r.wantCalls("permanent+permanent@0s")
+	})
+	virtually(t, "halves that fail and have attempts left are retried like any other items", func(t *testing.T) {
+		answers := []error{strategy.Permanent(errDown), errDown, errDown, nil, nil}
+		r := startBatch(t, batching{Size: 2, Linger: sec, Isolate: true}, config{Policy: every(sec)}, func(_ context.Context, items []string) (_ []string, err error) {
+			err, answers = answers[0], answers[1:]
+			return items, err
+		}).send("a", "b")
+		r.finish()
+		r.wantCalls("a+b@0s", "a@0s", "b@0s", "a+b@1s")
+	})
 }

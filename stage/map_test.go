@@ -60,4 +60,8 @@ func TestMap(t *testing.T) {
 		require.ErrorContains(t, err, "Dedupe is set")
 		require.Equal(t, []string{"a canceled"}, summary(results))
 	})
+	virtually(t, "a few items get through a smaller MaxPending", func(t *testing.T) {
+		_, err := stage.Map(t.Context(), repeat("a", 10), upper(succeed), config{MaxPending: 2})
+		require.NoError(t, err)
+	})
 }

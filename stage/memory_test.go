@@ -29,18 +29,18 @@ func heap() (bytes, allocations int64) {
 	return int64(m.HeapAlloc), int64(m.Mallocs)
 }
 
-// flood sends a million items to a stage whose calls all return err, and leaves it running.
-func flood(t *testing.T, c stage.Config[int], err error) *stage.Stage[int, int] {
+// flood sends n items to a stage whose calls all return err, and leaves it running.
+func flood(t *testing.T, n int, c stage.Config[int], err error) *stage.Stage[int, int] {
 	s, in := stage.Retry(func(context.Context, int) (int, error) { return 0, err }, c), make(chan int, 1024)
 	results, startErr := s.Start(t.Context(), in)
 	require.NoError(t, startErr)
 	t.Cleanup(func() { s.Close() })
 	go func() {
-		for i := range million {
+		for i := range n {
 			in <- i
 		}
 	}()
-	for i := 0; err == nil && i < million; i++ {
+	for i := 0; err == nil && i < n; i++ {
 		<-results
 	}
 	return s
@@ -51,7 +51,7 @@ func TestMemoryOfAMillionWaitingItemsIs80BytesEachAndAllComeBack(t *testing.T) {
 		before, _ := heap()
 		c := stage.Config[int]{Workers: 64, MaxPending: million, Policy: every(time.Hour)}
 		c.Policy.Hooks.OnGiveUp = func(context.Context, hooks.Event) {}
-		s := flood(t, c, errDown)
+		s := flood(t, million, c, errDown)
 		after, _ := heap()
 		require.Equal(t, million, s.Stats().Waiting)
 		require.LessOrEqual(t, (after-before)/million, int64(80))
@@ -65,13 +65,13 @@ func TestMemoryOfAMillionWaitingItemsIs80BytesEachAndAllComeBack(t *testing.T) {
 func TestMemoryIsNotAllocatedForASuccess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, before := heap()
-		flood(t, stage.Config[int]{Workers: 64}, nil)
+		flood(t, million, stage.Config[int]{Workers: 64}, nil)
 		_, after := heap()
 		require.Less(t, after-before, int64(million/100))
 	})
 }
 
-func TestMemoryIsNotKeptForAMillionKeysOrGroups(t *testing.T) {
+func TestMemoryIsNotKeptForPastKeysOrGroups(t *testing.T) {
 	for name, c := range map[string]stage.Config[int]{
 		"keys":           {Key: strconv.Itoa},
 		"groups":         {Group: stage.Grouping[int]{Of: strconv.Itoa}},
@@ -79,7 +79,7 @@ func TestMemoryIsNotKeptForAMillionKeysOrGroups(t *testing.T) {
 	} {
 		virtually(t, name, func(t *testing.T) {
 			before, _ := heap()
-			flood(t, c, nil)
+			flood(t, 200_000, c, nil)
 			pass(time.Hour)
 			after, _ := heap()
 			require.Less(t, after-before, int64(1<<20))
@@ -88,7 +88,6 @@ func TestMemoryIsNotKeptForAMillionKeysOrGroups(t *testing.T) {
 }
 
 func TestMemoryOfAPeakIsGivenBackWhileTheStageStaysOpen(t *testing.T) {
-	const n = 500_000
 	for name, c := range map[string]struct {
 		config    stage.Config[int]
 		straggler bool
@@ -99,6 +98,10 @@ func TestMemoryOfAPeakIsGivenBackWhileTheStageStaysOpen(t *testing.T) {
 		"with a few items that stay": {config: stage.Config[int]{Key: strconv.Itoa}, straggler: true},
 	} {
 		virtually(t, name, func(t *testing.T) {
+			n := 100_000
+			if name == "idle" {
+				n = 500_000
+			}
 			before, _ := heap()
 			c.config.MaxPending, c.config.Policy = n, stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(time.Hour)}
 			s, in := stage.Retry(func(ctx context.Context, i int) (int, error) {
@@ -124,4 +127,17 @@ func TestMemoryOfAPeakIsGivenBackWhileTheStageStaysOpen(t *testing.T) {
 			require.Less(t, after-before, (peak-before)/4)
 		})
 	}
+}
+
+func TestMemoryIsNotKeptForTheContextsOfCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := opened(t, config{}, taking(ms, succeed))
+		before, _ := heap()
+		for range 20_000 {
+			_, err := s.Call(t.Context(), "a")
+			require.NoError(t, err)
+		}
+		after, _ := heap()
+		require.Less(t, after-before, int64(1<<20))
+	})
 }

@@ -291,6 +291,10 @@ func TestHolding(t *testing.T) {
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 20})
 		require.False(t, stage.NoBreaker.Open())
 	})
+	virtually(t, "the probes of a resumed item still do not count", func(t *testing.T) {
+		c := config{Journal: &journal{resume: map[string]stage.Progress{"a": {Attempts: 8, Probes: 7}}}}
+		require.Equal(t, 7+4, start(t, c, always(errDown)).send("a").finish()[0].Attempts)
+	})
 }
 
 func TestWhenTheServiceNeverComesBack(t *testing.T) {
@@ -327,87 +331,19 @@ func TestWhenTheServiceNeverComesBack(t *testing.T) {
 		pass(3 * time.Hour)
 		require.Equal(t, 10, r.Stats().Pending)
 	})
-}
-
-func TestProbing(t *testing.T) {
-	virtually(t, "a probe that hangs does not keep the next from closing the breaker", func(t *testing.T) {
-		svc := outage(0, 50*ms)
-		c := withBreaker(config{Workers: 2})
-		r := start(t, c, func(ctx context.Context, item string) error {
-			if item == "hangs" {
-				<-ctx.Done()
-			}
-			return svc.call(ctx, item)
-		}).send(numbered("a", 10)...).send("hangs")
-		pass(sec)
-		require.Contains(t, r.calls(), "hangs@100ms")
-		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 10})
+	virtually(t, "also one that spends all its time waiting for hints", func(t *testing.T) {
+		r := start(t, withBreaker(config{}), always(strategy.RetryAfter(errDown, time.Minute))).send("a")
+		pass(2 * time.Hour)
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Expired: 1})
 	})
-	virtually(t, "probes wait for a server's hint", func(t *testing.T) {
-		r := start(t, withBreaker(config{Workers: 4}), taking(ms, always(strategy.RetryAfter(errDown, time.Minute)))).send(numbered("a", 1000)...)
-		pass(time.Minute)
-		require.LessOrEqual(t, len(r.calls()), 10)
+	virtually(t, "items that pass MaxHold during a delay all end at the first failure after it", func(t *testing.T) {
+		c := config{Policy: every(90 * sec), Breaker: stage.NewBreaker(stage.BreakerConfig{Cooldown: sec, MaxHold: time.Minute})}
+		r := start(t, c, always(errDown)).send(numbered("a", 5)...)
+		pass(70 * sec)
+		r.send("b")
+		pass(20 * sec)
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Expired: 5})
 	})
-	virtually(t, "the newest with the fewest attempts, and the one that failed longest ago, take turns", func(t *testing.T) {
-		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: sec})}
-		var gate stage.Gate
-		gate.Pause()
-		c.Gate = &gate
-		r := start(t, c, always(errDown)).send("a", "b", "c", "d")
-		gate.Resume()
-		pass(4 * sec)
-		require.Equal(t, []string{"b@0s", "d@1s", "a@2s", "c@3s", "b@4s"}, r.calls()[2:])
-	})
-	virtually(t, "a probe is one item in a batch stage too", func(t *testing.T) {
-		svc := outage(0, 50*ms)
-		r := startBatch(t, batching{Size: 5}, withBreaker(config{Policy: every(0), Gate: paused()}), each(svc.call))
-		r.send("a", "b", "c", "d", "e").resume().finish()
-		r.wantCalls("a+b+c+d+e@0s", "e@100ms", "a+b+c+d@100ms")
-	})
-	virtually(t, "stages take turns", func(t *testing.T) {
-		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
-		rigs := []*rig{start(t, c, failBad).send("bad"), start(t, c, failBad).send("bad"), start(t, c, failBad).send("bad")}
-		pass(30 * sec)
-		for _, r := range rigs {
-			require.InDelta(t, 10, len(r.calls()), 4)
-		}
-	})
-	virtually(t, "groups take turns, and each waits only for its own hint", func(t *testing.T) {
-		c := config{Policy: every(0), Group: stage.Grouping[string]{Of: prefix}, Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
-		r := start(t, c, func(_ context.Context, item string) error {
-			return strategy.RetryAfter(errDown, map[string]time.Duration{"a": time.Minute}[item])
-		}).send("a").send("b", "c")
-		pass(4 * sec)
-		r.wantCalls("a@0s", "b@1s", "c@2s", "b@3s", "c@4s")
-	})
-	virtually(t, "RetryAll makes an open breaker probe now", func(t *testing.T) {
-		slow := stage.BreakerConfig{Threshold: 1, Cooldown: time.Hour}
-		for _, c := range []config{{Breaker: stage.NewBreaker(slow)}, {Group: stage.Grouping[string]{Of: prefix, Breaker: &slow}}} {
-			r := start(t, c, outage(0, sec).call).send("a1", "a2")
-			pass(2 * sec)
-			stats := r.Stats()
-			require.Equal(t, []any{1, errDown, 2, 0}, []any{stats.OpenBreakers, stats.BreakerErr, stats.Ready, stats.Runnable})
-			r.RetryAll()
-			r.finish()
-			require.Equal(t, 2*sec, time.Since(r.began))
-			require.Zero(t, r.Stats().OpenBreakers)
-		}
-	})
-}
-
-var lastPaused *stage.Gate
-
-// paused returns a gate for rig.resume, so that a test can fill a stage before it starts.
-func paused() *stage.Gate {
-	lastPaused = new(stage.Gate)
-	lastPaused.Pause()
-	return lastPaused
-}
-
-func (r *rig) resume() *rig {
-	lastPaused.Resume()
-	synctest.Wait()
-	return r
 }
 
 func TestOneDeadHostOfAThousandKeepsNoOtherWaiting(t *testing.T) {

@@ -74,6 +74,27 @@ func TestQuota(t *testing.T) {
 		synctest.Wait()
 		require.Equal(t, []any{sec, 0}, []any{time.Since(r.began), s.Stats().Pending})
 	})
+	virtually(t, "so are a hint and a breaker", func(t *testing.T) {
+		for name, c := range map[string]config{
+			"hint":    {Group: stage.Grouping[string]{Of: prefix}},
+			"breaker": {Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1})},
+		} {
+			c.Workers, c.Quota = 2, metered().Quota
+			r := start(t, c, always(strategy.RetryAfter(errDown, time.Minute))).send("a1").send("a2")
+			pass(time.Minute)
+			require.Equal(t, []string{"a1@2s"}, r.calls(), name)
+		}
+	})
+	virtually(t, "a probe that is held after it does not count as one", func(t *testing.T) {
+		c := metered()
+		c.Gate, c.Breaker = new(stage.Gate), stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})
+		r := start(t, c, always(errDown)).send("aa")
+		pass(4 * sec) // The probe waits from 3s to 5s.
+		c.Gate.Pause()
+		pass(sec)
+		progress := r.Items()[0].Progress
+		require.Equal(t, []int{1, 0}, []int{progress.Attempts, progress.Probes})
+	})
 }
 
 type quotaFunc func(context.Context, int) error

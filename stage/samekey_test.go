@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -70,5 +71,17 @@ func TestSameKey(t *testing.T) {
 		r.Cancel("a")
 		require.Len(t, r.finish(), 5)
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Canceled: 5})
+	})
+	virtually(t, "an item behind the first of its key keeps the wait that it was resumed with", func(t *testing.T) {
+		c := keyed
+		c.Journal = &journal{resume: map[string]stage.Progress{"a2": {Attempts: 1, Due: time.Now().Add(time.Hour)}}}
+		r := startBatch(t, sameKey, c, echoAll).send("a1", "a2")
+		r.finish()
+		r.wantCalls("a1@0s", "a2@1h0m0s")
+	})
+	virtually(t, "the weight of the items behind the first fills a batch too", func(t *testing.T) {
+		b := sameKey
+		b.Weight, b.MaxWeight = length, 4
+		startBatch(t, b, keyed, echoAll).send("a1", "a2").wantCalls("a1+a2@0s")
 	})
 }

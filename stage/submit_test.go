@@ -34,4 +34,12 @@ func TestSubmit(t *testing.T) {
 		r.finish()
 		require.Equal(t, stage.ErrClosed, r.Submit(t.Context(), "a"))
 	})
+	virtually(t, "a wait that has ended leaves nothing behind", func(t *testing.T) {
+		r := start(t, config{MaxPending: 1}, taking(sec, succeed))
+		for range 100 {
+			require.NoError(t, r.send().Submit(t.Context(), "a"))
+			require.ErrorIs(t, r.Submit(within(t, 0), "b"), context.DeadlineExceeded)
+			require.Equal(t, "a", (<-r.results).Input)
+		}
+	})
 }
