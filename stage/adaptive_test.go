@@ -90,11 +90,12 @@ func wantLimitKept(t *testing.T, s *stage.Stage[int, int]) {
 	}
 }
 
-func TestAdaptiveFindsEachKindOfCapacity(t *testing.T) {
+// internal/backend and bench/sim try all ten kinds of service. These take the fewest calls.
+func TestAdaptiveFindsSeveralKindsOfCapacity(t *testing.T) {
 	t.Parallel()
 	for _, b := range backend.Ten(backend.Params{Size: 0.5, Latency: 2}) {
-		if b.Name == "unlimited" {
-			continue // It takes 150,000 calls. TestAdaptive reaches a lower ceiling.
+		if !slices.Contains([]string{"flaky", "slower", "tail", "outage"}, b.Name) {
+			continue
 		}
 		virtually(t, b.Name, func(t *testing.T) {
 			live := b.Start()

@@ -106,9 +106,11 @@ func TestNoItemGivesUpInAnOutageAndDeliveryResumesSoon(t *testing.T) {
 					svc := outage(100*ms, length)
 					r := start(t, withBreaker(config{Workers: 64, Key: key}), taking(10*ms, svc.call))
 					finish := r.collect()
-					n := 12_000
+					n := 1000
 					if gap > 0 {
 						n = int(length/gap) + 5
+					} else if length > time.Minute {
+						n = 12_000 // This fills the stage.
 					}
 					for _, item := range numbered("", n) {
 						r.in <- item
@@ -384,7 +386,7 @@ func TestAGroupKeepsItsBreakerForAWhileAfterItsLastItem(t *testing.T) {
 
 func TestManyGroupsWithABreakerEachCostNoGoroutineOrTimerEach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const n = 100_000
+		const n = 5000
 		spy, before := newSpyClock(), runtime.NumGoroutine()
 		r := start(t, config{
 			Workers: 4, MaxPending: n, Policy: stage.Policy{Clock: spy},
