@@ -37,6 +37,7 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 //
 //   - a retry delay that would end after the deadline, or
 //   - a call, if it has queued and has less time left than 95% of recent successes took.
+//     It then uses up nothing of a Limiter, a Quota or Group.Every.
 //
 // A missed deadline counts against the breaker only if the call had that long, or none
 // has succeeded yet.

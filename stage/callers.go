@@ -24,7 +24,8 @@ type callers struct {
 	latency   quantile.Recent // of successes
 	untimed   int             // calls since the last that was timed
 	deadlines bool            // a caller has had one
-	spare     sync.Pool       // of singleCall; it needs no lock
+	quotaLine quotaLine
+	spare     sync.Pool // of singleCall; it needs no lock
 }
 
 // caller is a goroutine in Call or CallAll. The tag of each of its items points at

@@ -127,6 +127,8 @@ func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) er
 		return ErrNoAttempts
 	case engine.BreakerOpen:
 		return interrupted(ErrBreakerOpen, err)
+	case engine.TooLate:
+		return interrupted(errNoTimeToCall, err)
 	case engine.GroupFull:
 		return interrupted(ErrGroupFull, err)
 	}

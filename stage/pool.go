@@ -138,6 +138,9 @@ func (w *worker[In, Out]) choose() *work[In, Out] {
 }
 
 func (w *worker[In, Out]) takeCall() bool {
+	if w.deadlines {
+		w.dropLateCallers()
+	}
 	if !w.engine.Take(&w.call.Call, w.longestSeries()) {
 		return false
 	}
@@ -149,6 +152,9 @@ func (w *worker[In, Out]) takeCall() bool {
 	if w.use == throughCalls {
 		w.usualLatency, w.timesCall = w.latency.P95(), w.wantsLatency()
 		w.engine.SetUsualLatency(w.usualLatency)
+		if w.config.Quota.Limiter != nil {
+			w.joinQuotaLine()
+		}
 	}
 	return true
 }
@@ -205,6 +211,7 @@ func (w *worker[In, Out]) handBack() {
 		w.awaiting = w.awaiting[:0]
 	default:
 		w.endSeries()
+		w.leaveQuotaLine(false)
 		w.keepAnswers(w.to)
 		w.engine.Return(&k.Call, w.to)
 		w.engine.Settle(&k.Call)

@@ -75,9 +75,11 @@ func (w *worker[In, Out]) cutOff(i int) engine.Reason {
 // awaitQuota waits for the cost of each job. If the call is held meanwhile, its jobs
 // go back, and what they were granted is thrown away.
 func (w *worker[In, Out]) awaitQuota() {
+	granted := false
 	for i, j := range w.toCall {
 		var err error
 		p := try(func() { err = w.waitForCost(i) })
+		granted = granted || (p == nil && err == nil)
 		switch why := w.cutOff(i); {
 		case p != nil:
 			skip(j, hooks.Panicked, p)
@@ -91,6 +93,7 @@ func (w *worker[In, Out]) awaitQuota() {
 	w.lock()
 	defer w.unlock()
 	w.freshNow()
+	w.leaveQuotaLine(granted)
 	mayStart := w.engine.MayStart(&w.call.Call) && w.contexts.parent.Err() == nil
 	for i, j := range w.toCall {
 		if why := w.engine.Interference(j.ID); why == engine.Withdrawn {
@@ -112,32 +115,6 @@ func (w *worker[In, Out]) waitForCost(i int) error {
 	}
 	q := &w.config.Quota
 	return q.Limiter.WaitN(withoutDeadline{ctx}, q.Cost(w.call.items[i].slot.input))
-}
-
-// skipTooLate ends the jobs whose own context has ended, or whose caller has queued
-// and now has less time left than a call usually takes. Under overload, nearly every
-// call would otherwise be made for a caller who leaves before its end.
-func (w *worker[In, Out]) skipTooLate() {
-	for i, j := range w.toCall {
-		own := w.call.extras[i].own
-		switch {
-		case own == nil || own.ctx == nil:
-		case own.ctx.Err() != nil:
-			skipCanceled(j, engine.ContextEnded)
-		case own.caller != nil && w.tooLate(own.caller):
-			skip(j, hooks.Expired, interrupted(errNoTimeToCall, w.call.items[i].slot.err))
-		}
-	}
-}
-
-func (w *worker[In, Out]) tooLate(c *caller) bool {
-	if c.deadline.IsZero() || time.Until(c.deadline) >= w.usualLatency {
-		return false
-	}
-	// A caller who has not queued is always served. Those calls also show when the
-	// service has become faster.
-	const handOff = time.Millisecond
-	return w.line.Now()-c.since > min(w.usualLatency/8, handOff)
 }
 
 func (w *worker[In, Out]) noteFirstAttempts() {

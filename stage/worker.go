@@ -46,6 +46,8 @@ type worker[In, Out any] struct {
 	inSeries     bool // it is in pool.series
 	callAwaits   bool // it has taken a call, which waits until endings of its keys are saved
 	endingsFirst int  // how many endings it takes before its next call
+
+	inQuotaLineSince time.Duration // zero unless it is counted in quotaLine
 }
 
 // work is an engine.Call, and what the shell has for each of its jobs.

@@ -111,6 +111,7 @@ const (
 	NoAttempts                 // it was resumed with none left
 	BreakerOpen                // a breaker shed it, or held it for MaxHold
 	GroupFull                  // its group was past MaxBacklog
+	TooLate                    // its caller has too little time left for a call
 	Parked                     // see Config.Park
 	Recalled                   // see Engine.Recall
 )

@@ -49,6 +49,21 @@ func (e *Engine) confirmOutage(gd *guard) bool {
 	return true
 }
 
+// NextReady returns the item that is next in turn for a call, or zero if no call can start.
+func (e *Engine) NextReady() ID {
+	if e.Startable() == 0 || e.allHeld() || e.turns.Len() == 0 {
+		return 0
+	}
+	id, _ := e.peekReady(&e.nextGroup().ready)
+	return id
+}
+
+// Expire ends the item of NextReady, as TooLate.
+func (e *Engine) Expire(id ID) {
+	e.unlist(id, e.items.Get(id))
+	e.end(id, hooks.Expired, TooLate)
+}
+
 // shed ends the ready items of g, but for one if a probe is due.
 func (e *Engine) shed(gd *guard, g *group) {
 	var probe ID

@@ -1,0 +1,74 @@
+package stage
+
+import (
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
+)
+
+// Under overload, the caller who has waited longest has the least time left. Unless such
+// callers are turned away, nearly every call is made for one who leaves before its end.
+
+// quotaLine estimates the wait for Config.Quota. The run's lock guards it.
+type quotaLine struct {
+	calls      int // that wait now
+	lastGrant  time.Duration
+	grantEvery time.Duration // a moving mean
+}
+
+// dropLateCallers ends the items that are next in turn and too late. It comes before a call
+// is taken, so that they use up no limiter's token, no quota and no turn of their group.
+func (w *worker[In, Out]) dropLateCallers() {
+	need := w.latency.P95() + time.Duration(w.quotaLine.calls+1)*w.quotaLine.grantEvery
+	for id := w.engine.NextReady(); id != 0; id = w.engine.NextReady() {
+		if !w.tooLate((*w.owners.At(id)).caller, need, w.quotaLine.calls > 0) {
+			return
+		}
+		w.engine.Expire(id)
+	}
+}
+
+// skipTooLate ends the jobs of a series or a batch whose own context has ended, or whose
+// caller has become too late.
+func (w *worker[In, Out]) skipTooLate() {
+	for i, j := range w.toCall {
+		own := w.call.extras[i].own
+		switch {
+		case own == nil || own.ctx == nil:
+		case own.ctx.Err() != nil:
+			skipCanceled(j, engine.ContextEnded)
+		case own.caller != nil && w.tooLate(own.caller, w.usualLatency, false):
+			j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.TooLate, true
+		}
+	}
+}
+
+// tooLate reports whether c has less time left than it needs, and has queued or is about to.
+// Other callers are always served; their calls show when the service has become faster.
+func (r *run[In, Out]) tooLate(c *caller, need time.Duration, willQueue bool) bool {
+	if c.deadline.IsZero() || time.Until(c.deadline) >= need || c.ctx.Err() != nil {
+		return false
+	}
+	const handOff = time.Millisecond
+	return willQueue || r.line.Now()-c.since > min(need/8, handOff)
+}
+
+func (w *worker[In, Out]) joinQuotaLine() {
+	w.inQuotaLineSince = w.freshNow()
+	w.quotaLine.calls++
+}
+
+// leaveQuotaLine does nothing if the worker has left already.
+func (w *worker[In, Out]) leaveQuotaLine(granted bool) {
+	if w.inQuotaLineSince == 0 {
+		return
+	}
+	if q := &w.quotaLine; granted {
+		now := w.freshNow()
+		q.grantEvery += (now - max(q.lastGrant, w.inQuotaLineSince) - q.grantEvery) / 4
+		q.lastGrant = now
+	}
+	w.inQuotaLineSince = 0
+	w.quotaLine.calls--
+}
