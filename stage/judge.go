@@ -138,8 +138,8 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 		return
 	case why != engine.Decided:
 		j.Outcome, j.Reason = hooks.Canceled, why
-		if why == engine.ContextEnded && w.missedFairDeadline(f) {
-			j.Verdict = engine.Unhealthy
+		if had, missed := w.missedDeadline(f); why == engine.ContextEnded && missed && had >= w.usualLatency {
+			j.Verdict, j.OnlySlow = engine.Unhealthy, had < 2*w.usualLatency
 		}
 		return
 	}
@@ -157,12 +157,13 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	w.apply(f, d)
 }
 
-// missedFairDeadline reports whether a caller's deadline has cut off a call that had
-// as long as calls usually take.
-func (w *worker[In, Out]) missedFairDeadline(f *failure) bool {
+// missedDeadline reports whether a caller's deadline has cut off a call, and how long the call had.
+func (w *worker[In, Out]) missedDeadline(f *failure) (had time.Duration, missed bool) {
+	if f.deadline.IsZero() {
+		return 0, false
+	}
 	x := &w.call.extras[f.index]
-	return !f.deadline.IsZero() && errors.Is(x.own.ctx.Err(), context.DeadlineExceeded) &&
-		w.line.Instant(f.deadline)-x.started >= w.usualLatency
+	return w.line.Instant(f.deadline) - x.started, errors.Is(x.own.ctx.Err(), context.DeadlineExceeded)
 }
 
 // planRetry chooses the wait of a job that has no outcome, or gives it one.

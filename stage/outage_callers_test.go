@@ -106,3 +106,34 @@ func TestCallersWhoAreTooLateDoNotUseUpARateLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestDeadlinesThatQueueingMakesTightDoNotKeepTheLimitLow(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		var calls atomic.Int64
+		s := stage.Retry(func(ctx context.Context, item string) (string, error) {
+			takes := 100 * ms
+			if calls.Add(1)%25 == 0 {
+				takes = 150 * ms // A caller who has queued has no time for this.
+			}
+			return item, clockutil.Sleep(ctx, nil, takes)
+		}, config{Adaptive: true, Workers: 2})
+		require.NoError(t, s.Open(t.Context()))
+		defer s.Close()
+		var all sync.WaitGroup
+		defer all.Wait()
+		offerFor := func(d time.Duration) {
+			for range d / (2 * ms) {
+				all.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 303*ms)
+					defer cancel()
+					_, _ = s.Call(ctx, "a") // Only the limit matters.
+				})
+				time.Sleep(2 * ms)
+			}
+		}
+		offerFor(5 * sec)
+		s.SetWorkers(1000)
+		offerFor(10 * sec)
+		require.GreaterOrEqual(t, s.Stats().Workers, 50)
+	})
+}

@@ -82,8 +82,10 @@ func (e *Engine) endLimit(c *Call) {
 		return
 	}
 	s := limit.Sample{
-		Calls:  c.verdicts[Healthy] + c.verdicts[Unhealthy] + c.verdicts[BadItem],
-		Failed: c.verdicts[Unhealthy],
+		Calls: c.verdicts[Healthy] + c.verdicts[Unhealthy] + c.verdicts[BadItem],
+		// A low limit makes callers queue, and some then miss their deadline by a little. If
+		// that lowered the limit, it would never rise again.
+		Failed: c.verdicts[Unhealthy] - c.onlySlow,
 		Hint:   c.longestHint,
 	}
 	switch {

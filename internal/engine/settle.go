@@ -80,6 +80,7 @@ func (e *Engine) settleJob(c *Call, j *Job) {
 }
 
 func (e *Engine) settleFailure(c *Call, j *Job, it *item) {
+	c.onlySlow += count(j.OnlySlow)
 	if j.Unspent {
 		it.attempts--
 		e.attempts--

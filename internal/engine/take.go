@@ -28,6 +28,7 @@ type Call struct {
 	started       breaker.Mark
 	halves        uint32 // names the halves of this batch, once it has any
 	verdicts      [verdicts]int
+	onlySlow      int
 	partlyHealthy bool // it is a batch in which an item has succeeded
 	longestHint   time.Duration
 	permit        limit.Permit
@@ -47,6 +48,8 @@ type Job struct {
 	Outcome hooks.Outcome // Pending for another attempt
 	Reason  Reason
 	Verdict Verdict
+	// OnlySlow says that an Unhealthy call was cut off at little more than the usual latency.
+	OnlySlow bool
 	// Unspent takes the attempt back: it was not made, or is to be made again.
 	Unspent bool
 	// Hold is set in place of the outcome Exhausted if [Engine.Excused] says so.
