@@ -23,6 +23,8 @@ type simulatedStage struct {
 	// heldPolicy decides about an item that has no attempts left, but that the breaker will hold. Such an item waits
 	// only for a server's hint, and takes nothing from the budget.
 	heldPolicy stage.Policy
+	// unluckyPolicy decides about an item that has no attempts left, but that gets more because so many calls are failing.
+	unluckyPolicy stage.Policy
 
 	admitted int          // clients before this number have been given to the engine; the others wait outside
 	items    []stagedItem // by engine.ID
@@ -45,9 +47,10 @@ func newSimulatedStage(t *trial, settings stage.Settings) *simulatedStage {
 	}
 	s := &simulatedStage{t: t, engine: engine.New(config)}
 	t.policy.MaxRetryAfter = cmp.Or(t.policy.MaxRetryAfter, s.engine.DefaultMaxRetryAfter())
-	s.heldPolicy = t.policy
-	s.heldPolicy.MaxAttempts, s.heldPolicy.Backoff = stage.Unlimited, strategy.Fixed(0)
-	s.heldPolicy.Budget, s.heldPolicy.Hooks.OnRetry = nil, nil
+	s.unluckyPolicy = t.policy
+	s.unluckyPolicy.MaxAttempts = stage.Unlimited
+	s.heldPolicy = s.unluckyPolicy
+	s.heldPolicy.Backoff, s.heldPolicy.Budget, s.heldPolicy.Hooks.OnRetry = strategy.Fixed(0), nil, nil
 	s.setTimer(engineEpoch) // a backlog has no arrival to start it
 	return s
 }
@@ -85,10 +88,13 @@ func (s *simulatedStage) judge(item *stagedItem) {
 		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
 	} else {
 		policy := &t.policy
-		excused := s.engine.OutOfAttempts(&j.Progress) && s.engine.Excused(j)
+		outOfAttempts := s.engine.OutOfAttempts(&j.Progress)
+		excused := outOfAttempts && s.engine.Excused(j)
 		e.Number = max(int(j.Attempts-j.Probes), 1) // Excused may have given attempts back.
 		if excused {
 			policy = &s.heldPolicy
+		} else if outOfAttempts && s.engine.MayBeUnlucky(j, false) {
+			policy = &s.unluckyPolicy
 		}
 		d := policy.Decide(t.ctx, e)
 		hint, _ := strategy.Hint(j.Err)

@@ -150,6 +150,9 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 		"a hint of half an hour, which a breaker waits out": {evenly(10, sec), failingWhen(func(c sim.Call) error {
 			return errorIf(c.At < 30*time.Minute, strategy.RetryAfter(errDown, 30*time.Minute))
 		}), stage.Settings{Breaker: breaker}},
+		"most calls fail for a while, so a breaker adds attempts": {evenly(2000, 10*ms), failingWhen(func(c sim.Call) error {
+			return errorIf(c.At < 10*sec && chance(c, 2) < 0.6, errDown)
+		}), stage.Settings{Workers: 16, Breaker: breaker, Backoff: new(strategy.Fixed(100 * ms))}},
 		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: 6, MaxPending: 300}},
 		"an adaptive limit under a cap": {evenly(4000, 0), func(*rand.Rand) sim.Server {
 			// A real stage's workers start in any order, and the limit's path depends on every latency. So the
