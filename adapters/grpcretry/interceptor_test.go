@@ -80,6 +80,8 @@ func TestAnAttemptThatReachesNoServerInheritsNoMetadata(t *testing.T) {
 }
 
 func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
+	var cases sync.WaitGroup // Unlike t.Parallel, this waits out all the deadlines at once on any number of cores.
+	defer cases.Wait()
 	for name, tc := range map[string]struct {
 		policy  stage.Policy
 		answers []answer
@@ -88,8 +90,7 @@ func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
 		"in a hint":    {noWait, []answer{retryInfo(codes.Unavailable, time.Minute)}},
 		"in a retry":   {noWait, []answer{down, hang}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		test := func(t *testing.T) {
 			call := serve(t, tc.answers...).client(t, grpcretry.UnaryClientInterceptor(tc.policy))
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
@@ -100,7 +101,8 @@ func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			require.Contains(t, status.Convert(err).Message(), "(after Unavailable: the server says no)")
 			require.False(t, strategy.IsPermanent(err))
-		})
+		}
+		cases.Go(func() { t.Run(name, test) })
 	}
 }
 
