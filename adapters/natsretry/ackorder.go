@@ -25,7 +25,7 @@ type ackOrder struct {
 	waiting, waitingBytes int                    // the finished ones among them
 
 	// broken means that an acknowledgement was not confirmed, so no later one may be
-	// sent. Only ackInOrder uses it, whose calls do not overlap.
+	// sent. Only ackConfirmed uses it, whose calls do not overlap.
 	broken bool
 }
 
@@ -88,15 +88,18 @@ func (o *ackOrder) setQueue(key string, queue []*delivery) {
 	}
 }
 
-// ackInOrder acknowledges what the order allows, and waits for the server to confirm
-// it. What it cannot acknowledge stays held, and is handed back with the session's end.
-func (f *feeder) ackInOrder(ctx context.Context, finished []jetstream.Msg) {
+// ackConfirmed acknowledges messages in order, and waits for the server to confirm
+// that. What it cannot acknowledge stays held, and is handed back with the session's end.
+func (f *feeder) ackConfirmed(ctx context.Context, all []*delivery) {
+	if len(all) == 0 {
+		return
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stop := context.AfterFunc(f.usable, cancel)
 	defer stop()
 
-	for ready := range slices.Chunk(f.order.finish(finished), maxAcksAtOnce) {
+	for ready := range slices.Chunk(all, maxAcksAtOnce) {
 		if f.order.broken {
 			return
 		}

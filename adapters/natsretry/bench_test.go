@@ -132,7 +132,7 @@ func BenchmarkRun(b *testing.B) {
 			if testing.Short() {
 				tc.n /= 100
 			}
-			r := newRig(b)
+			r := newRigOnDisk(b)
 			for bodies := range slices.Chunk(numbered("a", tc.n), 10_000) {
 				r.publish(bodies...)
 			}

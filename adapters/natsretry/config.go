@@ -36,12 +36,10 @@ type Config struct {
 	// DeadSubject receives the messages that give up. Some stream must store it
 	// and keep what it stores, and it must not feed this consumer.
 	DeadSubject string
-	// MaxDeliveries stops a poison message, one that keeps crashing the process.
-	// Graceful stops do not add up to it. Messages that are held with a poison
-	// message are redelivered as often as it is, so the count alone proves nothing.
-	// Past a fifth of the limit, messages get their first call one at a time, in
-	// random order. Past the limit, the first of them in each Run becomes a dead
-	// letter, uncalled, with [ErrMaxDeliveries]. Zero means 50.
+	// MaxDeliveries stops a poison message, one that keeps crashing the process. Past
+	// the limit it becomes a dead letter, uncalled, with [ErrMaxDeliveries]. Graceful
+	// stops do not count. A low limit leaves too few crashes to tell it from the
+	// messages that were held with it; see docs/jetstream.md. Zero means 50.
 	MaxDeliveries int
 	// Stage holds the settings of the stage. Journal and Ordered must be unset.
 	// With no breaker it gets a default one; [stage.NoBreaker] turns that off.
@@ -57,8 +55,6 @@ func (c *Config) validate() error {
 	switch {
 	case !literal(c.DeadSubject):
 		return fmt.Errorf("DeadSubject is %q; it must be a subject without wildcards", c.DeadSubject)
-	case c.MaxDeliveries < 0:
-		return fmt.Errorf("MaxDeliveries is %d; it must be 0 or more", c.MaxDeliveries)
 	case c.Stage.Journal != nil:
 		return fmt.Errorf("Stage.Journal is a %T; it must be nil, since the stream is the journal", c.Stage.Journal)
 	case c.Stage.Ordered:
@@ -70,10 +66,11 @@ func (c *Config) validate() error {
 // SourceConfig sets up [Consume].
 type SourceConfig struct {
 	// These are as in [Config].
-	Stream   string
-	Consumer string
-	Filter   []string
-	AckWait  time.Duration
+	Stream        string
+	Consumer      string
+	Filter        []string
+	AckWait       time.Duration
+	MaxDeliveries int
 
 	// Exclusive lets one process at a time serve the consumer, while any others
 	// stand by, so that messages enter the pipeline in the stream's order. Set it
@@ -113,6 +110,8 @@ func (s *source) validate() error {
 		return fmt.Errorf("%s is %d; it must be from 0 to %d", s.names.maxPending, s.MaxPending, maxHeld)
 	case s.Key != nil && !s.Exclusive:
 		return errors.New("Key is set, and Exclusive is not; processes that share a consumer keep no order")
+	case s.MaxDeliveries < 0:
+		return fmt.Errorf("MaxDeliveries is %d; it must be 0 or more", s.MaxDeliveries)
 	case s.MaxBytes < 0:
 		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", s.MaxBytes)
 	}

@@ -15,7 +15,7 @@ import (
 // back if the pipeline stops first. So no step should acknowledge it.
 //
 // The stream ends only with the pipeline's context, or with [pipeline.Stream.Until].
-// It rides out what [Run] does, and stops the pipeline for the same errors.
+// It stops the pipeline for the errors that [Run] returns.
 func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.Msg] {
 	c.MaxBytes = cmp.Or(c.MaxBytes, defaultMaxBytes)
 	messages := pipeline.Generate(func(ctx context.Context, yield func(jetstream.Msg) bool) error {
@@ -31,19 +31,27 @@ func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.M
 			})
 		})
 	})
-	return messages.Ack(pipeline.Acks[jetstream.Msg]{
+	messages = messages.Ack(pipeline.Acks[jetstream.Msg]{
 		Done:    acknowledge,
 		Return:  handBack,
 		Context: func(m jetstream.Msg) context.Context { return m.(*delivery).feeder.usable },
 	}).MaxWeight(max(c.MaxBytes, 1), func(m jetstream.Msg) int { return m.(*delivery).size }) // The source refuses a negative limit.
+	return pipeline.Parse(messages, failPoison)
+}
+
+func failPoison(m jetstream.Msg) ([]jetstream.Msg, error) {
+	d := m.(*delivery)
+	d.self[0] = m
+	return d.self[:], d.poison
 }
 
 // feeder gives the messages of one session to a pipeline.
 type feeder struct {
 	*session
-	queue chan *delivery // fetched, and not yet in the pipeline
-	pace  pace
-	order *ackOrder // empty unless the source is exclusive
+	queue    chan *delivery // fetched, and not yet in the pipeline
+	pace     pace
+	order    *ackOrder // empty unless the source is exclusive
+	suspects suspectGroups
 
 	// usable is the context of the messages. When it ends, the pipeline drops them.
 	usable context.Context
@@ -59,6 +67,7 @@ func newFeeder(ctx context.Context, s *session) *feeder {
 	f := &feeder{session: s, queue: make(chan *delivery, s.MaxPending), order: newAckOrder(&s.SourceConfig), closed: make(chan struct{})}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
+	f.suspects.left = make(chan struct{}, 1)
 	context.AfterFunc(s.ctx, func() {
 		if ctx.Err() == nil { // Otherwise the pipeline is stopping, and its calls keep their Grace.
 			f.drop()
@@ -97,6 +106,10 @@ func (f *feeder) yieldAll(yield func(*delivery)) {
 		f.leave(1)
 	}()
 	for d := range f.queue {
+		if d.suspect {
+			f.awaitGroup()
+			d.poison = f.checkPoison(d)
+		}
 		if f.ctx.Err() != nil {
 			unused = append(unused, d)
 			return
@@ -121,7 +134,7 @@ func (f *feeder) keyOf(d *delivery) string {
 func (f *feeder) demand() int { return f.pace.demand(1, len(f.queue), f.MaxPending) }
 
 func (f *feeder) receive(d *delivery) {
-	d.feeder = f
+	d.feeder, d.suspect = f, f.isSuspect(d)
 	f.queue <- d
 }
 
@@ -129,6 +142,7 @@ func (f *feeder) afterFetch() { close(f.queue) }
 
 func (f *feeder) leave(users int) {
 	left := f.users.Add(-int64(users))
+	wake(f.suspects.left)
 	if left == 0 {
 		f.close()
 		f.drop()
@@ -140,12 +154,18 @@ func acknowledge(ctx context.Context, finished []jetstream.Msg) error {
 	f := finished[0].(*delivery).feeder // A session's messages have all left before the next session begins.
 	defer f.leave(len(finished))
 	if f.Exclusive {
-		f.ackInOrder(ctx, finished)
+		f.ackConfirmed(ctx, f.order.finish(finished))
 		return nil
 	}
+	var suspects []*delivery
 	for _, m := range finished {
-		f.ack(m.(*delivery))
+		if d := m.(*delivery); d.suspect { // The next crash must not lose its acknowledgement.
+			suspects = append(suspects, d)
+		} else {
+			f.ack(d)
+		}
 	}
+	f.ackConfirmed(ctx, suspects)
 	return nil
 }
 

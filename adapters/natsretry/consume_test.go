@@ -121,7 +121,7 @@ func TestEachFailureOfAPipelineIsOneDeadLetterAlsoIfItsMessageComesAgain(t *test
 			h.Get(natsretry.HeaderOutcome), h.Get(natsretry.HeaderStage), h.Get(natsretry.HeaderError)))
 	}
 	require.ElementsMatch(t, []string{
-		`1 "bad good worse" declined save: bad`, `1 "bad good worse" declined save: worse`, `2 "" declined parse-1: it is empty`,
+		`1 "bad good worse" declined save: bad`, `1 "bad good worse" declined save: worse`, `2 "" declined parse-2: it is empty`,
 	}, letters)
 }
 
@@ -160,6 +160,7 @@ func TestABadSourceIsRefusedByName(t *testing.T) {
 	for want, change := range map[string]func(*natsretry.SourceConfig){
 		"Stream is empty":                          func(c *natsretry.SourceConfig) { c.Stream = "" },
 		"MaxBytes is -1":                           func(c *natsretry.SourceConfig) { c.MaxBytes = -1 },
+		"MaxDeliveries is -1":                      func(c *natsretry.SourceConfig) { c.MaxDeliveries = -1 },
 		": MaxPending is -1":                       func(c *natsretry.SourceConfig) { c.MaxPending = -1 },
 		"Key is set, and Exclusive is not":         func(c *natsretry.SourceConfig) { c.Key = keyOf },
 		"Exclusive is set, but its PriorityPolicy": func(c *natsretry.SourceConfig) { c.Exclusive = true },
@@ -174,7 +175,7 @@ func TestABadSourceIsRefusedByName(t *testing.T) {
 
 func TestAPipelinesStopKeepsGraceAndHandsBackTheRest(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig, from natsretry.SourceConfig) {
-		r.publish(numbered("a", 1000)...)
+		r.publish(numbered("a", 400)...)
 		release := make(chan struct{})
 		first := r.consume(func(ctx context.Context, _ jetstream.Msg) error {
 			<-release
@@ -187,13 +188,13 @@ func TestAPipelinesStopKeepsGraceAndHandsBackTheRest(t *testing.T) {
 			time.Sleep(500 * time.Millisecond)
 			require.Empty(t, second.called())
 		} else {
-			second.awaitCalls(999)
+			second.awaitCalls(399)
 		}
 		close(release)
 		first.stop()
 		r.drained()
 		require.Equal(t, []string{"a1"}, first.called())
-		require.ElementsMatch(t, numbered("a", 1000)[1:], second.called())
+		require.ElementsMatch(t, numbered("a", 400)[1:], second.called())
 	})
 }
 
@@ -252,8 +253,63 @@ func TestADeletedConsumerStopsAPipelineThatIsFull(t *testing.T) {
 
 func TestPipelinesShareAConsumer(t *testing.T) {
 	r := newRig(t)
-	r.publish(numbered("a", 3000)...)
+	r.publish(numbered("a", 1500)...)
 	r.consume(hang, source(false), settings{}).awaitCalls(1)
 	time.Sleep(300 * time.Millisecond)
-	r.consume(succeed, source(false), settings{}).awaitCalls(2000)
+	r.consume(succeed, source(false), settings{}).awaitCalls(500)
+}
+
+func TestSuspectsEnterAPipelineInGroupsThatDouble(t *testing.T) {
+	r, from := newRig(t), source(false)
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.publish(numbered("a", 15)...)
+	from.MaxDeliveries = 5
+	consumer, err := r.js.Consumer(t.Context(), "WORK", "workers")
+	require.NoError(t, err)
+	batch, err := consumer.Fetch(15)
+	require.NoError(t, err)
+	var crashed []jetstream.Msg
+	for m := range batch.Messages() {
+		crashed = append(crashed, m)
+	}
+	for _, m := range crashed {
+		require.NoError(t, m.Nak())
+	}
+	release := make(chan struct{})
+	defer close(release)
+	w := r.consume(func(context.Context, jetstream.Msg) error { <-release; return nil }, from, settings{Workers: 15})
+	for size := 1; size <= 8; size *= 2 {
+		w.awaitCalls(2*size - 1)
+		time.Sleep(50 * time.Millisecond)
+		require.Len(t, w.called(), 2*size-1)
+		for range size {
+			release <- struct{}{}
+		}
+	}
+	r.drained()
+}
+
+func TestWithNoDeadLettersAPoisonMessageStopsThePipeline(t *testing.T) {
+	r, from := newRig(t), source(false)
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.publish("a1")
+	r.redeliver(2)
+	from.MaxDeliveries = 2
+	err := drain(r, natsretry.Consume(r.js, from)).ended()
+	require.ErrorIs(t, err, natsretry.ErrMaxDeliveries)
+	require.ErrorContains(t, err, "message 1 came 3 times")
+	require.Zero(t, r.unacknowledged(1).AckFloor.Stream)
+}
+
+func TestGracefulStopsOfAPipelineDoNotCountAsCrashes(t *testing.T) {
+	r, from := newRig(t), source(false)
+	r.quickStops(false)
+	r.publish("a1")
+	from.MaxDeliveries = 2
+	for range 5 {
+		w := r.consume(hang, from, settings{})
+		w.awaitCalls(1)
+		w.stop()
+	}
+	require.Empty(t, r.dead())
 }

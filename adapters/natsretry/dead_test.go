@@ -89,11 +89,8 @@ func rejoin(t testing.TB, parts []*jetstream.RawStreamMsg) (inlined string, body
 }
 
 func pattern(size int) []byte {
-	var b []byte
-	for i := 0; len(b) < size; i++ {
-		b = fmt.Appendf(b, "%d,", i)
-	}
-	return b[:size]
+	period := []byte(strings.Join(numbered("", 1000), ",")) // so that a part out of place shows
+	return bytes.Repeat(period, size/len(period)+1)[:size]
 }
 
 func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
@@ -112,7 +109,7 @@ func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
 		"nothing but a header": {payload: 4096, trace: 4096 - traceSize, parts: 2, inlined: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRigWith(t, &server.Options{MaxPayload: int32(tc.payload)})
+			r := newRigWith(t, &server.Options{MaxPayload: int32(tc.payload)}, jetstream.MemoryStorage)
 			r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxMsgSize: int32(tc.stream)})
 			trace := string(pattern(tc.trace))
 			r.publishMsg(nats.Header{"Trace": {trace}}, pattern(tc.body))

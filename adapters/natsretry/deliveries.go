@@ -1,11 +1,15 @@
 package natsretry
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // The server counts a delivery after a graceful stop as it counts one after a crash.
@@ -42,8 +46,10 @@ func stopsSince(sequence uint64, has *jetstream.ConsumerConfig) (stops uint64) {
 	return stops
 }
 
+func (s *source) maxDeliveries() uint64 { return uint64(cmp.Or(s.MaxDeliveries, defaultMaxDeliveries)) }
+
 // suspectAfter is the count past which a message may be crashing the process.
-func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries/5, 1) }
+func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries()/5, 1) }
 
 // deliveredOver reports whether d has been delivered more than limit times, not
 // counting graceful stops, as of the last look at the consumer.
@@ -61,11 +67,28 @@ func (s *session) isSuspect(d *delivery) bool {
 	return s.deliveredOver(d, s.suspectAfter())
 }
 
+// checkPoison returns a permanent error for the source's first message that is over MaxDeliveries.
+func (s *session) checkPoison(d *delivery) error {
+	if s.poisonCaught.Load() || !s.deliveredOver(d, s.maxDeliveries()) {
+		return nil
+	}
+	s.inspect(s.ctx, requestTimeout) // A graceful stop may have been recorded since the last look.
+	if !s.deliveredOver(d, s.maxDeliveries()) {
+		return nil
+	}
+	caughtBefore := s.poisonCaught.Swap(true)
+	if caughtBefore {
+		return nil
+	}
+	return strategy.Permanent(fmt.Errorf("%w: message %d came %d times, and MaxDeliveries is %d",
+		ErrMaxDeliveries, d.meta.Sequence.Stream, d.meta.NumDelivered, s.maxDeliveries()))
+}
+
 // recordGracefulStop runs before the session hands any message back. It leaves the
 // consumer alone until a held message is halfway to being a suspect, which is rare.
 func (s *session) recordGracefulStop() {
 	atRisk := func(d *delivery) bool { return d.meta.NumDelivered >= s.suspectAfter()/2 }
-	if s.maxDeliveries == 0 || !s.conn.IsConnected() || !slices.ContainsFunc(s.held.all(), atRisk) {
+	if !s.conn.IsConnected() || !slices.ContainsFunc(s.held.all(), atRisk) {
 		return
 	}
 	ctx, cancel := requestContext(s.ctx)

@@ -155,5 +155,5 @@ func ExampleConsume() {
 	// a 1
 	// a 2
 	// a 3
-	// dead in parse-1: oops
+	// dead in parse-2: oops
 }

@@ -2,7 +2,6 @@ package natsretry
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 
@@ -115,22 +114,6 @@ func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 		defer stop()
 	}
 	return struct{}{}, h.runner.fn(ctx, m)
-}
-
-// checkPoison returns a permanent error for the first message of a Run that is over MaxDeliveries.
-func (h *handler) checkPoison(d *delivery) error {
-	if h.runner.poisonCaught.Load() || !h.deliveredOver(d, h.maxDeliveries) {
-		return nil
-	}
-	h.inspect(h.ctx, requestTimeout) // A graceful stop may have been recorded since the last look.
-	if !h.deliveredOver(d, h.maxDeliveries) {
-		return nil
-	}
-	caughtBefore := h.runner.poisonCaught.Swap(true)
-	if caughtBefore {
-		return nil
-	}
-	return strategy.Permanent(fmt.Errorf("%w: %d, and MaxDeliveries is %d", ErrMaxDeliveries, d.meta.NumDelivered, h.maxDeliveries))
 }
 
 // Resume makes a suspect run alone, after a random wait. So with each delivery, the

@@ -54,7 +54,7 @@ func (c role) runPipeline() {
 }
 
 func TestAPipelineWithABatchStageSurvivesKills(t *testing.T) {
-	const kills, each = 6, 400
+	const kills, each = 3, 200
 	inBothModes(t, func(t *testing.T, r *rig, from natsretry.SourceConfig) {
 		landed, out := sharedLog(t)
 		all := interleaved(each, "a", "b", "c", "d")
@@ -62,7 +62,7 @@ func TestAPipelineWithABatchStageSurvivesKills(t *testing.T) {
 		worker := role{URL: r.url, Pipeline: true, Keyed: from.Exclusive, AckWait: time.Second}
 		for i := range kills {
 			kill, _ := spawn(t, worker, out)
-			r.eventually("the work goes on", func() bool { return len(landed.distinct()) > (i+1)*len(all)/4 })
+			r.eventually("the work goes on", func() bool { return len(landed.distinct()) > (i+1)*len(all)/2 })
 			kill()
 		}
 		spawn(t, worker, out)

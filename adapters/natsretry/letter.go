@@ -16,37 +16,22 @@ import (
 	"github.com/retrypipe/retrypipe/pipeline"
 )
 
-// The headers of a dead letter.
+// The headers of a dead letter. docs/jetstream.md says what each holds.
 const (
-	// Where the message was stored, and when, in the form of RFC 3339.
-	HeaderStream   = "Retrypipe-Stream"
-	HeaderConsumer = "Retrypipe-Consumer"
-	HeaderSubject  = "Retrypipe-Subject"
-	HeaderSequence = "Retrypipe-Sequence"
-	HeaderTime     = "Retrypipe-Time"
-
-	// HeaderStage names the step of a pipeline where it failed. [Run] sets none.
-	HeaderStage = "Retrypipe-Stage"
-	// HeaderError is the last error's text, on one line and cut at 1 KiB.
-	HeaderError = "Retrypipe-Error"
-	// HeaderOutcome is the outcome, such as "exhausted".
-	HeaderOutcome = "Retrypipe-Outcome"
-	// HeaderAttempts counts the calls since the last delivery.
-	HeaderAttempts = "Retrypipe-Attempts"
-	// HeaderDeliveries is the message's NumDelivered.
+	HeaderStream     = "Retrypipe-Stream"
+	HeaderConsumer   = "Retrypipe-Consumer"
+	HeaderSubject    = "Retrypipe-Subject"
+	HeaderSequence   = "Retrypipe-Sequence"
+	HeaderTime       = "Retrypipe-Time"
+	HeaderStage      = "Retrypipe-Stage"
+	HeaderError      = "Retrypipe-Error"
+	HeaderOutcome    = "Retrypipe-Outcome"
+	HeaderAttempts   = "Retrypipe-Attempts"
 	HeaderDeliveries = "Retrypipe-Deliveries"
+	HeaderPart       = "Retrypipe-Part"
+	HeaderInlined    = "Retrypipe-Inlined"
 
-	// HeaderPart, such as "1/2", marks a dead letter that was too large for one
-	// message. The parts have the same origin, and their bodies join to give the
-	// original's. The first has the original's headers.
-	HeaderPart = "Retrypipe-Part"
-	// HeaderInlined marks a dead letter whose original headers were too large or
-	// had a name that cannot be sent. They stand before the body instead, as
-	// "Name: value\r\n" lines, and it gives their size in bytes.
-	HeaderInlined = "Retrypipe-Inlined"
-
-	// OriginalPrefix goes before each original header that starts with "Nats-"
-	// or "Retrypipe-". The server would otherwise act on the first kind again.
+	// OriginalPrefix goes before each original header that starts with "Nats-" or "Retrypipe-".
 	OriginalPrefix = "Retrypipe-Original-"
 )
 

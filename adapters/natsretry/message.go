@@ -32,14 +32,16 @@ type delivery struct {
 	// letters counts the dead letters that were written for it.
 	letters atomic.Int32
 
+	suspect bool // it has come so often that it may be crashing the process
+
 	// Only Consume uses these.
+	self     [1]jetstream.Msg // what Parse returns for it, so that this needs no allocation
+	poison   error            // from checkPoison
 	feeder   *feeder
 	key      string // see ackOrder
 	finished bool
 
-	// Only Run uses these.
-	calls   int  // of the user's function
-	suspect bool // see Config.MaxDeliveries
+	calls int // of Run's function
 }
 
 func newDelivery(s *session, m *nats.Msg, size int) (*delivery, error) {

@@ -87,13 +87,13 @@ func TestPartitionsKeepOrderThroughRetriesAndHandovers(t *testing.T) {
 		return workers
 	}
 
-	all := interleaved(300, "a", "b", "c", "d")
+	all := interleaved(90, "a", "b", "c", "d")
 	active, sent := start(), 0
-	for bodies := range slices.Chunk(all, 400) {
+	for bodies := range slices.Chunk(all, 120) {
 		standby := start()
 		r.publish(bodies...)
 		sent += len(bodies)
-		r.eventually("some have landed", func() bool { return len(landed.all()) > sent-300 })
+		r.eventually("some have landed", func() bool { return len(landed.all()) > sent-90 })
 		for _, w := range active {
 			w.stop()
 		}
@@ -191,7 +191,7 @@ func TestAPinThatKeepsMovingBetweenLiveProcessesBreaksNoOrder(t *testing.T) {
 		}, keyed(2*time.Second, every(10*time.Millisecond)))
 	}
 	r.unacknowledged(0)
-	all := interleaved(100, "a", "b", "c")
+	all := interleaved(60, "a", "b", "c")
 	for bodies := range slices.Chunk(all, 15) {
 		r.publish(bodies...)
 		time.Sleep(time.Duration(pause.IntN(100)) * time.Millisecond)

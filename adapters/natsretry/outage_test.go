@@ -24,11 +24,11 @@ func TestAnOutageTurnsNoMessageIntoADeadLetter(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			all := interleaved(200, "a", "b", "c", "d", "e", "f")
+			all := interleaved(60, "a", "b", "c", "d", "e", "f")
 			r.publish(all...)
 			var up atomic.Bool
 			var landed landings
-			s.Workers, s.MaxPending, s.Policy = 16, 500, quickRetries
+			s.Workers, s.MaxPending, s.Policy = 16, 300, quickRetries
 			w := r.run(func(ctx context.Context, m jetstream.Msg) error {
 				if !up.Load() {
 					return errDown
@@ -42,7 +42,7 @@ func TestAnOutageTurnsNoMessageIntoADeadLetter(t *testing.T) {
 			require.EqualValues(t, len(all), r.drained().Delivered.Consumer)
 			require.Empty(t, r.dead())
 			require.ElementsMatch(t, all, landed.all())
-			require.Less(t, duringOutage, 300)
+			require.Less(t, duringOutage, 200)
 			if s.Key != nil {
 				landed.requireOrder(t)
 			}

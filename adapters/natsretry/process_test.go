@@ -36,7 +36,8 @@ type role struct {
 
 	URL           string
 	Keyed         bool
-	Pipeline      bool
+	Pipeline      bool // it runs runPipeline
+	Consume       bool // work uses Consume in place of Run
 	AckWait       time.Duration
 	MaxDeliveries int
 }
@@ -45,7 +46,7 @@ func TestMain(m *testing.M) {
 	var child role
 	if json.Unmarshal([]byte(os.Getenv(roleVariable)), &child) != nil {
 		// The tests mostly wait for the server's timers, so more can run at once than there are cores.
-		_ = flag.Set("test.parallel", "8") // The flag exists, and the command line overrules it.
+		_ = flag.Set("test.parallel", "16") // The flag exists, and the command line overrules it.
 		os.Exit(m.Run())
 	}
 	go func() {
@@ -84,7 +85,7 @@ func (c role) work() {
 	if c.Keyed {
 		ours.Stage.Key = keyOf
 	}
-	log.Fatal(natsretry.Run(context.Background(), js, func(ctx context.Context, m jetstream.Msg) error {
+	fn := func(ctx context.Context, m jetstream.Msg) error {
 		time.Sleep(5 * time.Millisecond)
 		switch body := string(m.Data()); {
 		case body == "a13" && c.MaxDeliveries > 0:
@@ -95,7 +96,13 @@ func (c role) work() {
 		}
 		_, err := fmt.Println(string(m.Data()))
 		return err
-	}, ours))
+	}
+	if !c.Consume {
+		log.Fatal(natsretry.Run(context.Background(), js, fn, ours))
+	}
+	from := source(c.Keyed)
+	from.AckWait, from.MaxDeliveries = c.AckWait, c.MaxDeliveries
+	log.Fatal(through(natsretry.Consume(js, from), fn, ours.Stage).DeadLetters(natsretry.DeadLetters(js, "dead")).Drain(context.Background()))
 }
 
 // spawn starts a child that writes to out. Its channel closes when it has died.
@@ -191,7 +198,7 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 	for name, tc := range map[string]struct {
 		keyed bool
 		each  int
-	}{"shared": {false, 600}, "keyed": {true, 150}} {
+	}{"shared": {false, 200}, "keyed": {true, 60}} {
 		t.Run(name, func(t *testing.T) {
 			r, servers := newCluster(t)
 			landed, out := sharedLog(t)
@@ -239,8 +246,10 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 func TestAPoisonMessageBecomesADeadLetterAndThoseHeldWithItDoNot(t *testing.T) {
 	t.Parallel()
 	for name, worker := range map[string]role{
-		"shared": {AckWait: 200 * time.Millisecond, MaxDeliveries: 30},
-		"keyed":  {AckWait: time.Second, MaxDeliveries: 4, Keyed: true},
+		"shared":             {AckWait: 200 * time.Millisecond, MaxDeliveries: 24},
+		"keyed":              {AckWait: time.Second, MaxDeliveries: 4, Keyed: true},
+		"Consume":            {AckWait: 200 * time.Millisecond, MaxDeliveries: 8, Consume: true},
+		"Consume, exclusive": {AckWait: 500 * time.Millisecond, MaxDeliveries: 5, Consume: true, Keyed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

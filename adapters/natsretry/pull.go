@@ -14,8 +14,11 @@ import (
 
 const (
 	pinHeader = "Nats-Pin-Id"
-	// pullSilence is how long past its expiry a pull waits for a silent server.
-	pullSilence = time.Second
+	// A pull looks for a silent server each pullSilence past its expiry. While the connection
+	// lasts, it gives up only after maxSilentLooks, since a message that came later would be
+	// seen by nobody until AckWait.
+	pullSilence    = time.Second
+	maxSilentLooks = 5
 )
 
 // errNextTooLarge ends a pull whose MaxBytes has no room for the next message.
@@ -55,21 +58,23 @@ func (s *source) pull(req pullRequest, receive func(m *nats.Msg, size int)) erro
 	silence := time.NewTicker(req.Expires + pullSilence)
 	defer silence.Stop()
 	var status error
-	var got, bytes, gotAtLastTick int
+	var got, bytes, silentLooks int
+	reconnects := s.conn.Stats().Reconnects
 	for expected := req.Batch; got < expected && (req.MaxBytes == 0 || bytes < req.MaxBytes); {
 		select {
 		case <-silence.C:
-			if got == gotAtLastTick && len(replies) == 0 {
+			silentLooks++
+			wasCut := !s.conn.IsConnected() || s.conn.Stats().Reconnects != reconnects
+			if len(replies) == 0 && (wasCut || silentLooks >= maxSilentLooks) {
 				return status
 			}
-			gotAtLastTick = got
 		case m := <-replies:
 			if m.Reply == "" { // Every stored message has a subject to acknowledge it on.
 				expected, status = sentBefore(m, req), s.statusError(m)
 				continue
 			}
 			size := m.Size() - s.takePin(m)
-			got, bytes = got+1, bytes+size
+			got, bytes, silentLooks = got+1, bytes+size, 0
 			receive(m, size)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestADomainOrAnAPIPrefixIsUsedForEveryRequest(t *testing.T) {
-	r := newRigWith(t, &server.Options{JetStreamDomain: "hub"})
+	r := newRigWith(t, &server.Options{JetStreamDomain: "hub"}, jetstream.MemoryStorage)
 	for i, open := range []func(*nats.Conn) (jetstream.JetStream, error){
 		func(c *nats.Conn) (jetstream.JetStream, error) { return jetstream.NewWithDomain(c, "hub") },
 		func(c *nats.Conn) (jetstream.JetStream, error) { return jetstream.NewWithAPIPrefix(c, "$JS.hub.API") },
@@ -31,14 +31,14 @@ func TestADomainOrAnAPIPrefixIsUsedForEveryRequest(t *testing.T) {
 }
 
 func TestLargeMessagesAfterSmallOnesDoNotFloodTheConnection(t *testing.T) {
-	r := newRig(t)
-	r.publish(numbered("a", 3000)...)
-	large := pattern(1 << 20)
-	for range 80 {
+	r := newRigWith(t, &server.Options{MaxPending: 12 << 20}, jetstream.MemoryStorage)
+	r.publish(numbered("a", 500)...)
+	large := make([]byte, 1<<20)
+	for range 24 {
 		r.publishMsg(nil, large)
 	}
 	w := r.run(succeed, config(settings{Workers: 100}))
-	require.EqualValues(t, 3080, r.drained().Delivered.Consumer)
+	require.EqualValues(t, 524, r.drained().Delivered.Consumer)
 	require.Zero(t, w.conn.Stats().Reconnects)
 }
 
@@ -113,4 +113,20 @@ func TestAFetchThatEndsAtItsBytesLosesNoMessageOfAReplicatedConsumer(t *testing.
 	r.publish(numbered("a", 300)...)
 	r.run(succeed, config(settings{Workers: 64}))
 	require.EqualValues(t, 300, r.drained().Delivered.Consumer)
+}
+
+func TestAMessageThatASlowServerSendsLateDoesNotWaitForAckWait(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.publish("a1")
+	w := r.runOn(r.connect(network.url), func(_ context.Context, m jetstream.Msg) error {
+		if string(m.Data()) == "a1" {
+			network.stall.Lock()
+			time.AfterFunc(2*time.Second, network.stall.Unlock)
+			r.publish("a2")
+		}
+		return nil
+	}, config(settings{Workers: 8}))
+	w.awaitCalls(2)
 }

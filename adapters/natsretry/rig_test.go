@@ -74,18 +74,22 @@ type rig struct {
 	testing.TB
 	options *server.Options
 	server  *server.Server
+	storage jetstream.StorageType
 	url     string
 	js      jetstream.JetStream
 }
 
-func newRig(t testing.TB) *rig { return newRigWith(t, &server.Options{}) }
+// newRig keeps its streams in memory, since tests that share a disk wait for each other's syncs.
+func newRig(t testing.TB) *rig { return newRigWith(t, &server.Options{}, jetstream.MemoryStorage) }
 
-func newRigWith(t testing.TB, options *server.Options) *rig {
+func newRigOnDisk(t testing.TB) *rig { return newRigWith(t, &server.Options{}, jetstream.FileStorage) }
+
+func newRigWith(t testing.TB, options *server.Options, storage jetstream.StorageType) *rig {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
 	options.StoreDir = t.TempDir()
-	r := &rig{TB: t, options: options}
+	r := &rig{TB: t, options: options, storage: storage}
 	r.startServer()
 	t.Cleanup(func() { local.Stop(r.server) })
 	r.url = r.server.ClientURL()
@@ -117,6 +121,7 @@ func (r *rig) connect(url string) jetstream.JetStream {
 }
 
 func (r *rig) stream(c jetstream.StreamConfig) {
+	c.Storage = r.storage
 	_, err := r.js.CreateOrUpdateStream(r.Context(), c)
 	require.NoError(r, err)
 }
@@ -163,8 +168,8 @@ func (r *rig) publishRaw(header, body string) {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
-		require.True(r, time.Now().Before(deadline), "timed out waiting until %s", what)
+	for start := time.Now(); !holds(); time.Sleep(min(5*time.Millisecond+time.Since(start)/10, 100*time.Millisecond)) {
+		require.True(r, time.Since(start) < testTimeout, "timed out waiting until %s", what)
 	}
 }
 

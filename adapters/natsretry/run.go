@@ -19,10 +19,7 @@ import (
 // it holds, and returns nil once running calls have ended. What fn returns settles
 // a message, so fn should not acknowledge it.
 //
-// A lost connection or a server restart is ridden out, for as long as the
-// connection keeps trying: see [github.com/nats-io/nats.go.MaxReconnects]. Run returns
-// an error if the connection is closed, the stream or the consumer is gone, or the
-// server refuses a dead letter. No message is lost by that.
+// It returns an error only for a cause that waiting cannot mend; docs/jetstream.md lists them.
 func Run(ctx context.Context, js jetstream.JetStream, fn func(context.Context, jetstream.Msg) error, c Config) error {
 	return NewRunner(js, fn, c).Run(ctx)
 }
@@ -35,8 +32,7 @@ type Runner struct {
 	fn     func(context.Context, jetstream.Msg) error
 	config Config
 
-	running      atomic.Bool
-	poisonCaught atomic.Bool // see Config.MaxDeliveries
+	running atomic.Bool
 
 	mu      sync.Mutex
 	stage   *stage.Stage[jetstream.Msg, struct{}] // of the session, or noStage
@@ -58,13 +54,12 @@ func (r *Runner) Run(ctx context.Context) error {
 	c := &r.config
 	from := &source{
 		SourceConfig: SourceConfig{
-			Stream: c.Stream, Consumer: c.Consumer, Filter: c.Filter, AckWait: c.AckWait,
+			Stream: c.Stream, Consumer: c.Consumer, Filter: c.Filter, AckWait: c.AckWait, MaxDeliveries: c.MaxDeliveries,
 			Exclusive: c.Stage.Key != nil, MaxPending: c.Stage.MaxPending, MaxBytes: math.MaxInt,
 		},
-		js:            r.js,
-		names:         settingNames{config: "Config", exclusive: "Stage.Key", maxPending: "Stage.MaxPending"},
-		deadLetters:   &letterWriter{js: r.js, subject: c.DeadSubject, setting: "DeadSubject"},
-		maxDeliveries: uint64(cmp.Or(c.MaxDeliveries, defaultMaxDeliveries)),
+		js:          r.js,
+		names:       settingNames{config: "Config", exclusive: "Stage.Key", maxPending: "Stage.MaxPending"},
+		deadLetters: &letterWriter{js: r.js, subject: c.DeadSubject, setting: "DeadSubject"},
 	}
 	if r.fn == nil {
 		return from.named(errors.New("fn is nil"))
@@ -77,7 +72,6 @@ func (r *Runner) Run(ctx context.Context) error {
 		return from.named(errors.New("this Runner is running already"))
 	}
 	defer r.running.Store(false)
-	r.poisonCaught.Store(false)
 	return from.serve(ctx, r.work)
 }
 

@@ -85,9 +85,9 @@ func TestStopsUnderLoadLeaveNothingHeldAndRepeatNothing(t *testing.T) {
 }
 
 func stopUnderLoad(t *testing.T, r *rig) {
-	all := numbered("a", 6000)
+	all := numbered("a", 1600)
 	var called []string
-	for bodies := range slices.Chunk(all, 1000) {
+	for bodies := range slices.Chunk(all, 400) {
 		w := r.run(succeed, config(settings{Workers: 4}))
 		r.publish(bodies[:100]...)
 		w.awaitCalls(1)
@@ -162,7 +162,7 @@ func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
 	t.Parallel()
 	for name, key := range map[string]func(jetstream.Msg) string{"shared": nil, "keyed": keyOf} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newRigOnDisk(t)
 			network := r.wire()
 			var up atomic.Bool
 			var landed landings

@@ -67,9 +67,12 @@ func (s *session) err() error {
 
 func (s *session) lostLease() bool { return errors.Is(s.err(), errLeaseLost) }
 
-func (s *session) wakeFetcher() {
+func (s *session) wakeFetcher() { wake(s.changed) }
+
+// wake signals on a channel with room for one, unless a signal is there already.
+func wake(c chan<- struct{}) {
 	select {
-	case s.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,9 +28,8 @@ type source struct {
 	js    jetstream.JetStream
 	names settingNames
 
-	// Only Run sets these.
-	deadLetters   *letterWriter
-	maxDeliveries uint64
+	deadLetters  *letterWriter // only Run sets it
+	poisonCaught atomic.Bool   // see checkPoison
 
 	// open sets these.
 	conn     *nats.Conn

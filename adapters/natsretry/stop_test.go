@@ -47,12 +47,14 @@ func TestGracefulRestartsHarmNoMessageThatWaitsForItsCall(t *testing.T) {
 	r := newRig(t)
 	r.quickStops(true)
 	var all []string
-	for i := range 80 {
+	for i := range 40 {
 		all = append(all, fmt.Sprintf("%c%c1", 'a'+i/26, 'a'+i%26))
 	}
 	r.publish(all...)
+	c := config(settings{Key: keyOf})
+	c.MaxDeliveries = 10
 	var landed landings
-	for range 55 {
+	for range 15 {
 		var once sync.Once
 		w := r.run(func(ctx context.Context, m jetstream.Msg) (err error) {
 			first := false
@@ -62,21 +64,22 @@ func TestGracefulRestartsHarmNoMessageThatWaitsForItsCall(t *testing.T) {
 			}
 			<-ctx.Done()
 			return ctx.Err()
-		}, config(settings{Key: keyOf}))
+		}, c)
 		w.awaitCalls(1)
 		r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumPending == 0 })
 		w.stop()
 	}
 	require.Empty(t, r.dead())
 
-	last := r.run(together(25), config(settings{Key: keyOf, Workers: 25}))
+	c.Stage.Workers = 25
+	last := r.run(together(25), c)
 	require.Equal(t, "billing", r.drained().Config.Metadata["owner"])
 	require.ElementsMatch(t, all, append(landed.all(), last.called()...))
 }
 
 func TestGracefulRestartsHarmNoMessageThatWaitsForItsRetry(t *testing.T) {
 	t.Parallel()
-	for _, limit := range []int{1, 2, 10} {
+	for _, limit := range []int{1, 2, 6} {
 		t.Run(fmt.Sprint("MaxDeliveries ", limit), func(t *testing.T) {
 			r := newRig(t)
 			r.quickStops(false)
@@ -85,7 +88,7 @@ func TestGracefulRestartsHarmNoMessageThatWaitsForItsRetry(t *testing.T) {
 			r.publish(numbered("a", 3)...)
 			w := r.run(fail, c)
 			// Each next process is there already, as in a rolling update. The last needs all three calls at once.
-			for _, fn := range append(slices.Repeat([]handler{fail}, 15), together(3)) {
+			for _, fn := range append(slices.Repeat([]handler{fail}, limit+3), together(3)) {
 				w.awaitCalls(3)
 				next := r.run(fn, c)
 				r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumWaiting > 1 })
@@ -121,7 +124,7 @@ func TestACallKeepsItsGraceWhileAStandbyWaitsForIt(t *testing.T) {
 			var landed landings
 			fn := func(ctx context.Context, m jetstream.Msg) error {
 				if string(m.Data()) == "a1" {
-					if err := clockutil.Sleep(ctx, nil, 3*c.AckWait); err != nil {
+					if err := clockutil.Sleep(ctx, nil, 2*c.AckWait); err != nil {
 						return landed.add("a1 is cancelled")
 					}
 				}

@@ -18,6 +18,7 @@ type wire struct {
 	to    string            // "" while it is cut
 	edit  *strings.Replacer // for what the server sends; it must keep the length
 	conns []net.Conn
+	stall sync.RWMutex    // while it is locked, what the server sends is delayed
 	muted atomic.Bool     // what the clients send is lost
 	log   strings.Builder // what the clients have sent
 }
@@ -53,15 +54,18 @@ func (w *wire) join(near net.Conn) {
 		far.Close()
 	}
 	go forward(io.MultiWriter(w, unlessMuted{w, far}), near)
-	go forward(editor{near, w.edit}, far)
+	go forward(editor{near, w.edit, &w.stall}, far)
 }
 
 type editor struct {
-	to   io.Writer
-	edit *strings.Replacer
+	to    io.Writer
+	edit  *strings.Replacer
+	stall *sync.RWMutex
 }
 
 func (e editor) Write(p []byte) (int, error) {
+	e.stall.RLock()
+	defer e.stall.RUnlock()
 	if e.edit == nil {
 		return e.to.Write(p)
 	}

@@ -1,0 +1,36 @@
+package natsretry
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retrypipe/retrypipe/adapters/natsretry/internal/local"
+)
+
+func TestNoAcknowledgementFollowsOneThatWasNotConfirmed(t *testing.T) {
+	t.Parallel()
+	s, err := local.Start(&server.Options{StoreDir: t.TempDir()})
+	require.NoError(t, err)
+	defer local.Stop(s)
+	conn, err := nats.Connect(s.ClientURL(), nats.Timeout(time.Minute))
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = conn.Subscribe("confirms", func(m *nats.Msg) { _ = m.Respond(nil) }) // A failure shows below.
+	require.NoError(t, err)
+
+	f := newFeeder(t.Context(), newSession(t.Context(), &source{conn: conn}))
+	stopped, stop := context.WithCancel(t.Context())
+	stop() // So each gets one try.
+	for i, reply := range []string{"confirms", "silent", "confirms"} {
+		d := &delivery{msg: &nats.Msg{Reply: reply}}
+		d.meta.Sequence.Stream = uint64(i)
+		f.held.add(d)
+		f.ackConfirmed(stopped, []*delivery{d})
+		require.Equal(t, i, f.held.len())
+	}
+}
