@@ -50,7 +50,7 @@ func (m *member) commitAndRemove(ctx context.Context, partitions []*partition) e
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	err := m.commit(ctx, partitions)
-	for err != nil && !needsPerson(err) && sleep(ctx, commitRetryDelay) {
+	for err != nil && !isPermanent(err) && sleep(ctx, commitRetryDelay) {
 		latest := m.commit(ctx, partitions)
 		if latest == nil || ctx.Err() == nil { // The broker's answer says more than the timeout.
 			err = latest
@@ -94,7 +94,7 @@ func (m *member) commit(ctx context.Context, partitions []*partition) error {
 		m.metadataLimit /= 2
 		err = m.send(ctx, m.snapshots(partitions))
 	}
-	if needsPerson(err) {
+	if isPermanent(err) {
 		m.fail(err)
 	}
 	return err
@@ -142,8 +142,8 @@ func (m *member) send(ctx context.Context, snapshots map[topicPartition]snapshot
 	return nil
 }
 
-// recordCommit notes which snapshots the broker has stored, and returns the gravest error.
-func (m *member) recordCommit(snapshots map[topicPartition]snapshot, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) (gravest error) {
+// recordCommit notes which snapshots the broker has stored, and returns the worst error.
+func (m *member) recordCommit(snapshots map[topicPartition]snapshot, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) (worst error) {
 	names := map[[16]byte]string{} // From version 10 on, a response has only the topics' IDs.
 	for _, topic := range request.Topics {
 		names[topic.TopicID] = topic.Topic
@@ -157,10 +157,10 @@ func (m *member) recordCommit(snapshots map[topicPartition]snapshot, request *km
 			switch err := kerr.ErrorForCode(p.ErrorCode); {
 			case err == nil && sent:
 				s.partition.committedVersion = s.version
-			case err != nil && !needsPerson(gravest):
-				gravest = fmt.Errorf("%v: %w", id, err)
+			case err != nil && !isPermanent(worst):
+				worst = fmt.Errorf("%v: %w", id, err)
 			}
 		}
 	}
-	return gravest
+	return worst
 }

@@ -14,26 +14,19 @@ import (
 	"github.com/retrypipe/retrypipe/pipeline"
 )
 
-// The headers that a dead letter has after the original's.
+// The headers that a dead letter has after the original's. docs/kafka.md says what each holds.
 const (
-	// Where the record was stored, who read it, and its timestamp in the form of RFC 3339.
 	HeaderTopic     = "Retrypipe-Topic"
 	HeaderPartition = "Retrypipe-Partition"
 	HeaderOffset    = "Retrypipe-Offset"
 	HeaderGroup     = "Retrypipe-Group"
 	HeaderTime      = "Retrypipe-Time"
+	HeaderStage     = "Retrypipe-Stage"
+	HeaderError     = "Retrypipe-Error"
+	HeaderOutcome   = "Retrypipe-Outcome"
+	HeaderAttempts  = "Retrypipe-Attempts"
 
-	// HeaderStage names the step of the pipeline that gave up.
-	HeaderStage = "Retrypipe-Stage"
-	// HeaderError is the last error's text, on one line and cut at 1 KiB.
-	HeaderError = "Retrypipe-Error"
-	// HeaderOutcome is a hooks.Outcome as text.
-	HeaderOutcome = "Retrypipe-Outcome"
-	// HeaderAttempts counts that step's calls since the record was last delivered.
-	HeaderAttempts = "Retrypipe-Attempts"
-
-	// OriginalPrefix goes before each original header that starts with "Retrypipe-",
-	// as those of a dead letter that was replayed do.
+	// OriginalPrefix goes before each original header that starts with "Retrypipe-".
 	OriginalPrefix = "Retrypipe-Original-"
 )
 

@@ -97,7 +97,7 @@ func (m *member) markReady(p *partition) {
 	}
 }
 
-// settle ends the flight of records. Those that are not finished stay in the
+// settle notes records that have left the pipeline. Those that are not finished stay in the
 // ledger, so they come again after a restart, or to the partition's next owner.
 func (m *member) settle(records []*kgo.Record, finished bool) {
 	m.mu.Lock()

@@ -15,26 +15,26 @@ import (
 )
 
 const (
-	// startPatience is how long a member waits at its start for the brokers, and
+	// startTimeout is how long a member waits at its start for the brokers, and
 	// for a topic that was only just created.
-	startPatience = 3 * time.Second
+	startTimeout = 3 * time.Second
 	// deletedAfter is how long a topic must stay unknown to count as deleted. A
 	// broker that has just restarted may not know it yet.
 	deletedAfter = time.Minute
 )
 
-// passingErrors are not retriable as requests, but the client recovers from them,
+// recoverableErrors are not retriable as requests, but the client recovers from them,
 // mostly by joining the group again.
-var passingErrors = []*kerr.Error{
+var recoverableErrors = []*kerr.Error{
 	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.StaleMemberEpoch,
 	kerr.FencedMemberEpoch, kerr.GroupIDNotFound, kerr.FencedLeaderEpoch, kerr.UnknownServerError,
 }
 
-// needsPerson reports whether a broker has refused something that it will go on
+// isPermanent reports whether a broker has refused something that it will go on
 // refusing, such as for want of a permission.
-func needsPerson(err error) bool {
+func isPermanent(err error) bool {
 	refusal, found := errors.AsType[*kerr.Error](err)
-	return found && !refusal.Retriable && !slices.Contains(passingErrors, refusal)
+	return found && !refusal.Retriable && !slices.Contains(recoverableErrors, refusal)
 }
 
 func isUnknownTopic(err error) bool {
@@ -52,9 +52,9 @@ func (m *member) checkTopics(ctx context.Context) error {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 		}
 	}
-	deadline := time.Now().Add(startPatience)
+	deadline := time.Now().Add(startTimeout)
 	err := m.requestTopics(ctx, request)
-	for err != nil && !needsPerson(err) && time.Now().Before(deadline) && sleep(ctx, startPatience/10) {
+	for err != nil && !isPermanent(err) && time.Now().Before(deadline) && sleep(ctx, startTimeout/10) {
 		err = m.requestTopics(ctx, request)
 	}
 	return err
@@ -67,7 +67,7 @@ func (m *member) requestTopics(ctx context.Context, request *kmsg.MetadataReques
 	}
 	for _, topic := range response.Topics {
 		err := kerr.ErrorForCode(topic.ErrorCode)
-		if topic.Topic != nil && (isUnknownTopic(err) || needsPerson(err)) {
+		if topic.Topic != nil && (isUnknownTopic(err) || isPermanent(err)) {
 			return fmt.Errorf("cannot read topic %q: %w", *topic.Topic, err)
 		}
 	}
@@ -99,7 +99,7 @@ func (m *member) checkFetchError(failure kgo.FetchError, missing missingTopics) 
 	case isUnknownTopic(err) && failure.Topic != "":
 		passes = option[bool](m.client, kgo.ConsumeRegex) || !missing.deleted(failure.Topic)
 	case is[*kerr.Error](err), is[*kgo.ErrGroupSession](err):
-		passes = !needsPerson(err)
+		passes = !isPermanent(err)
 	default:
 		passes = errors.Is(err, context.Canceled) || is[*kgo.ErrDataLoss](err) ||
 			kgo.IsRetryableBrokerErr(err) || is[net.Error](err) || errors.Is(err, io.EOF)

@@ -34,7 +34,7 @@ type member struct {
 	ctx         context.Context // ends when the member is closed
 	cancel      context.CancelFunc
 	background  sync.WaitGroup
-	failed      context.Context // its cause is the first error that needs a person
+	failed      context.Context // its cause is the first permanent error
 	fail        context.CancelCauseFunc
 	reported    atomic.Bool   // the pipeline has been given that error
 	deliverWake chan struct{} // there may be a record to deliver

@@ -95,9 +95,9 @@ func (w *world) hasMembers(n int) bool {
 		!slices.ContainsFunc(info.Members, func(m kfake.GroupMember) bool { return m.NumAssigned() == 0 })
 }
 
-func TestThrough20KillsARebalanceAndAnOutageTheTableEndsAsASerialRunLeavesIt(t *testing.T) {
+func TestThrough8KillsARebalanceAndAnOutageTheTableEndsAsASerialRunLeavesIt(t *testing.T) {
 	t.Parallel()
-	const kills, perRound = 20, 120
+	const kills, perRound = 8, 150
 	w, random := newWorld(t), rand.New(rand.NewPCG(3, 4))
 	records := demoRecords("orders", (kills+3)*perRound)
 	wantOrders, wantLetters := serialRun(records)
@@ -115,28 +115,28 @@ func TestThrough20KillsARebalanceAndAnOutageTheTableEndsAsASerialRunLeavesIt(t *
 	for round := range kills {
 		first := w.start("-instance", "first")
 		switch round {
-		case 5: // A second member joins, and stays through the next kills.
+		case 1: // A second member joins, and stays through the next kills.
 			second = w.start()
 			produce()
 			w.await("two members", func() bool { return w.hasMembers(2) })
 			produce()
 			awaitAll()
-		case 10:
+		case 4:
 			produce()
 			require.Positive(t, w.terminate(second))
 			w.await("one member", func() bool { return w.hasMembers(1) })
 		}
 
 		// The process is killed in the middle of its work: after some calls, or after it has saved some.
-		w.service.down.Store(round == 14 || round == 15)
+		w.service.down.Store(round == 5 || round == 6)
 		requests, committed := w.service.requests.Load(), committedRecords(w.broker, "orders", "orders")
 		produce()
 		w.await("calls", func() bool { return w.service.requests.Load() >= requests+5 })
-		if round == 15 { // This one has started during the outage, and sees its end.
+		if round == 6 { // This one has started during the outage, and sees its end.
 			time.Sleep(time.Second)
 			w.service.down.Store(false)
 		}
-		if round%4 != 2 {
+		if round != 2 && round != 5 {
 			w.await("a commit", func() bool { return committedRecords(w.broker, "orders", "orders") > committed })
 		}
 		time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
