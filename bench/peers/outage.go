@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,8 +29,9 @@ func init() {
 	}})
 }
 
-// downService fails every call from one second after its start, for a given time.
+// downService fails a share of its calls from one second after its start, for a given time.
 type downService struct {
+	failing      float64
 	downAt, upAt time.Time
 	wasted       atomic.Int64
 	recovered    atomic.Pointer[time.Time]
@@ -41,11 +43,12 @@ func (s *downService) call(context.Context, int) (int, error) {
 	if now.Before(s.downAt) {
 		return 0, nil
 	}
-	if now.Before(s.upAt) {
+	if !now.Before(s.upAt) {
+		s.recovered.CompareAndSwap(nil, &now)
+	} else if rand.Float64() < s.failing {
 		s.wasted.Add(1)
 		return 0, errFlaky
 	}
-	s.recovered.CompareAndSwap(nil, &now)
 	return 0, nil
 }
 
@@ -54,8 +57,11 @@ type outageClient func(s *downService, n int) (lost int)
 
 func outages(h *harness) error {
 	metrics := []metric{{"items lost", false}, {"calls wasted", false}, {"s to recover", false}}
-	for _, length := range []time.Duration{10 * time.Second, 10 * time.Minute} {
-		n := max(h.size(30_000), 7000)
+	for _, outage := range []struct {
+		length  time.Duration
+		failing float64
+	}{{10 * time.Second, 1}, {10 * time.Minute, 1}, {time.Minute, 0.8}} {
+		n, length := max(h.size(30_000), 7000), outage.length
 		timed := func(name string, client outageClient) contender {
 			return contender{name, func() ([]float64, error) {
 				// A fixed pause between probes recovers at once from an outage that is a multiple
@@ -63,7 +69,7 @@ func outages(h *harness) error {
 				const lengths = 11
 				means := make([]float64, len(metrics))
 				for i := range time.Duration(lengths) {
-					s := &downService{downAt: time.Now().Add(time.Second), upAt: time.Now().Add(time.Second + length + i*length/lengths)}
+					s := &downService{failing: outage.failing, downAt: time.Now().Add(time.Second), upAt: time.Now().Add(time.Second + length + i*length/lengths)}
 					means[0] += float64(client(s, n)) / lengths
 					means[1] += float64(s.wasted.Load()) / lengths
 					if at := s.recovered.Load(); at != nil { // Otherwise nothing was left to deliver.
@@ -73,7 +79,7 @@ func outages(h *harness) error {
 				return means, nil
 			}}
 		}
-		if err := h.compare(fmt.Sprintf("outage: of %v to %v, with a backlog of %d items and %d workers", length, 2*length, n, outageWorkers), metrics,
+		if err := h.compare(fmt.Sprintf("outage: %.0f%% of calls fail for %v to %v, with a backlog of %d items and %d workers", 100*outage.failing, length, 2*length, n, outageWorkers), metrics,
 			timed("retrypipe, default policy and breaker", outageStage),
 			timed("failsafe-go, default breaker, retries without limit", outageFailsafe(time.Minute)),
 			timed("failsafe-go, breaker delay of 5 s, retries without limit", outageFailsafe(5*time.Second)),
