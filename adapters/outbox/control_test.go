@@ -96,6 +96,7 @@ func TestAFilterIsRefusedUntilARunHasGivenTheItemsKeysAndGroups(t *testing.T) {
 }
 
 func TestRetryAndCancel(t *testing.T) {
+	t.Parallel()
 	hint := strategy.RetryAfter(errDown, time.Minute)
 	blockUntilCanceled := func(ctx context.Context, item string, _ int) error {
 		if item != "xa1" {

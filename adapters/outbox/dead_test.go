@@ -50,6 +50,7 @@ func TestDeadLettersAreListedReplayedAndPurged(t *testing.T) {
 }
 
 func TestManyDeadLettersGoInPagesAndAReplayEndsThoughTheyDieAgain(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
 		items := numbered("%d", 1500)
 		r.answer = func(context.Context, string, int) error { return errRefused }

@@ -20,6 +20,7 @@ import (
 func deduped() config { return config{Key: keyOf, Dedupe: true, Policy: every(time.Minute)} }
 
 func TestDedupe(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]func(*rig){
 		"skips values that are only on disk": func(r *rig) {
 			r.put(slices.Concat([]string{"b1"}, numbered("a%d", 5000), []string{"b2"})...)

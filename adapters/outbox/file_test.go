@@ -89,6 +89,7 @@ func TestAFileThatIsRefusedIsLeftUnchanged(t *testing.T) {
 }
 
 func TestAPageOfNoiseIsRefusedOrHarmless(t *testing.T) {
+	t.Parallel()
 	whole, page, noise := filled(t), os.Getpagesize(), rand.NewChaCha8([32]byte{})
 	refused := 0
 	for at := 2 * page; at < len(bytes.TrimRight(whole, "\x00")); at += page {

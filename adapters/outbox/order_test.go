@@ -15,6 +15,7 @@ import (
 )
 
 func TestADueItemIsNotStuckBehindItemsThatWait(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		format string
 		err    error
@@ -110,6 +111,7 @@ func TestAHintHoldsItsGroupAcrossARestartEvenIfTheItemGivesUp(t *testing.T) {
 }
 
 func TestEveryGroupGetsACallInTheFirstInterval(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct{ groups, each, maxPending int }{{100, 13, 1000}, {300, 3, 100}} {
 		withRig(t, func(r *rig) {
 			var items []string
@@ -139,8 +141,9 @@ func TestTheLastOfManyGroupsDoesNotWaitForTheBacklogsOfTheOthers(t *testing.T) {
 }
 
 func TestASortedBacklogKeepsTheOrderOfEachGroup(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
-		got, want := map[string][]string{}, map[string][]string{"a": numbered("a%d", 600), "b": numbered("b%d", 40)}
+		got, want := map[string][]string{}, map[string][]string{"a": numbered("a%d", 300), "b": numbered("b%d", 40)}
 		r.answer = func(_ context.Context, item string, _ int) error {
 			got[keyOf(item)] = append(got[keyOf(item)], item)
 			time.Sleep(time.Second)

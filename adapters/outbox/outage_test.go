@@ -75,6 +75,7 @@ func TestADeadEndpointGetsOnlyProbesAndDelaysNoOther(t *testing.T) {
 }
 
 func TestManyDeadEndpointsDoNotFillTheStage(t *testing.T) {
+	t.Parallel()
 	withRig(t, func(r *rig) {
 		r.deadUntil(time.Hour)
 		for group := range 20 {
@@ -114,6 +115,23 @@ func TestAnOutageUsesUpNoAttemptsEvenAcrossRestarts(t *testing.T) {
 	})
 }
 
+// The stage forgets a group that has had no item for ten minutes, and its breaker too.
+func TestAnOutageThatIsLongerThanASparseScheduleEndsNoItem(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.deadUntil(10 * time.Hour)
+		c := withBreakers(config{Policy: every(time.Hour)}, stage.BreakerConfig{Cooldown: 20 * time.Minute})
+		c.Policy.MaxAttempts = 3
+		for i := range 12 {
+			if i%4 == 0 {
+				r.restart(c)
+			}
+			r.put(fmt.Sprint("dead", i))
+			r.pass(time.Hour)
+		}
+		r.holds(0)
+	})
+}
+
 func TestItemsThatABreakerKeepsDoNotShutTheirGroupOut(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.deadUntil(time.Hour)
@@ -130,6 +148,7 @@ func TestItemsThatABreakerKeepsDoNotShutTheirGroupOut(t *testing.T) {
 }
 
 func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
+	t.Parallel()
 	// Too few items open no breaker. They are held only after their last attempt.
 	for n, outcome := range map[int]hooks.Outcome{1: hooks.Exhausted, 8: hooks.Expired, 300: hooks.Expired} {
 		withRig(t, func(r *rig) {
@@ -163,6 +182,7 @@ func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
 }
 
 func TestMaxHoldEndsItemsThoughNoRunLastsThatLong(t *testing.T) {
+	t.Parallel()
 	for _, n := range []int{8, 100} {
 		withRig(t, func(r *rig) {
 			r.deadUntil(100 * time.Hour)

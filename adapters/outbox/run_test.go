@@ -75,6 +75,7 @@ func TestACallThatEndsWithinGraceIsRecorded(t *testing.T) {
 }
 
 func TestTheDefaultsRideOutAnOutageOfADay(t *testing.T) {
+	t.Parallel()
 	for name, err := range map[string]error{"plain": errDown, "hinted": strategy.RetryAfter(errDown, 24*time.Hour)} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
@@ -237,6 +238,7 @@ func TestCloseStopsARunAndRefusesWhatFollows(t *testing.T) {
 }
 
 func TestPutRacingWithRunAndCloseIsStoredExactlyIfItSaysSo(t *testing.T) {
+	t.Parallel()
 	path := tempPath(t)
 	var acknowledged, delivered sync.Map
 	deliver := func(_ context.Context, item string) error {

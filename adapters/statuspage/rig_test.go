@@ -8,8 +8,8 @@ import (
 	"iter"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -244,12 +244,13 @@ func getHTML(t require.TestingT, h http.Handler, target string) string {
 	return w.Body.String()
 }
 
-var address = regexp.MustCompile(`\b(?:href|action|src)="([^"]*)"`)
-
 // addresses returns every URL that a page refers to.
 func addresses(page string) (urls []string) {
-	for _, match := range address.FindAllStringSubmatch(page, -1) {
-		urls = append(urls, html.UnescapeString(match[1]))
+	for _, attribute := range []string{`href="`, `action="`, `src="`} {
+		for _, rest := range strings.Split(page, attribute)[1:] {
+			url, _, _ := strings.Cut(rest, `"`)
+			urls = append(urls, html.UnescapeString(url))
+		}
 	}
 	return urls
 }
