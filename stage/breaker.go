@@ -93,7 +93,8 @@ type BreakerConfig struct {
 // and the one that failed longest ago. Groups and stages take turns. A probe does not
 // count towards MaxAttempts, and the strategy does not see it in Attempt.Number. It
 // waits for no earlier probe, but does wait for a server's hint; with groups, for its
-// own group's.
+// own group's. The probes of the breakers of groups take at most half of the workers, or
+// two, so that hosts which do not answer leave workers for the others.
 type Breaker struct {
 	config BreakerConfig
 	stages watchers

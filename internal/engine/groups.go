@@ -208,6 +208,7 @@ func (e *Engine) reviewTouched() {
 
 // review puts g in the list where it belongs now, or forgets it.
 func (e *Engine) review(g *group) {
+	e.claimProbeSlot(g)
 	to, until := e.listFor(g)
 	if to != g.list || (until != 0 && until != e.groupLinks.Time(g.id)) {
 		e.unlistGroup(g)

@@ -34,6 +34,7 @@ type outages struct {
 	lastErr                    error // through an open one
 	sawClose                   bool  // the groups were reviewed after the input closed
 
+	slots        probeSlots
 	history      retryHistory
 	usualLatency time.Duration // of a success
 
@@ -51,6 +52,7 @@ type guard struct {
 	nextExpiry time.Duration // no item reaches MaxHold before this
 	seen       guardState    // at the last review
 	oldestNext bool          // see pickProbe
+	claim      slotClaim     // of a group
 
 	failures failureRate
 }
@@ -235,6 +237,9 @@ func (e *Engine) recordVerdict(c *Call, j *Job, it *item) {
 
 func (e *Engine) endOutageCall(c *Call) {
 	gd := e.guardOf(c.group)
+	if c.Probe && gd.group != nil {
+		e.freeProbeSlot()
+	}
 	switch {
 	case gd == nil:
 	case c.verdicts[Unhealthy] > 0:
@@ -330,6 +335,7 @@ func (e *Engine) reviewGuard(gd *guard) {
 func (e *Engine) forgetGroupGuard(g *group) {
 	if g.guard != nil {
 		e.countGuard(g.guard, guardState{})
+		g.guard.claim = noSlot
 	}
 }
 

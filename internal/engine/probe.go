@@ -55,7 +55,7 @@ func (e *Engine) groupProbeDue(g *group) time.Duration {
 
 // groupProbe returns the item to probe the breaker of g with now, or zero.
 func (e *Engine) groupProbe(g *group) ID {
-	if due := e.groupProbeDue(g); due == 0 || due > e.now {
+	if g.guard == nil || g.guard.claim != hasSlot {
 		return 0
 	}
 	return e.pickProbe(g.guard, g)
@@ -121,7 +121,7 @@ func (s *probeSearcher) consider(id ID) {
 
 func (e *Engine) takeProbe(c *Call, g *group, id ID) {
 	gd, it := e.guardOf(g), e.items.Get(id)
-	gd.oldestNext = !gd.oldestNext
+	gd.oldestNext, gd.claim = !gd.oldestNext, noSlot
 	gd.StartProbe(e.outages.now)
 	gd.Queue(&e.outages.place, false)
 	e.unlist(id, it)

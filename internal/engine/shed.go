@@ -68,7 +68,8 @@ func (e *Engine) Expire(id ID) {
 func (e *Engine) shed(gd *guard, g *group) {
 	var probe ID
 	spared := 0
-	if gd.ProbeDue(e.outages.now) {
+	e.claimProbeSlot(g)
+	if gd.ProbeDue(e.outages.now) && gd.claim != waitsForSlot {
 		probe = e.pickProbe(gd, g)
 		spared = count(probe != 0)
 	}

@@ -72,7 +72,10 @@ func (e *Engine) listFor(g *group) (groupList, time.Duration) {
 	}
 	probeAt := e.groupProbeDue(g)
 	if probeAt != 0 && probeAt <= e.now {
-		return inTurns, 0
+		if g.guard.claim == hasSlot {
+			return inTurns, 0
+		}
+		probeAt = 0 // It is touched when it gets a slot.
 	}
 	if g.ready.size == 0 || g.guard.isOpen() {
 		return restUntil(probeAt)
