@@ -188,12 +188,12 @@ var waitingShapes = map[string]stage.Config[event]{
 }
 
 func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
-	const few, many = 200, 2700
+	const few, many = 1000, 7000
 	for name, c := range waitingShapes {
 		t.Run(name, func(t *testing.T) {
 			c.MaxPending = few / 2 // Memory does follow the items in the stage.
 			perItem := (heapWhileWaiting(t, many, c) - heapWhileWaiting(t, few, c)) / (many - few)
-			require.Less(t, perItem, int64(32), "bytes for each item")
+			require.Less(t, perItem, int64(24), "bytes for each item")
 		})
 	}
 }
