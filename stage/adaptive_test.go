@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
+	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/stage"
 )
 

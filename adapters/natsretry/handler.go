@@ -23,6 +23,8 @@ type handler struct {
 	door     door.Door[jetstream.Msg, struct{}]
 	pace     pace
 	uncalled atomic.Int64 // the messages in the stage that have had no call
+
+	heldBefore int // by a group or a breaker, before the last fetch
 }
 
 // work runs a stage on a session's messages, until the session has stopped and holds nothing.
@@ -71,7 +73,13 @@ func (h *handler) demand() int {
 	if c.Adaptive {
 		idle++ // The limit grows only while a message waits for it.
 	}
-	return h.pace.demand(idle, queued, h.MaxPending)
+	want := h.pace.demand(idle, queued, h.MaxPending)
+	if want > 0 {
+		// While all that comes is held, fetches double, to get past a long run of such messages.
+		held := stats.Ready - stats.Runnable
+		want, h.heldBefore = max(want, 2*(held-h.heldBefore)), held
+	}
+	return want
 }
 
 func (h *handler) receive(d *delivery) {

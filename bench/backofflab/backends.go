@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
+	"github.com/retrypipe/retrypipe/internal/backend"
 )
 
 // defaultBackendWorkers is a typical guess, to compare with --adaptive.

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
+	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -13,7 +13,7 @@ import (
 // [Options.Stage]. A client arrives whenever the stage has room, until the backend's last phase ends. The stage then
 // finishes the items that it holds. Each trial replaces the backend's Seed.
 type Backlog struct {
-	// Backend is usually one of [backend.Ten].
+	// Backend is one of the lab's simulated services, whose type is internal to this project.
 	Backend backend.Backend
 }
 

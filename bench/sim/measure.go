@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
+	"github.com/retrypipe/retrypipe/internal/backend"
 )
 
 // window is the span over which load is counted.

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
-	"github.com/retrypipe/retrypipe/bench/sim/backend"
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
