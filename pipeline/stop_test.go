@@ -108,7 +108,7 @@ func TestErrorsDuringAStopAreReportedToo(t *testing.T) {
 
 func TestAPanicInTheSinkIsAStop(t *testing.T) {
 	long := func(taken *int) ints {
-		chunks := pipeline.Chunk(pipeline.Merge(pipeline.Then(counting(1e9, taken), refusing(config{}, 0))), pipeline.Chunking{Size: 3})
+		chunks := pipeline.Chunk(pipeline.Merge(pipeline.Then(counting(1e9, taken), refusing(config{}, 0))), pipeline.Chunking{Size: 600})
 		return pipeline.FlatMap(chunks, slices.Clone)
 	}
 	virtually(t, "with every item in the error", func(t *testing.T) {
