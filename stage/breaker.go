@@ -48,7 +48,7 @@ type BreakerConfig struct {
 //     chance failure afterwards does not end it. This needs a probe to have failed, and
 //     some item of the stage to have succeeded on a retry.
 //   - A closed breaker holds nothing once the input has ended and no item is ready for
-//     its first attempt.
+//     its first attempt. An outage that begins then can end up to Threshold items.
 //   - An item that was held for MaxHold with no success, called or not, ends as Expired
 //     at the next failure of any call through the breaker. Its error matches
 //     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the

@@ -105,7 +105,8 @@ func TestAChanceFailureAfterAnOutageIsRetried(t *testing.T) {
 }
 
 func TestAChanceFailureBeforeAnOutageDoesNotMakeAnItemBad(t *testing.T) {
-	run := flakyRun{items: 2600, flakyPercent: 10, downAtItem: 2097, downFor: 2 * time.Minute}
+	// The other keys can run 2,000 items ahead of the one that starts the outage, and the input must not have ended by then.
+	run := flakyRun{items: 4300, flakyPercent: 10, downAtItem: 2097, downFor: 2 * time.Minute}
 	for name, c := range blockable {
 		virtually(t, name+" in a full stage", func(t *testing.T) {
 			f := run
