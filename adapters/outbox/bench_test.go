@@ -188,7 +188,9 @@ var waitingShapes = map[string]stage.Config[event]{
 }
 
 func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
-	const few, many = 1000, 7000
+	// Buffers that grow with the largest burst, and a commit that is under way, vary by about
+	// 150 KB from run to run. The backlog must be large enough to stand out from that.
+	const few, many = 1000, 13_000
 	for name, c := range waitingShapes {
 		t.Run(name, func(t *testing.T) {
 			c.MaxPending = few / 2 // Memory does follow the items in the stage.
