@@ -149,7 +149,16 @@ func ExampleGate() {
 // The accounts take turns, however many events one of them has.
 func ExampleGrouping() {
 	fair := stage.Grouping[string]{Of: account, Workers: 1}
-	show(stage.Retry(store, stage.Config[string]{Group: fair}), "big:1", "big:2", "big:3", "small:1")
+	var gate stage.Gate // It keeps the calls back until all four items are in.
+	gate.Pause()
+	s := stage.Retry(store, stage.Config[string]{Group: fair, Gate: &gate})
+	go func() {
+		for s.Stats().Pending < 4 {
+			time.Sleep(time.Millisecond)
+		}
+		gate.Resume()
+	}()
+	show(s, "big:1", "big:2", "big:3", "small:1")
 	// Output:
 	// big:1 succeeded 1
 	// small:1 succeeded 1

@@ -193,7 +193,18 @@ func idle(info *jetstream.ConsumerInfo) bool {
 	return info.Delivered.Consumer > 0 && info.NumPending == 0 && info.NumAckPending == 0
 }
 
-func (r *rig) drained() *jetstream.ConsumerInfo { r.Helper(); return r.await("workers", idle) }
+// drained waits until the consumer has finished all that was published. The server tells a
+// consumer of a message after it has confirmed it, so being idle is not enough.
+func (r *rig) drained() *jetstream.ConsumerInfo {
+	r.Helper()
+	return r.await("workers", func(info *jetstream.ConsumerInfo) bool {
+		if !idle(info) || info.Config.FilterSubject != "" || len(info.Config.FilterSubjects) > 0 {
+			return idle(info)
+		}
+		work, err := r.js.Stream(r.Context(), "WORK")
+		return err == nil && info.Delivered.Stream >= work.CachedInfo().State.LastSeq
+	})
+}
 
 func (r *rig) unacknowledged(n int) *jetstream.ConsumerInfo {
 	r.Helper()
@@ -213,8 +224,10 @@ func (r *rig) deadCount() int { return int(r.deadStream().CachedInfo().State.Msg
 
 func (r *rig) dead() (letters []*jetstream.RawStreamMsg) {
 	stream := r.deadStream()
+	ctx, cancel := context.WithTimeout(r.Context(), testTimeout) // The client's 5 s are too few for a large letter on a busy machine.
+	defer cancel()
 	for seq := range stream.CachedInfo().State.LastSeq {
-		m, err := stream.GetMsg(r.Context(), seq+1)
+		m, err := stream.GetMsg(ctx, seq+1)
 		require.NoError(r, err)
 		letters = append(letters, m)
 	}
