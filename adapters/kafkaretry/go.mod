@@ -2,7 +2,7 @@ module github.com/retrypipe/retrypipe/adapters/kafkaretry
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
+require github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
 
 require (
 	github.com/stretchr/testify v1.12.1

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
-	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
+	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -4,7 +4,7 @@ go 1.26
 
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
+	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/bbolt v1.5.0
 	golang.org/x/sys v0.45.0

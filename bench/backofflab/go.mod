@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/BurntSushi/toml v1.6.0
 	github.com/pelletier/go-toml/v2 v2.4.3
-	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
+	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.5
 	golang.org/x/text v0.45.0

@@ -3,7 +3,7 @@ module github.com/retrypipe/retrypipe/examples/llmbatch
 go 1.26.0
 
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270102183152-e0991ab62618
+	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/time v0.16.0
 )
