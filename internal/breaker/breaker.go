@@ -58,7 +58,7 @@ type trouble struct {
 
 	probes      int
 	probeFailed bool
-	confirmed   bool
+	confirmed   bool // as an outage; see Confirm
 	lastErr     error
 }
 

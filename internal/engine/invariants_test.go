@@ -30,9 +30,10 @@ func (e *Engine) Check() (err error) {
 	if gd := e.outages.stage; gd != nil {
 		noteAll(&gd.held, held)
 	}
-	for name, k := range e.keys.byName {
+	for k := range e.keys.all {
+		name := k.name
 		noteAll(&k.queued, queued)
-		want(k.size > 0 && k.name == name, "key %q is empty", name)
+		want(k.size > 0 && e.keys.find(hashKey(name)) == k, "key %q is empty, or not found by its name", name)
 		want(k.head != 0 || k.queued.Len() == 0 || len(k.inCall) > 0, "key %q has a queue and no head", name)
 		want(!e.config.Dedupe || k.queued.Len() <= 1, "key %q has %d successors", name, k.queued.Len())
 		want(k.awaited >= 0 && k.awaited <= k.endings, "key %q awaits %d of %d endings", name, k.awaited, k.endings)

@@ -66,17 +66,17 @@ func (t *keyTable) remove(k *keyQueue) {
 func (t *keyTable) fit() {
 	old := *t
 	t.buckets = make([]*keyQueue, 2<<bits.Len(uint(max(t.size, 7))))
-	for _, k := range old.byName {
+	for k := range old.all {
 		t.link(k)
 	}
 }
 
-// byName yields each key's name and queue, in no order. The loop may move the queue to another table.
-func (t *keyTable) byName(yield func(string, *keyQueue) bool) {
+// all yields the queues, in no order. The loop may move a queue to another table.
+func (t *keyTable) all(yield func(*keyQueue) bool) {
 	for _, k := range t.buckets {
 		for k != nil {
 			next := k.next
-			if !yield(k.name, k) {
+			if !yield(k) {
 				return
 			}
 			k = next

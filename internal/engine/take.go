@@ -28,7 +28,7 @@ type Call struct {
 	started       breaker.Mark
 	halves        uint32 // names the halves of this batch, once it has any
 	verdicts      [verdicts]int
-	onlySlow      int
+	onlySlow      int  // its jobs with OnlySlow
 	partlyHealthy bool // it is a batch in which an item has succeeded
 	longestHint   time.Duration
 	permit        limit.Permit
