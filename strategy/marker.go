@@ -15,6 +15,7 @@ func Permanent(err error) error {
 
 // RetryAfter marks err with the least time to wait before a retry, such as a server's Retry-After.
 // The strategy's delay is added to it. Nil stays nil, and a negative d counts as 0.
+// Use a d of 0 for a refusal that names no time, such as a 429 with no header.
 func RetryAfter(err error, d time.Duration) error {
 	if err == nil {
 		return nil
@@ -37,11 +38,13 @@ type advice struct {
 	hint      time.Duration
 	hinted    bool
 	permanent bool
+	// unavailable is set by Unavailable.
+	unavailable bool
 }
 
 // merge combines two markers: the longer hint wins, and so does Permanent.
 func (a advice) merge(b advice) advice {
-	return advice{max(a.hint, b.hint), a.hinted || b.hinted, a.permanent || b.permanent}
+	return advice{max(a.hint, b.hint), a.hinted || b.hinted, a.permanent || b.permanent, a.unavailable || b.unavailable}
 }
 
 // adviceOf combines all the markers in err's tree. errors.As would stop at the first, and allocate.
