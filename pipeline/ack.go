@@ -30,7 +30,8 @@ type Acks[T any] struct {
 	// Grace; derive it with context.WithoutCancel.
 	Context func(T) context.Context
 	// Close runs once, after the source has returned and after the last Done or
-	// Return. It may be nil.
+	// Return. It also runs if a stop came before the source was called, or if the
+	// source failed to open. See [PerRun] for the state that it closes. It may be nil.
 	Close func(context.Context) error
 }
 

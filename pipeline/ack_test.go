@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/pipeline"
@@ -240,4 +242,30 @@ func TestAnOutageMakesNoDeadLettersOfAnAcknowledgedSource(t *testing.T) {
 			require.Len(t, dead, c.dead)
 		})
 	}
+}
+
+func TestARefusedSecondRunOfASourceDoesNotEndTheFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var inUse atomic.Bool
+		l := newLog()
+		exclusive := pipeline.PerRun(func() ints {
+			opened, acks := false, l.acks()
+			acks.Close = func(context.Context) error {
+				if !opened {
+					return nil
+				}
+				return l.note("close", 0)
+			}
+			return pipeline.Generate(func(_ context.Context, yield func(int) bool) error {
+				if opened = !inUse.Swap(true); !opened {
+					return errOther
+				}
+				yield(2)
+				return nil
+			}).Ack(acks)
+		})
+		time.AfterFunc(time.Second, func() { assert.ErrorIs(t, exclusive.Drain(t.Context()), errOther) })
+		wantValues(t, pipeline.Then(exclusive, sleeping(config{})), 2)
+		require.Equal(t, []string{"done 2 at 2s", "close 0 at 2s"}, l.events)
+	})
 }

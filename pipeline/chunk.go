@@ -10,6 +10,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
@@ -36,6 +37,7 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 		} else if c.Linger < 0 {
 			r.refuse(fmt.Errorf("Chunking.Linger is %v; it must be 0 or more", c.Linger))
 		}
+		r.refuse(guard.NotNil("Chunking.Clock", c.Clock))
 		step := &chunkStep[T]{Chunking: c, run: r}
 		if c.Linger == 0 && upstream.tracked {
 			step.Linger = time.Second

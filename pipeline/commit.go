@@ -14,6 +14,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
@@ -44,6 +45,7 @@ func (s Stream[T]) Commit(c Commits[T]) Stream[T] {
 		} else if c.Every < 0 {
 			r.refuse(fmt.Errorf("Commits.Every is %v; it must be 0 or more", c.Every))
 		}
+		r.refuse(guard.NotNil("Commits.Clock", c.Clock))
 		step := &commitStep[T]{Commits: c, transformStep: newTransformStep[T](r, sc, "commit"), partitions: map[string]*partition[T]{}}
 		step.onSave = callback{step: step.name, name: "Save"}
 		step.woken, step.wake = alarm.Signal()
@@ -84,7 +86,10 @@ type commitStep[T any] struct {
 func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
 	name, ok := "", s.Partition == nil
 	if !ok {
-		protect(func() { name, ok = s.Partition(value), true }, func(err error) {
+		ok = try(func() error {
+			name = s.Partition(value)
+			return nil
+		}, func(err error) {
 			if !s.run.fail(s.scope, newFailure(s.name, value, err, 1, hooks.Panicked), parent) {
 				s.isFrozen = true
 			}

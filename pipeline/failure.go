@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/roundtrip"
 )
 
@@ -95,8 +96,8 @@ func isWrittenAsItIs(raw json.RawMessage) bool {
 
 // errorText is err.Error(), also for nil and for an Error method that panics.
 func errorText(err error) (text string) {
-	if err != nil {
-		protect(func() { text = err.Error() }, func(error) { text = fmt.Sprintf("an error of type %T", err) })
+	if err != nil && guard.Try(func() { text = err.Error() }) != nil {
+		return fmt.Sprintf("an error of type %T", err)
 	}
 	return text
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/lines"
 )
 
@@ -46,7 +47,7 @@ type lineFile struct {
 // lineSource returns a source of the values that read finds in a file.
 func lineSource[T any](in io.Reader, kind string, limit int, read func(*lineFile, func(T) bool) error) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
-		if in == nil {
+		if in == nil || guard.NotNil("", in) != nil {
 			r.refuse(fmt.Errorf("%s: the reader is nil", kind))
 		}
 		name := r.register(kind, "")

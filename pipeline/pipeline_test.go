@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -98,29 +99,40 @@ func TestBadPipelinesAreRefusedBeforeAnyWork(t *testing.T) {
 		flat := func(c pipeline.Chunking) pipeline.Stream[int] {
 			return pipeline.FlatMap(pipeline.Chunk(source, c), slices.Clone)
 		}
+		acked := source.Ack(newLog().acks()).DeadLetters(new(letters).keep)
 		used := named("used")
 		wantValues(t, pipeline.Then(of(), used))
 		for want, s := range map[string]pipeline.Stream[int]{
-			`two steps are named "a"`:       pipeline.Then(pipeline.Then(source, named("a")), named("a")),
-			`two steps are named "sink"`:    pipeline.Then(source, named("sink")),
-			`"b": Workers is -1`:            pipeline.Then(pipeline.Then(source, named("a")), refusing(config{Name: "b", Workers: -1}, 0)),
-			"started before":                pipeline.Then(source, used),
-			"stage of Then is nil":          pipeline.Then[int, int](source, nil),
-			"has no source":                 pipeline.Merge(source, pipeline.Stream[int]{}),
-			"Chunking.Size is 0":            flat(pipeline.Chunking{}),
-			"Chunking.Linger is -1ns":       flat(pipeline.Chunking{Size: 1, Linger: -1}),
-			"channel of FromChan is nil":    pipeline.FromChan[int](nil),
-			"DeadLetters is nil":            source.DeadLetters(nil),
-			"replay: the reader is nil":     pipeline.Replay[int](nil, "a"),
-			"Acks.Done is nil":              source.Ack(pipeline.Acks[int]{}),
-			"Commits.Save is nil":           source.Commit(pipeline.Commits[int]{}),
-			"Commits.Every is -1ns":         source.Commit(pipeline.Commits[int]{Save: new(log).save, Every: -1}),
-			"MaxWeight is -1":               source.MaxWeight(-1, nil),
-			"stage of ThenOr is nil":        pipeline.ThenOr(source, named("a"), nil),
-			"Fork has no branches":          pipeline.Fork[int, int](source),
-			"branch 2 of Fork is nil":       pipeline.Fork(source, unchanged, nil),
-			"branch 1 of Fork does not use": pipeline.Fork(source, func(ints) ints { return of() }),
-			"Fork has an Until":             pipeline.Fork(source, func(s ints) ints { return s.Until(nil) }),
+			`two steps are named "a"`:             pipeline.Then(pipeline.Then(source, named("a")), named("a")),
+			`two steps are named "sink"`:          pipeline.Then(source, named("sink")),
+			`"b": Workers is -1`:                  pipeline.Then(pipeline.Then(source, named("a")), refusing(config{Name: "b", Workers: -1}, 0)),
+			"started before":                      pipeline.Then(source, used),
+			"stage of Then is nil":                pipeline.Then[int, int](source, nil),
+			"has no source":                       pipeline.Merge(source, pipeline.Stream[int]{}),
+			"Chunking.Size is 0":                  flat(pipeline.Chunking{}),
+			"Chunking.Linger is -1ns":             flat(pipeline.Chunking{Size: 1, Linger: -1}),
+			"channel of FromChan is nil":          pipeline.FromChan[int](nil),
+			"DeadLetters is nil":                  source.DeadLetters(nil),
+			"replay: the reader is nil":           pipeline.Replay[int](nil, "a"),
+			"Acks.Done is nil":                    source.Ack(pipeline.Acks[int]{}),
+			"Commits.Save is nil":                 source.Commit(pipeline.Commits[int]{}),
+			"Commits.Every is -1ns":               source.Commit(pipeline.Commits[int]{Save: new(log).save, Every: -1}),
+			"MaxWeight is -1":                     source.MaxWeight(-1, nil),
+			"stage of ThenOr is nil":              pipeline.ThenOr(source, named("a"), nil),
+			"Fork has no branches":                pipeline.Fork[int, int](source),
+			"branch 2 of Fork is nil":             pipeline.Fork(source, unchanged, nil),
+			"branch 1 of Fork does not use":       pipeline.Fork(source, func(ints) ints { return of() }),
+			"function of Map is nil":              pipeline.Map[int, int](acked, nil),
+			"function of Filter is nil":           pipeline.Filter(acked, nil),
+			"function of FlatMap is nil":          pipeline.FlatMap[int, int](acked, nil),
+			"function of Parse is nil":            pipeline.Parse[int, int](acked, nil),
+			"sequence of From is nil":             pipeline.Merge(acked, pipeline.From[int](nil)),
+			"function of Generate is nil":         pipeline.Merge(acked, pipeline.Generate[int](nil)),
+			"function of PerRun is nil":           pipeline.PerRun[int](nil),
+			"the reader is nil":                   pipeline.Replay[int]((*os.File)(nil), "a"),
+			"Chunking.Clock is a nil *clock.Mock": flat(pipeline.Chunking{Size: 1, Clock: (*clock.Mock)(nil)}),
+			"Commits.Clock is a nil *clock.Mock":  source.Commit(pipeline.Commits[int]{Save: new(log).save, Clock: (*clock.Mock)(nil)}),
+			"Fork has an Until":                   pipeline.Fork(source, func(s ints) ints { return s.Until(nil) }),
 		} {
 			_, err := s.Collect(t.Context())
 			require.ErrorContains(t, err, want)

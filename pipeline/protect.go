@@ -1,42 +1,21 @@
 package pipeline
 
 import (
-	"errors"
-	"runtime/debug"
-
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-var errGoexit = errors.New("the function exited its goroutine")
-
-// protect runs the user's code. If that panics or calls runtime.Goexit, onPanic
-// gets a *stage.PanicError. After Goexit, protect does not return.
-func protect(call func(), onPanic func(error)) {
-	returned := false
-	defer func() {
-		if !returned {
-			onPanic(panicError(recover()))
-		}
-	}()
-	call()
-	returned = true
-}
-
 // panicError returns the error for what recover returned, which is nil after Goexit.
-func panicError(value any) error {
-	if value == nil {
-		value = errGoexit
-	}
-	return &stage.PanicError{Value: value, Stack: debug.Stack()}
-}
+func panicError(value any) error { return (*stage.PanicError)(guard.Recovered(value)) }
 
-// try is protect for code that can also return an error. It reports whether that code succeeded.
+// try runs the user's code, and reports whether it succeeded. If not, onError gets its
+// error, or a *stage.PanicError. After runtime.Goexit, try does not return.
 func try(call func() error, onError func(error)) (ok bool) {
 	var err error
-	protect(func() {
+	guard.Run(func() {
 		err = call()
 		ok = err == nil
-	}, onError)
+	}, func(p *guard.Panic) { onError((*stage.PanicError)(p)) })
 	if err != nil {
 		onError(err)
 	}

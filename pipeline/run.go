@@ -60,11 +60,19 @@ func newRun(ctx context.Context) *run {
 	return r
 }
 
-// refuse keeps the pipeline from starting.
+// refuse keeps the pipeline from starting, if err is not nil.
 func (r *run) refuse(err error) {
 	if r.invalid == nil {
 		r.invalid = err
 	}
+}
+
+// refused returns a stream that keeps its pipeline from starting.
+func refused[T any](problem string) Stream[T] {
+	return Stream[T]{func(r *run, _ scope) flow[T] {
+		r.refuse(errors.New(problem))
+		return flow[T]{}
+	}}
 }
 
 // register returns the name of a step: its own, or its kind and a number.

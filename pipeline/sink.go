@@ -108,7 +108,7 @@ func (k *sink[T]) take(value T, t *token) {
 		ctx = k.contextFor(t.ctx)
 	}
 
-	// This is protect, written out, since it runs for each value of every pipeline.
+	// This is try, written out, since it runs for each value of every pipeline.
 	returned := false
 	defer func() {
 		switch {

@@ -10,6 +10,9 @@ import (
 // From returns a stream of the values of seq, which must not block: a stop cannot
 // interrupt it. For a source that can block or fail, use [Generate].
 func From[T any](seq iter.Seq[T]) Stream[T] {
+	if seq == nil {
+		return refused[T]("the sequence of From is nil")
+	}
 	return source(func(_ *run, _ scope, yield func(T) bool) error {
 		seq(yield)
 		return nil
@@ -19,10 +22,10 @@ func From[T any](seq iter.Seq[T]) Stream[T] {
 // FromChan returns a stream of the values received from c, until it is closed.
 // After a stop, what was not received is still in c.
 func FromChan[T any](c <-chan T) Stream[T] {
+	if c == nil {
+		return refused[T]("the channel of FromChan is nil")
+	}
 	return Generate(func(ctx context.Context, yield func(T) bool) error {
-		if c == nil {
-			return errors.New("the channel of FromChan is nil")
-		}
 		for {
 			var value T
 			var open bool
@@ -48,6 +51,9 @@ func FromChan[T any](c <-chan T) Stream[T] {
 // An error or a panic from fn stops the pipeline, unless it is the context's own
 // error after [Stream.Until].
 func Generate[T any](fn func(ctx context.Context, yield func(T) bool) error) Stream[T] {
+	if fn == nil {
+		return refused[T]("the function of Generate is nil")
+	}
 	return source(func(r *run, sc scope, yield func(T) bool) error {
 		ctx, cancel := context.WithCancel(r.ctx)
 		defer cancel()
@@ -62,6 +68,17 @@ func Generate[T any](fn func(ctx context.Context, yield func(T) bool) error) Str
 		}
 		return fn(ctx, yield)
 	})
+}
+
+// PerRun returns the stream that build returns, and calls build anew for each run,
+// before anything starts. A source keeps the state of one run, such as a connection
+// that [Generate] opens and [Acks.Close] closes, in variables of build. So two runs
+// share none of it.
+func PerRun[T any](build func() Stream[T]) Stream[T] {
+	if build == nil {
+		return refused[T]("the function of PerRun is nil")
+	}
+	return Stream[T]{func(r *run, sc scope) flow[T] { return build().plan(r, sc) }}
 }
 
 // source returns a stream of the values that produce yields.

@@ -153,7 +153,7 @@ func TestGoexitInAStepLosesNoItem(t *testing.T) {
 			return n
 		})
 		_, err := pipeline.Merge(exits).Collect(t.Context())
-		require.ErrorContains(t, err, "exited")
+		require.ErrorContains(t, err, "runtime.Goexit")
 		require.Len(t, stopped(t, err, err).Unfinished, taken)
 		require.Len(t, l.events, taken)
 	})

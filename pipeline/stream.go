@@ -1,7 +1,5 @@
 package pipeline
 
-import "errors"
-
 // Stream describes a source and the steps after it. The zero Stream has no source,
 // and a sink refuses it.
 type Stream[T any] struct {
@@ -39,8 +37,7 @@ type scope struct {
 
 func (s Stream[T]) plan(r *run, sc scope) flow[T] {
 	if s.build == nil {
-		r.refuse(errors.New("a Stream has no source; make one with From, FromChan, Generate, Lines or Replay"))
-		return flow[T]{}
+		s = refused[T]("a Stream has no source; make one with a function such as From, Generate, Receive or ReadFile")
 	}
 	return s.build(r, sc)
 }

@@ -7,6 +7,9 @@ import "github.com/retrypipe/retrypipe/hooks"
 // stop too. A panic in it is a failure of that value. Work that can fail or block
 // belongs in a stage.
 func Map[In, Out any](s Stream[In], fn func(In) Out) Stream[Out] {
+	if fn == nil {
+		return refused[Out]("the function of Map is nil")
+	}
 	return transform(s, "map", func(step *transformStep[In], emit emitter[Out]) emitter[In] {
 		return func(item In, t *token) {
 			if value, ok := apply(step, fn, item, t); ok {
@@ -19,6 +22,9 @@ func Map[In, Out any](s Stream[In], fn func(In) Out) Stream[Out] {
 // Filter returns the stream of the values of s that keep accepts. What [Map] says
 // of its function holds for keep.
 func Filter[T any](s Stream[T], keep func(T) bool) Stream[T] {
+	if keep == nil {
+		return refused[T]("the function of Filter is nil")
+	}
 	return transform(s, "filter", func(step *transformStep[T], emit emitter[T]) emitter[T] {
 		return func(value T, t *token) {
 			if kept, ok := apply(step, keep, value, t); kept {
@@ -32,6 +38,9 @@ func Filter[T any](s Stream[T], keep func(T) bool) Stream[T] {
 
 // FlatMap is [Map] for a function that returns any number of values.
 func FlatMap[In, Out any](s Stream[In], fn func(In) []Out) Stream[Out] {
+	if fn == nil {
+		return refused[Out]("the function of FlatMap is nil")
+	}
 	return transform(s, "flatmap", func(step *transformStep[In], emit emitter[Out]) emitter[In] {
 		return func(item In, t *token) {
 			if values, ok := apply(step, fn, item, t); ok {
@@ -44,6 +53,9 @@ func FlatMap[In, Out any](s Stream[In], fn func(In) []Out) Stream[Out] {
 // Parse is [FlatMap] for a function that can fail. An error makes its input a failure,
 // with the outcome Declined, and the values that came with the error are not used.
 func Parse[In, Out any](s Stream[In], fn func(In) ([]Out, error)) Stream[Out] {
+	if fn == nil {
+		return refused[Out]("the function of Parse is nil")
+	}
 	type parsed struct {
 		values []Out
 		err    error

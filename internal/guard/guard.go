@@ -1,0 +1,51 @@
+// Package guard protects the library from the user's code: a function that panics or
+// ends its goroutine, and a setting that is nil in disguise.
+package guard
+
+import (
+	"fmt"
+	"reflect"
+	"runtime/debug"
+)
+
+// Panic has the fields of stage.PanicError, so a pointer to it converts to that.
+type Panic struct {
+	Value any
+	Stack []byte
+}
+
+// Recovered describes what recover has returned, where nil stands for runtime.Goexit.
+func Recovered(value any) *Panic {
+	if value == nil {
+		value = "runtime.Goexit was called"
+	}
+	return &Panic{value, debug.Stack()}
+}
+
+// Run calls f, and then onPanic if f panics or calls runtime.Goexit. After Goexit,
+// Run does not return.
+func Run(f func(), onPanic func(*Panic)) {
+	returned := false
+	defer func() {
+		if !returned {
+			onPanic(Recovered(recover()))
+		}
+	}()
+	f()
+	returned = true
+}
+
+// Try calls f, and returns its panic or nil.
+func Try(f func()) (panicked *Panic) {
+	Run(f, func(p *Panic) { panicked = p })
+	return panicked
+}
+
+// NotNil returns an error if a setting of an interface type holds a nil pointer or
+// function, which a comparison with nil does not find.
+func NotNil(setting string, value any) error {
+	if v := reflect.ValueOf(value); (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil() {
+		return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
+	}
+	return nil
+}
