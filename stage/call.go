@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // Open starts the stage with no input channel, for [Stage.Call] and [Stage.CallAll].
@@ -17,7 +17,7 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 	} else if s.config.Ordered {
 		refusal = errors.New("Ordered is set; with Open, each caller gets its result as soon as it is there")
 	}
-	_, err := s.launch(ctx, door.Options[In]{}, throughCalls, refusal)
+	_, err := s.launch(ctx, port.Options{}, throughCalls, refusal)
 	return err
 }
 
@@ -47,10 +47,10 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 // succeeded yet. After that, until it closes, they end at once as Declined with
 // [ErrBreakerOpen], but for the next probe. A breaker holds no caller after its last attempt.
 func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
-	r := s.running.Load()
-	if r == nil || r.use != throughCalls {
+	r, err := s.runFor(throughCalls)
+	if err != nil {
 		var none Out
-		return none, ErrClosed
+		return none, err
 	}
 	return r.call(ctx, item)
 }
@@ -60,9 +60,9 @@ func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
 // If the first item is a probe of Config.Breaker, the others wait for its answer.
 func (s *Stage[In, Out]) CallAll(ctx context.Context, items []In) []Result[In, Out] {
 	results := resultsFor[In, Out](items)
-	switch r := s.running.Load(); {
-	case r == nil || r.use != throughCalls:
-		refuse(results, ErrClosed)
+	switch r, err := s.runFor(throughCalls); {
+	case err != nil:
+		refuse(results, err)
 	case len(items) > 1 && r.breaker.refusesCallers():
 		// The first may be the probe that closes it, and the caller waits for that anyway.
 		r.callAll(ctx, newCaller(), results[:1])

@@ -10,7 +10,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
-// DefaultMaxPending is the value of an unset [Config.MaxPending].
+// DefaultMaxPending, 10,000, is the value of an unset [Config.MaxPending].
 const DefaultMaxPending = engine.DefaultMaxPending
 
 // Config sets up a [Stage]. The zero value is one worker with the default policy.
@@ -49,6 +49,12 @@ type Config[In any] struct {
 	// Taking in a replacement needs one free slot of MaxPending. Dedupe needs
 	// Key, and is refused with Ordered.
 	Dedupe bool
+	// Priority orders the ready items of a group: a higher one goes first, also as a retry.
+	Priority func(In) int
+	// NotBefore gives the time before which no call of an item starts. Zero means none.
+	NotBefore func(In) time.Time
+	// Deadline gives the time after which no call of an item starts. Zero means none.
+	Deadline func(In) time.Time
 	// Group sets limits for each host or tenant.
 	Group Grouping[In]
 	// Gate pauses the stage. Nil means it is never paused.

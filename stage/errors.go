@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 var (
@@ -13,7 +15,7 @@ var (
 	// ErrSuperseded is the error of an item that a newer one replaced.
 	ErrSuperseded = errors.New("stage: superseded by a newer item")
 	// ErrWithdrawn is matched by the error of an item that [Stage.Cancel] ended.
-	ErrWithdrawn = errors.New("stage: withdrawn")
+	ErrWithdrawn = port.ErrWithdrawn
 	// ErrTooLarge halves a batch, if the error of its call matches it.
 	ErrTooLarge = errors.New("stage: too large")
 	// ErrBatchLength is matched by the error of each item of a batch call that
@@ -27,6 +29,9 @@ var (
 	ErrBreakerOpen = errors.New("stage: the breaker is open")
 	// ErrGroupFull is matched by the error of an item past [Grouping.MaxBacklog].
 	ErrGroupFull = errors.New("stage: too many items wait for this group")
+	// ErrDeadline is matched by the error of an item that reached its [Config.Deadline]
+	// while it waited. It matches context.DeadlineExceeded.
+	ErrDeadline = fmt.Errorf("stage: the item's deadline has passed: %w", context.DeadlineExceeded)
 	// ErrClosed is returned by [Stage.Call] unless the stage is open, and by
 	// [Stage.Submit] unless it is started and its input is open.
 	ErrClosed = errors.New("stage: closed")

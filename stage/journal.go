@@ -3,7 +3,7 @@ package stage
 import (
 	"context"
 
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // Journal keeps the progress of items across restarts. Its methods are called
@@ -35,18 +35,10 @@ type Journal[In any] interface {
 	Save(context.Context, Status[In]) error
 }
 
-// untaggedJournal lets a Journal serve where a door.Journal is wanted.
-type untaggedJournal[In any] struct{ Journal[In] }
-
-func (j untaggedJournal[In]) Resume(item In, _ door.Tag) door.Progress {
-	p := j.Journal.Resume(item)
-	return door.Progress{
-		Attempts: p.Attempts, Probes: p.Probes, Running: p.Running,
-		Began: p.Began, Due: p.Due, NotBefore: p.NotBefore, Previous: p.Previous,
+// journalOf returns the journal of the item with this tag. The stage must have one.
+func (r *run[In, Out]) journalOf(tag port.Tag) Journal[In] {
+	if r.options.TagsAreJournals {
+		return tag.(Journal[In])
 	}
-}
-
-func (j untaggedJournal[In]) Save(ctx context.Context, item In, _ door.Tag, s door.Status) error {
-	state := [...]State{door.Running: Running, door.Waiting: Waiting, door.Done: Done}[s.Step]
-	return j.Journal.Save(ctx, Status[In]{Input: item, State: state, Progress: publicProgress(s.Progress), Outcome: s.Outcome, Err: s.Err})
+	return r.config.Journal
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // Map calls fn for each of items, with the workers and the retries of c. It returns one
@@ -21,7 +21,7 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 		refusal = errors.New("Dedupe is set; Map returns the result of every item")
 	}
 	c.Ordered = false // The results are in order anyway.
-	r, err := Retry(fn, c).launch(ctx, door.Options[In]{Tagged: true}, throughDoor, refusal)
+	r, err := Retry(fn, c).launch(ctx, port.Options{Tagged: true}, throughPort, refusal)
 	if err != nil {
 		results := resultsFor[In, Out](items)
 		refuse(results, err)
@@ -29,7 +29,7 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 	}
 
 	m := mapping[In, Out]{run: r, items: items, results: make([]Result[In, Out], len(items))}
-	if len(items) <= min(minInbox, r.MaxPending()) && !r.asksAboutItems() {
+	if len(items) <= min(minInbox, r.config.maxPending()) && !r.asksAboutItems() {
 		m.send() // This cannot block, so it needs no goroutine.
 	} else {
 		r.goroutines.Go(m.send)
@@ -37,7 +37,7 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 	succeeded := 0
 	for results, tags := r.Receive(); len(results) > 0; results, tags = r.Receive() {
 		for i := range results {
-			*tags[i].(*Result[In, Out]) = publicResult(&results[i])
+			*tags[i].(*Result[In, Out]) = results[i]
 			if results[i].Outcome == hooks.Succeeded {
 				succeeded++
 			}
@@ -65,7 +65,7 @@ func (m *mapping[In, Out]) send() {
 			m.run.goroutines.Go(m.send)
 		}
 	}()
-	tags := make([]door.Tag, min(len(m.items), 64))
+	tags := make([]port.Tag, min(len(m.items), 64))
 	if m.run.asksAboutItems() {
 		tags = tags[:min(len(tags), 1)]
 	}

@@ -3,6 +3,7 @@ package stage
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"reflect"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // Unlimited is the [Policy.MaxAttempts] that retries until success or cancellation.
-const Unlimited = engine.Unlimited
+const Unlimited = math.MaxInt
 
 var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Millisecond).
 	Max(30 * time.Second).Jitter(strategy.FullJitter)

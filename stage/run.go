@@ -11,8 +11,8 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/breaker"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
@@ -23,25 +23,29 @@ const saveGrace = 30 * time.Second
 type usage uint8
 
 const (
-	throughDoor     usage = iota // a pipeline, an adapter or Map
+	throughPort     usage = iota // a pipeline, an adapter or Map
 	throughChannels              // Start and Submit
 	throughCalls                 // Open, Call and CallAll
 )
 
 // run is the shell around the engine: one lock, the goroutines, the clock, and the
-// items' inputs and values. It is the stage's door.Door. This file has its start and
+// items' inputs and values. It is the stage's port.Port. This file has its start and
 // its end.
 type run[In, Out any] struct {
-	*Stage[In, Out]
-	options door.Options[In]
+	config   *Config[In]
+	batching *Batching[In]
+	fn       func(context.Context, In) (Out, error)
+	batchFn  func(context.Context, []In) ([]Out, error) // in place of fn
+
+	options port.Options
 	use     usage
-	journal door.Journal[In] // or nil
-	breaker *Breaker         // Config.Breaker, which other stages may share; or nil
+	breaker *Breaker // Config.Breaker, which other stages may share; or nil
 	line    alarm.Timeline
 	out     chan Result[In, Out] // of Start
 
 	timed      bool // the start of a first attempt can be observed
 	hasBreaker bool // of any kind
+	hasJournal bool
 
 	// Three contexts end one after another: ctx, which ends waits and intake;
 	// callCtx, after Grace; and saveCtx, after the journal's time as well.
@@ -50,23 +54,23 @@ type run[In, Out any] struct {
 	skipWindDown                     func() bool
 	stopErr                          atomic.Pointer[error]
 
-	goroutines sync.WaitGroup // the workers and windDown
-	over       chan struct{}  // closed once every item has finished, and no more can come
-	interfered atomic.Int64   // the engine's Interfered, for workers that do not have the lock
+	goroutines       sync.WaitGroup // the workers and windDown
+	over             chan struct{}  // closed once every item has finished, and no more can come
+	canceledInFlight atomic.Int64   // the engine's CanceledInFlight, for workers that do not have the lock
 
 	inbox inbox[In]
 
-	mu     sync.Mutex // guards the rest
-	engine *engine.Engine
-	slots  slab.Column[slot[In]]
-	values slab.Column[Out] // of the items that have succeeded
-	tags   slab.Column[door.Tag]
-	byTag  map[door.Tag]engine.ID
-	timers
-	pool[In, Out]
-	outlet[In, Out]
-	ownContexts
-	callers
+	mu          sync.Mutex // guards the rest
+	engine      *engine.Engine
+	slots       slab.Column[slot[In]]
+	values      slab.Column[Out] // of the items that have succeeded
+	tags        slab.Column[port.Tag]
+	byTag       map[port.Tag]engine.ID
+	timers      timers
+	pool        pool[In, Out]
+	outlet      outlet[In, Out]
+	ownContexts ownContexts
+	callers     callers
 
 	sawCancel, stopped bool
 	intakeOpen, ended  bool
@@ -80,22 +84,22 @@ type slot[In any] struct {
 	err   error // of the last attempt, or the one that the item ends with
 }
 
-func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o door.Options[In], use usage) *run[In, Out] {
+func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options, use usage) *run[In, Out] {
 	c := &s.config
-	r := &run[In, Out]{Stage: s, options: o, use: use, journal: o.Journal, line: alarm.NewTimeline(c.Policy.Clock), over: make(chan struct{})}
-	if r.journal == nil && c.Journal != nil {
-		r.journal = untaggedJournal[In]{c.Journal}
+	r := &run[In, Out]{
+		config: c, batching: &s.batching, fn: s.fn, batchFn: s.batchFn, options: o, use: use,
+		hasJournal: c.Journal != nil || o.TagsAreJournals, line: alarm.NewTimeline(c.Policy.Clock), over: make(chan struct{}),
 	}
 	if c.Breaker != NoBreaker {
 		r.breaker = c.Breaker
 	}
 	if o.Indexed {
-		r.byTag = map[door.Tag]engine.ID{}
+		r.byTag = map[port.Tag]engine.ID{}
 	}
-	ec := r.engineConfig()
+	ec := r.engineConfig(s.workers)
 	r.engine = engine.New(ec)
 	c.Policy.MaxRetryAfter = cmp.Or(c.Policy.MaxRetryAfter, r.engine.DefaultMaxRetryAfter())
-	r.timed, r.hasBreaker = c.Policy.watchesTime() || r.journal != nil, ec.Breaker != nil || ec.GroupBreaker != nil
+	r.timed, r.hasBreaker = c.Policy.watchesTime() || r.hasJournal, ec.Breaker != nil || ec.GroupBreaker != nil
 	r.intakeOpen = use == throughChannels
 	r.initTimers()
 	r.initPool()
@@ -108,7 +112,7 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o door.Options[
 		r.callCtx, r.cancelCalls = context.WithCancelCause(context.WithoutCancel(ctx))
 	}
 	r.saveCtx, r.cancelSaves = r.callCtx, r.cancelCalls
-	if r.journal != nil {
+	if r.hasJournal {
 		r.saveCtx, r.cancelSaves = context.WithCancelCause(context.WithoutCancel(ctx))
 	}
 
@@ -126,14 +130,14 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o door.Options[
 }
 
 // engineConfig returns the settings that the engine follows.
-func (r *run[In, Out]) engineConfig() engine.Config {
-	c, b := &r.config, &r.batching
+func (r *run[In, Out]) engineConfig(workers int) engine.Config {
+	c, b := r.config, r.batching
 	ec := engine.Config{
-		Workers: r.Stage.workers, MaxPending: c.MaxPending, MaxAttempts: c.Policy.MaxAttempts,
+		Workers: workers, MaxPending: c.maxPending(), MaxAttempts: c.Policy.MaxAttempts,
 		Adaptive: c.Adaptive, Ordered: c.Ordered, Dedupe: c.Dedupe,
 		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
 		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey, Isolate: b.Isolate,
-		ReportAll: r.journal != nil, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
+		ReportAll: r.hasJournal, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
 		LateStart: r.startsLate(), Park: r.options.Park, MaxHold: r.options.MaxHold,
 	}
 	switch {
@@ -156,7 +160,7 @@ func (r *run[In, Out]) engineConfig() engine.Config {
 }
 
 // startsLate reports whether a worker may wait between taking a call and making it.
-func (r *run[In, Out]) startsLate() bool { return r.journal != nil || r.config.Quota.Limiter != nil }
+func (r *run[In, Out]) startsLate() bool { return r.hasJournal || r.config.Quota.Limiter != nil }
 
 // Stop cancels the stage.
 func (r *run[In, Out]) Stop(cause error) { r.cancel(cause) }

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // Result is how one item ended.
@@ -27,7 +28,7 @@ type Result[In, Out any] struct {
 // Its methods are safe for concurrent use. Close, Call, CallAll and Submit wait for
 // the stage, so they must not be called from its own function or hooks; the others may.
 type Stage[In, Out any] struct {
-	entrance[In, Out]
+	opener[In, Out]
 
 	config   Config[In]
 	batching Batching[In]
@@ -40,7 +41,7 @@ type Stage[In, Out any] struct {
 	running  atomic.Pointer[run[In, Out]]
 }
 
-type entrance[In, Out any] = door.Entrance[In, Out]
+type opener[In, Out any] = port.Opener[In, Result[In, Out]]
 
 // Retry returns a stage that calls fn for each item. The context that fn gets
 // may end as soon as fn returns, so the value must not depend on it.
@@ -55,12 +56,12 @@ func Retry[In, Out any](fn func(context.Context, In) (Out, error), c Config[In])
 
 func newStage[In, Out any](c Config[In], b Batching[In]) *Stage[In, Out] {
 	s := &Stage[In, Out]{config: c, batching: b, workers: c.Workers}
-	s.entrance = door.NewEntrance(door.Info{Grace: c.Grace, Ordered: c.Ordered, Clock: c.Policy.Clock}, s.openDoor)
+	s.opener = port.NewOpener(port.Info{Grace: c.Grace, Ordered: c.Ordered, Clock: c.Policy.Clock}, s.openPort)
 	return s
 }
 
-func (s *Stage[In, Out]) openDoor(ctx context.Context, o door.Options[In]) (door.Door[In, Out], error) {
-	r, err := s.launch(ctx, o, throughDoor, nil)
+func (s *Stage[In, Out]) openPort(ctx context.Context, o port.Options) (port.Port[In, Result[In, Out]], error) {
+	r, err := s.launch(ctx, o, throughPort, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -68,9 +69,12 @@ func (s *Stage[In, Out]) openDoor(ctx context.Context, o door.Options[In]) (door
 }
 
 // launch starts the stage's one run, unless a setting is bad or refusal is not nil.
-func (s *Stage[In, Out]) launch(ctx context.Context, o door.Options[In], use usage, refusal error) (*run[In, Out], error) {
+func (s *Stage[In, Out]) launch(ctx context.Context, o port.Options, use usage, refusal error) (*run[In, Out], error) {
 	s.starting.Lock()
 	defer s.starting.Unlock()
+	if s.fn == nil && s.batchFn == nil && s.invalid == nil {
+		return nil, port.ErrZeroStage
+	}
 	if err := cmp.Or(s.config.validate(), s.invalid, refusal); err != nil {
 		return nil, s.config.named(err)
 	}
@@ -98,7 +102,7 @@ func (s *Stage[In, Out]) Start(ctx context.Context, in <-chan In) (<-chan Result
 	if in == nil {
 		refusal = errors.New("the input channel is nil")
 	}
-	r, err := s.launch(ctx, door.Options[In]{}, throughChannels, refusal)
+	r, err := s.launch(ctx, port.Options{}, throughChannels, refusal)
 	if err != nil {
 		return nil, err
 	}
@@ -114,11 +118,24 @@ func (s *Stage[In, Out]) Start(ctx context.Context, in <-chan In) (<-chan Result
 // ctx bounds only the wait for room. Submit returns [ErrClosed] unless the stage is
 // started and its input is open.
 func (s *Stage[In, Out]) Submit(ctx context.Context, item In) error {
-	r := s.running.Load()
-	if r == nil || r.use != throughChannels {
-		return ErrClosed
+	r, err := s.runFor(throughChannels)
+	if err != nil {
+		return err
 	}
 	return r.submit(ctx, item)
+}
+
+// runFor returns the stage's run, or an error unless it was started for this use.
+func (s *Stage[In, Out]) runFor(use usage) (*run[In, Out], error) {
+	switch r := s.running.Load(); {
+	case r == nil:
+		return nil, ErrClosed
+	case r.use == use:
+		return r, nil
+	case use == throughCalls:
+		return nil, fmt.Errorf("%w: Call and CallAll need a stage that Open has started", ErrClosed)
+	}
+	return nil, fmt.Errorf("%w: Submit needs a stage that Start has started", ErrClosed)
 }
 
 // Close cancels the stage, waits until nothing of it is running, and returns the
@@ -159,7 +176,7 @@ func (s *Stage[In, Out]) SetWorkers(n int) {
 // control calls f under the lock, with the engine up to date, if the stage has been started.
 func (s *Stage[In, Out]) control(f func(*run[In, Out])) {
 	if r := s.running.Load(); r != nil {
-		r.lockExact()
+		r.lockAndSync()
 		defer r.unlock()
 		f(r)
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
@@ -31,8 +30,15 @@ type Stats struct {
 	Workers int
 	// OpenBreakers is how many breakers are open: the stage's, or those of its groups.
 	OpenBreakers int
+	// Held is the items that a breaker holds, and OldestHeld is how long the one that
+	// has been held longest has waited. They are figures to alert on.
+	Held       int
+	OldestHeld time.Duration
 	// BreakerErr is the latest failure of a call, while a breaker is open.
 	BreakerErr error
+	// BreakerErrs has the latest failure for each open breaker, up to 100 of them, by the
+	// name of its group. Config.Breaker is under "".
+	BreakerErrs map[string]error
 
 	// Attempts is the attempts begun so far; a batch call is one for each item.
 	Attempts int64
@@ -69,16 +75,18 @@ type Hold uint8
 
 // The holds.
 const (
-	NotHeld       = Hold(engine.NotHeld)       // it runs, waits out its own backoff, or wants only a worker
-	HeldByKey     = Hold(engine.HeldByKey)     // an earlier item of its key is not finished
-	HeldByGroup   = Hold(engine.HeldByGroup)   // its group is at a limit
-	HeldByHint    = Hold(engine.HeldByHint)    // a server asked it, or its group, to wait
-	HeldByGate    = Hold(engine.HeldByGate)    // the gate is paused
-	HeldByBreaker = Hold(engine.HeldByBreaker) // a breaker waits for a success
-	HeldByBatch   = Hold(engine.HeldByBatch)   // its batch is filling
+	NotHeld         = Hold(engine.NotHeld)         // it runs, waits out its own backoff, or wants only a worker
+	HeldByKey       = Hold(engine.HeldByKey)       // an earlier item of its key is not finished
+	HeldByGroup     = Hold(engine.HeldByGroup)     // its group is at a limit
+	HeldByHint      = Hold(engine.HeldByHint)      // a server asked it, or its group, to wait
+	HeldByGate      = Hold(engine.HeldByGate)      // the gate is paused
+	HeldByBreaker   = Hold(engine.HeldByBreaker)   // a breaker waits for a success
+	HeldByBatch     = Hold(engine.HeldByBatch)     // its batch is filling
+	HeldByNotBefore = Hold(engine.HeldByNotBefore) // the time that Config.NotBefore gave has not come
+	HeldByAgain     = Hold(engine.HeldByAgain)     // its last call returned strategy.Again
 )
 
-var holdNames = []string{"none", "key", "group", "hint", "gate", "breaker", "batch"}
+var holdNames = []string{"none", "key", "group", "hint", "gate", "breaker", "batch", "not_before", "again"}
 
 func (h Hold) String() string { return nameOf(h, "Hold", holdNames) }
 
@@ -112,9 +120,12 @@ type Status[In any] struct {
 	Outcome  hooks.Outcome // Pending until State is Done
 	Err      error         // of the last attempt, or of the result once State is Done
 
+	// Hold is what keeps it from running. A journal gets only HeldByBreaker, after a last attempt.
+	Hold Hold
 	// A journal does not get these.
-	Hold       Hold
 	Key, Group string
+	Priority   int
+	Deadline   time.Time // zero if it has none
 }
 
 // Progress is how far the retries of an item have come.
@@ -135,11 +146,4 @@ type Progress struct {
 	NotBefore time.Time
 	// Previous is the last delay chosen.
 	Previous time.Duration
-}
-
-func publicProgress(p door.Progress) Progress {
-	return Progress{
-		Attempts: p.Attempts, Probes: p.Probes, Running: p.Running,
-		Began: p.Began, Due: p.Due, NotBefore: p.NotBefore, Previous: p.Previous,
-	}
 }

@@ -29,7 +29,9 @@ func TestSubmit(t *testing.T) {
 	})
 	virtually(t, "it needs a started stage whose input is open", func(t *testing.T) {
 		require.Equal(t, stage.ErrClosed, stage.Retry(upper(succeed), config{}).Submit(t.Context(), "a"))
-		require.Equal(t, stage.ErrClosed, opened(t, config{}, succeed).Submit(t.Context(), "a"))
+		wrongPair := opened(t, config{}, succeed).Submit(t.Context(), "a")
+		require.ErrorIs(t, wrongPair, stage.ErrClosed)
+		require.ErrorContains(t, wrongPair, "needs a stage that Start has started")
 		r := start(t, config{}, succeed)
 		r.finish()
 		require.Equal(t, stage.ErrClosed, r.Submit(t.Context(), "a"))

@@ -1,147 +1,144 @@
-// Package door is the one way into and out of a running stage. Stage.Start,
-// Stage.Call, the pipeline and the adapters all use it.
-//
-// Each item may carry a [Tag], which the stage hands back with the item's result.
-// The sender uses it to find what it keeps for the item: an acknowledgement, a
-// caller that waits, or a record on disk.
+// Package door is package port under its former names.
 package door
 
 import (
 	"context"
+	"sync"
 	"time"
 
-	"github.com/benbjohnson/clock"
-
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
-// Tag is the sender's note on an item. A pointer costs no allocation.
-type Tag any
+type (
+	Tag               = port.Tag
+	Info              = port.Info
+	Door[In, Out any] = port.Port[In, Result[In, Out]]
+	Step              = stage.State
+	Cause             uint8
+)
 
-// Door is a running stage. One goroutine at a time may send, and one may receive.
-type Door[In, Out any] interface {
-	// Send gives the stage one item, and waits for room if there is none. The item
-	// is not kept waiting for later ones, and most sends take no lock. Send reports
-	// false if the stage has stopped; it has then not taken the item.
-	Send(item In, tag Tag) bool
-	// SendAll is Send for each of items. It returns how many the stage took. tags
-	// is nil, or has a tag for each item.
-	SendAll(items []In, tags []Tag) int
-	// Room returns how many items the stage wants now. That many can be sent
-	// without a wait. After it has returned 0, [Options.OnRoom] is called.
-	Room() int
-	// CloseInput says that nothing more will be sent. The sender calls it, and
-	// need not after a stop.
-	CloseInput()
+const Running, Waiting, Done = stage.Running, stage.Waiting, stage.Done
 
-	// Receive waits for results and returns some, with their tags if
-	// [Options.Tagged] is set. The slices are the caller's until its next Receive.
-	// They are empty once the stage has ended and nothing of it is running, so the
-	// caller must go on until then, also after a stop.
-	Receive() ([]Result[In, Out], []Tag)
+const (
+	NotCanceled Cause = iota
+	Stopped
+	Withdrawn
+	ContextEnded
+)
 
-	// Stop cancels the stage, with cause as the cause.
-	Stop(cause error)
-
-	// These need [Options.Indexed]. Any goroutine may call them, also from the
-	// journal. Each reports false if no unfinished item has the tag.
-
-	// Recall takes back an item that no worker has. There is no result for it, and
-	// neither the hooks nor the journal hear of it. It reports false if a worker has it.
-	Recall(Tag) bool
-	// Cancel is Stage.Cancel for one item.
-	Cancel(Tag) bool
-	// RetryNow is Stage.RetryNow for one item.
-	RetryNow(Tag) bool
-}
-
-// Result is how one item left the stage.
 type Result[In, Out any] struct {
 	Input    In
 	Value    Out
 	Err      error
 	Attempts int
-	Outcome  hooks.Outcome // Pending if the item was parked
+	Outcome  hooks.Outcome
 	Cause    Cause
 }
 
-// Cause tells the reasons for the outcome Canceled apart.
-type Cause uint8
-
-// The causes.
-const (
-	NotCanceled  Cause = iota
-	Stopped            // the stage was stopped
-	Withdrawn          // by Cancel
-	ContextEnded       // the item's own context ended
-)
-
-// Options says how a stage is used.
 type Options[In any] struct {
-	// Tagged makes the stage keep tags. Without it they are ignored.
-	Tagged bool
-	// Indexed makes the stage find items by tag. It needs Tagged, and no two
-	// unfinished items may have the same tag.
-	Indexed bool
-
-	// Context returns an item's own context, or nil. It needs Tagged. When that
-	// context ends, no call starts for the item, and it ends as Canceled with the
-	// cause ContextEnded once its running call has returned, unless that succeeded.
-	// A call for the item alone gets the context's values and its end. Many items
-	// may share one context cheaply.
-	Context func(Tag) context.Context
-
-	// DefaultBreaker gives a stage with no breaker a default one, for each group
-	// if it has groups. stage.NoBreaker overrules it.
-	DefaultBreaker bool
-	// MaxHold is used where a breaker's MaxHold is zero.
-	MaxHold time.Duration
-	// Shed makes the items that an open breaker would hold end at once, as Declined
-	// with stage.ErrBreakerOpen, but for the probes.
-	Shed bool
-
-	// Journal is used in place of Config.Journal.
-	Journal Journal[In]
-	// Park makes an item leave the stage when it would wait for a retry, after
-	// the journal has saved it as Waiting. Its result has the outcome Pending. The
-	// sender keeps the wait, and sends the item again with its progress. An item
-	// that a breaker holds after its last attempt stays in the stage.
-	Park bool
-
-	// OnRoom is called when the stage has room again after Room has returned 0. It
-	// must not block or call the stage. If it is set, Send never waits: an item
-	// that is sent without room is taken all the same, also past MaxPending.
-	OnRoom func()
+	Tagged, Indexed, DefaultBreaker, Shed, Park bool
+	Context                                     func(Tag) context.Context
+	MaxHold                                     time.Duration
+	Journal                                     Journal[In]
+	OnRoom                                      func()
 }
 
-// Info is what a user of the door may need to know of a stage's settings.
-type Info struct {
-	Grace   time.Duration
-	Ordered bool
-	Clock   clock.Clock // nil means real time
+type Journal[In any] interface {
+	Resume(item In, tag Tag) Progress
+	Save(ctx context.Context, item In, tag Tag, s Status) error
 }
 
-// Entrance is embedded in stage.Stage. It lets the packages of this project open
-// a stage's door, and adds nothing to the stage's exported methods.
-type Entrance[In, Out any] struct {
-	info Info
-	open func(context.Context, Options[In]) (Door[In, Out], error)
+type Status struct {
+	Step     Step
+	Progress Progress
+	Outcome  hooks.Outcome
+	Cause    Cause
+	Err      error
+	Held     bool
 }
 
-// NewEntrance returns the entrance of a stage that open starts.
-func NewEntrance[In, Out any](info Info, open func(context.Context, Options[In]) (Door[In, Out], error)) Entrance[In, Out] {
-	return Entrance[In, Out]{info, open}
+type Progress struct {
+	Attempts, Probes      int
+	Running, Counted      bool
+	Began, Due, NotBefore time.Time
+	Previous              time.Duration
 }
 
-func (e *Entrance[In, Out]) self() *Entrance[In, Out] { return e }
-
-// Stage is a *stage.Stage.
-type Stage[In, Out any] interface{ self() *Entrance[In, Out] }
-
-// Open starts s, as Stage.Start does, and returns its door.
-func Open[In, Out any](ctx context.Context, s Stage[In, Out], o Options[In]) (Door[In, Out], error) {
-	return s.self().open(ctx, o)
+func causeOf(o hooks.Outcome, err error) Cause {
+	switch {
+	case o != hooks.Canceled:
+		return NotCanceled
+	case port.Stopped(o, err):
+		return Stopped
+	case port.OwnContextEnded(o, err):
+		return ContextEnded
+	}
+	return Withdrawn
 }
 
-// InfoOf describes s.
-func InfoOf[In, Out any](s Stage[In, Out]) Info { return s.self().info }
+type tagged[In any] struct {
+	journal Journal[In]
+	tag     Tag
+}
+
+func (t *tagged[In]) Resume(item In) stage.Progress {
+	p := t.journal.Resume(item, t.tag)
+	return stage.Progress{Attempts: p.Attempts, Probes: p.Probes, Running: p.Running, Began: p.Began, Due: p.Due, NotBefore: p.NotBefore, Previous: p.Previous}
+}
+
+func (t *tagged[In]) Save(ctx context.Context, s stage.Status[In]) error {
+	p := s.Progress
+	return t.journal.Save(ctx, s.Input, t.tag, Status{s.State, Progress{p.Attempts, p.Probes, p.Running, false, p.Began, p.Due, p.NotBefore, p.Previous}, s.Outcome, causeOf(s.Outcome, s.Err), s.Err, s.Hold == stage.HeldByBreaker})
+}
+
+type door[In, Out any] struct {
+	port.Port[In, stage.Result[In, Out]]
+	journal Journal[In]
+	tags    sync.Map
+	results []Result[In, Out]
+}
+
+func (d *door[In, Out]) Send(item In, tag Tag) bool {
+	if d.journal != nil {
+		t := &tagged[In]{d.journal, tag}
+		d.tags.Store(tag, t)
+		tag = t
+	}
+	return d.Port.Send(item, tag)
+}
+
+func (d *door[In, Out]) inner(tag Tag) Tag     { t, _ := d.tags.Load(tag); return t }
+func (d *door[In, Out]) Recall(tag Tag) bool   { return d.Port.Recall(d.inner(tag)) }
+func (d *door[In, Out]) Cancel(tag Tag) bool   { return d.Port.Cancel(d.inner(tag)) }
+func (d *door[In, Out]) RetryNow(tag Tag) bool { return d.Port.RetryNow(d.inner(tag)) }
+
+func (d *door[In, Out]) Receive() ([]Result[In, Out], []Tag) {
+	clear(d.results)
+	d.results = d.results[:0]
+	results, tags := d.Port.Receive()
+	for i, r := range results {
+		d.results = append(d.results, Result[In, Out]{r.Input, r.Value, r.Err, r.Attempts, r.Outcome, causeOf(r.Outcome, r.Err)})
+		if d.journal != nil {
+			t := tags[i].(*tagged[In])
+			d.tags.CompareAndDelete(t.tag, t)
+			tags[i] = t.tag
+		}
+	}
+	clear(results)
+	return d.results, tags
+}
+
+func Open[In, Out any](ctx context.Context, s *stage.Stage[In, Out], o Options[In]) (Door[In, Out], error) {
+	p, err := port.Open(ctx, s, port.Options{
+		Tagged: o.Tagged || o.Journal != nil, Indexed: o.Indexed, TagsAreJournals: o.Journal != nil, Context: o.Context,
+		DefaultBreaker: o.DefaultBreaker, MaxHold: o.MaxHold, Shed: o.Shed, Park: o.Park, OnRoom: o.OnRoom,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &door[In, Out]{Port: p, journal: o.Journal}, nil
+}
+
+func InfoOf[In, Out any](s *stage.Stage[In, Out]) Info { return port.InfoOf(s) }

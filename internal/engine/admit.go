@@ -50,7 +50,6 @@ type Traits struct {
 	// Progress is what a journal had for the item.
 	Progress   Progress
 	WasRunning bool
-	Counted    bool // towards opening the breaker
 
 	// Panicked ends the item at once.
 	Panicked bool

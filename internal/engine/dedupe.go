@@ -10,7 +10,7 @@ func (e *Engine) supersede(k *keyQueue, id ID, it *item) {
 	case !oldItem.state.listed():
 		if oldItem.state == running && !oldItem.has(replaced) {
 			if oldItem.reason == Decided {
-				e.interfered++
+				e.canceledInFlight++
 			}
 			oldItem.marks |= replaced
 		}

@@ -63,7 +63,7 @@ type Config struct {
 	MaxHold time.Duration
 
 	// ReportFailures and ReportAll say which items that end outside a call must
-	// pass through [Engine.TakeEnding], for a hook or for the journal.
+	// pass through [Engine.TakeUnreported], for a hook or for the journal.
 	ReportFailures, ReportAll bool
 	// LateStart says that the driver may wait between Take and the call. It calls
 	// [Engine.Start] after that wait.
@@ -99,12 +99,12 @@ type Engine struct {
 	unread   int // finished, and not yet released
 	trimming
 
-	calls      int  // taken, and not yet settled
-	runsAlone  bool // the running call must be the only one
-	interfered int  // running items that were withdrawn or replaced
-	paused     bool
-	closed     bool // no more items will come
-	stopped    bool
+	calls            int  // taken, and not yet settled
+	runsAlone        bool // the running call must be the only one
+	canceledInFlight int  // running items that were withdrawn or replaced
+	paused           bool
+	closed           bool // no more items will come
+	stopped          bool
 
 	waiting  wheel.Wheel
 	hintEnds slab.Column[time.Duration] // of the items that are marked hinted

@@ -133,7 +133,7 @@ func (d *driver) settle(i int, answer func() string) {
 
 func (d *driver) takeEnding() {
 	c := new(engine.Call)
-	d.TakeEnding(c)
+	d.TakeUnreported(c)
 	d.endings = append(d.endings, c)
 }
 
@@ -190,15 +190,15 @@ func (d *driver) steps() map[string]func(*rapid.T) {
 		"advance": func(t *rapid.T) { d.advance(d.now + oneOf(t, "time", ms, 4*ms, 30*ms)) },
 		"cut a series short": func(t *rapid.T) {
 			c := d.calls[d.anyCall(t)]
-			if from, to := c.Unsettled(); d.config.BatchSize == 0 && to-from > 1 && d.Interfered() == 0 {
+			if from, to := c.Unsettled(); d.config.BatchSize == 0 && to-from > 1 && d.CanceledInFlight() == 0 {
 				d.Return(c, to-1)
 			}
 		},
 		"report": func(t *rapid.T) {
-			if d.Endings() > 0 && rapid.Bool().Draw(t, "take") {
+			if d.Unreported() > 0 && rapid.Bool().Draw(t, "take") {
 				d.takeEnding()
 			} else if n := len(d.endings) - 1; n >= 0 {
-				d.SettleEnding(d.endings[n])
+				d.SettleReported(d.endings[n])
 				d.endings = d.endings[:n]
 			}
 		},
@@ -251,13 +251,13 @@ func (d *driver) finish(t *rapid.T) {
 	}
 	for d.check(t); len(d.items) > 0; d.check(t) {
 		switch {
-		case d.Endings() > 0:
+		case d.Unreported() > 0:
 			d.takeEnding()
 		case len(d.endings) > 0:
-			d.SettleEnding(d.endings[0])
+			d.SettleReported(d.endings[0])
 			d.endings = d.endings[1:]
 		case len(d.calls) > 0:
-			require.False(t, d.AwaitsEndings(d.calls[0]))
+			require.False(t, d.AwaitsReports(d.calls[0]))
 			d.settle(0, func() string { return "succeed" })
 		case d.Startable() > 0:
 			d.take(t, 3)

@@ -24,12 +24,12 @@ func (e *Engine) end(id ID, outcome hooks.Outcome, why Reason) {
 	e.noteEnding(id)
 }
 
-// Endings returns how many items wait for TakeEnding.
-func (e *Engine) Endings() int { return e.endings.Len() }
+// Unreported returns how many items wait for TakeUnreported.
+func (e *Engine) Unreported() int { return e.endings.Len() }
 
-// TakeEnding fills the empty c with an item that has ended outside a call, and whose
+// TakeUnreported fills the empty c with an item that has ended outside a call, and whose
 // end a hook or the journal must hear of. There must be one.
-func (e *Engine) TakeEnding(c *Call) {
+func (e *Engine) TakeUnreported(c *Call) {
 	id := e.links.PopFront(&e.endings)
 	it := e.items.Get(id)
 	j := e.newJob(c, id, it)
@@ -37,8 +37,8 @@ func (e *Engine) TakeEnding(c *Call) {
 	e.move(it, reporting)
 }
 
-// SettleEnding finishes the item of TakeEnding, and empties c.
-func (e *Engine) SettleEnding(c *Call) {
+// SettleReported finishes the item of TakeUnreported, and empties c.
+func (e *Engine) SettleReported(c *Call) {
 	j := &c.Jobs[0]
 	e.noteReported(j.ID)
 	e.finish(j.ID, e.items.Get(j.ID), j.Outcome, j.Reason)

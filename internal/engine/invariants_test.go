@@ -60,12 +60,12 @@ func (e *Engine) Check() (err error) {
 	want(runnable == e.runnable && startable == e.startable && calls == e.calls && open == e.outages.openGroups, "a sum over the groups is wrong")
 
 	var counts [states]int
-	sizes, interfered := map[*group]int{}, 0
+	sizes, canceledInFlight := map[*group]int{}, 0
 	for id, it := range e.all {
 		counts[it.state]++
 		inList := it.state.ready() || it.state == held || it.state == queued || it.state == ending
 		want(inList == (listed[id] == it.state), "item %d has the state %d and is listed as %d", id, it.state, listed[id])
-		interfered += count(it.state == running && (it.reason != Decided || it.has(replaced)))
+		canceledInFlight += count(it.state == running && (it.reason != Decided || it.has(replaced)))
 		if it.state < early && e.config.Grouped {
 			sizes[e.groupOf(id)]++
 		}
@@ -82,7 +82,7 @@ func (e *Engine) Check() (err error) {
 		unfinished += counts[s] * count(s != finished)
 	}
 	want(unfinished == e.unfinished(), "%d items are unfinished, and %d are counted", unfinished, e.unfinished())
-	want(interfered == e.interfered, "%d running items were interfered with, and %d are counted", interfered, e.interfered)
+	want(canceledInFlight == e.canceledInFlight, "%d running items were cancelled in flight, and %d are counted", canceledInFlight, e.canceledInFlight)
 	want(counts[waiting] == e.waiting.Len(), "the wheel has %d of %d waiting items", e.waiting.Len(), counts[waiting])
 	return err
 }

@@ -199,8 +199,8 @@ func (e *Engine) awaitEndings(id ID) {
 	}
 }
 
-// AwaitsEndings reports whether c must not begin until more endings are settled.
-func (e *Engine) AwaitsEndings(c *Call) bool {
+// AwaitsReports reports whether c must not begin until more endings are settled.
+func (e *Engine) AwaitsReports(c *Call) bool {
 	if !e.config.ReportAll || e.count[ending]+e.count[reporting] == 0 {
 		return false
 	}

@@ -144,7 +144,7 @@ func (e *Engine) resumeOutage(id ID, it *item, t *Traits) (callAgain bool) {
 	if gd == nil || it.attempts == 0 {
 		return false
 	}
-	if t.Counted {
+	if t.Progress.Began > 0 { // It was parked in this run.
 		it.marks |= counted
 	}
 	r, mark := e.recordOf(id, it), gd.Mark()

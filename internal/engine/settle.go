@@ -4,7 +4,7 @@ import "github.com/retrypipe/retrypipe/hooks"
 
 // SettleFirst settles the jobs of a series before index n, while the rest still run.
 func (e *Engine) SettleFirst(c *Call, n int) {
-	plain := !e.config.Grouped && !e.config.Ordered && !e.config.SameKey && e.interfered == 0
+	plain := !e.config.Grouped && !e.config.Ordered && !e.config.SameKey && e.canceledInFlight == 0
 	for ; c.settled < n; c.settled++ {
 		j := &c.Jobs[c.settled]
 		if !plain || j.Outcome != hooks.Succeeded {
@@ -63,7 +63,7 @@ func (e *Engine) settleJob(c *Call, j *Job) {
 
 	withdrawn := it.reason
 	if withdrawn != Decided || it.has(replaced) {
-		e.interfered--
+		e.canceledInFlight--
 		e.passWaitToSuccessor(j, it)
 	}
 	switch {
@@ -125,13 +125,13 @@ func (e *Engine) retry(c *Call, j *Job, it *item) {
 	}
 }
 
-// Interfered returns how many running items were withdrawn or replaced. While
-// there are none, the driver need not call Interference.
-func (e *Engine) Interfered() int { return e.interfered }
+// CanceledInFlight returns how many running items were withdrawn or replaced. While
+// there are none, the driver need not call CancelReason.
+func (e *Engine) CanceledInFlight() int { return e.canceledInFlight }
 
-// Interference returns why a running item was withdrawn, or Superseded if it was
+// CancelReason returns why a running item was withdrawn, or Superseded if it was
 // only replaced, or Decided if neither.
-func (e *Engine) Interference(id ID) Reason {
+func (e *Engine) CancelReason(id ID) Reason {
 	it := e.items.Get(id)
 	if it.reason == Decided && it.has(replaced) {
 		return Superseded
@@ -154,7 +154,7 @@ func (e *Engine) Withdraw(id ID, why Reason) bool {
 		e.end(id, hooks.Canceled, why)
 	case it.reason == Decided:
 		if !it.has(replaced) {
-			e.interfered++
+			e.canceledInFlight++
 		}
 		it.reason = why
 	}

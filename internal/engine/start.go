@@ -43,6 +43,8 @@ const (
 	HeldByGate
 	HeldByBreaker
 	HeldByBatch
+	HeldByNotBefore
+	HeldByAgain
 )
 
 // holdOn returns what keeps g from starting any call, a probe too, and until when.

@@ -7,14 +7,14 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // worker is one goroutine of the pool. pool.go has what it does under the lock. This
 // file, prepare.go, judge.go, batchcall.go and report.go have what it does without.
 type worker[In, Out any] struct {
-	*run[In, Out]
+	run         *run[In, Out]
 	signal      chan signal
 	needsExtras bool // see jobExtra
 	prepares    bool // see prepare
@@ -45,7 +45,7 @@ type worker[In, Out any] struct {
 	asked        bool // it is counted in pool.asking
 	inSeries     bool // it is in pool.series
 	callAwaits   bool // it has taken a call, which waits until endings of its keys are saved
-	endingsFirst int  // how many endings it takes before its next call
+	reportsFirst int  // how many endings it takes before its next call
 
 	inQuotaLineSince time.Duration // zero unless it is counted in quotaLine
 }
@@ -67,7 +67,7 @@ type jobItem[In, Out any] struct {
 // jobExtra is what only hooks, a journal, own contexts or SameKey need.
 type jobExtra struct {
 	key             string
-	tag             door.Tag
+	tag             port.Tag
 	own             *ownContext
 	started, took   time.Duration // for callers
 	reported, saved bool
@@ -83,7 +83,7 @@ const (
 )
 
 func newWorker[In, Out any](r *run[In, Out]) *worker[In, Out] {
-	w := &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, endingsFirst: r.engine.Endings()}
+	w := &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, reportsFirst: r.engine.Unreported()}
 	w.needsExtras = r.timed || r.hasOwnContexts() || r.batching.SameKey
 	w.prepares = r.timed || r.hasOwnContexts() || r.config.Limiter != nil || r.startsLate()
 	return w
@@ -91,7 +91,7 @@ func newWorker[In, Out any](r *run[In, Out]) *worker[In, Out] {
 
 func (w *worker[In, Out]) renewContexts() {
 	w.contexts, w.timeouts = attemptContexts{}, nil
-	w.contexts.parent, w.abort = context.WithCancelCause(w.callCtx)
+	w.contexts.parent, w.abort = context.WithCancelCause(w.run.callCtx)
 }
 
 // work is the worker's goroutine. If the user's code ends it with runtime.Goexit, as
@@ -117,7 +117,7 @@ func (w *worker[In, Out]) work() {
 	if w.abort != nil {
 		w.abort(nil)
 	}
-	w.goroutines.Done()
+	w.run.goroutines.Done()
 }
 
 // serve makes calls until the run is over, or the user's code panics. A guard
@@ -144,7 +144,7 @@ func (w *worker[In, Out]) serve() (over bool) {
 		case k == &w.ending:
 			w.from, w.to = 0, 1
 			w.report()
-		case w.batchFn != nil:
+		case w.run.batchFn != nil:
 			w.from, w.to = 0, len(k.Jobs)
 			w.attemptBatch()
 			w.report()
@@ -180,7 +180,7 @@ func (w *worker[In, Out]) attemptSeries() {
 	for i := 0; i < len(jobs); i = int(w.claimed.Add(1)) - 1 {
 		w.from, w.to = i, i+1
 		w.attempt(&jobs[i], &w.call.items[i])
-		if w.timed {
+		if w.run.timed {
 			w.report()
 		}
 		failedInARow++
@@ -188,7 +188,7 @@ func (w *worker[In, Out]) attemptSeries() {
 			failedInARow = 0
 		}
 		dueAtOnce := jobs[i].Outcome == hooks.Pending && jobs[i].Delay == 0 // It is next in turn.
-		if w.to == len(jobs) || dueAtOnce || failedInARow >= w.call.Tolerance || w.ctx.Err() != nil {
+		if w.to == len(jobs) || dueAtOnce || failedInARow >= w.call.Tolerance || w.run.ctx.Err() != nil {
 			return
 		}
 	}
@@ -201,14 +201,14 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 	}
 	w.phase = calling
 	ctx := w.contexts.get(int(j.Attempts))
-	if w.config.Policy.AttemptTimeout > 0 || w.hasOwnContexts() {
-		w.callLimited(ctx, w.joinOwn(ctx), func(ctx context.Context) { it.value, j.Err = w.fn(ctx, it.slot.input) })
+	if w.run.config.Policy.AttemptTimeout > 0 || w.run.hasOwnContexts() {
+		w.callLimited(ctx, w.joinOwn(ctx), func(ctx context.Context) { it.value, j.Err = w.run.fn(ctx, it.slot.input) })
 	} else {
-		it.value, j.Err = w.fn(ctx, it.slot.input)
+		it.value, j.Err = w.run.fn(ctx, it.slot.input)
 	}
 	if j.Err == nil {
 		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
-		w.config.Policy.Budget.Deposit()
+		w.run.config.Policy.Budget.Deposit()
 	} else {
 		w.judgeFailures(failedAlone)
 	}
@@ -248,7 +248,7 @@ func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext
 	if joined != nil {
 		ctx = joined
 	}
-	if p := &w.config.Policy; p.AttemptTimeout > 0 {
+	if p := &w.run.config.Policy; p.AttemptTimeout > 0 {
 		var limited alarm.Timeout
 		if joined != nil || !alarm.IsReal(p.Clock) {
 			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
@@ -265,7 +265,7 @@ func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext
 		f(ctx)
 		return
 	}
-	started := w.line.Now()
+	started := w.run.line.Now()
 	f(ctx)
 	for i := w.from; i < w.to; i++ {
 		w.call.extras[i].started, w.call.extras[i].took = started, w.endedAt()-started
@@ -275,7 +275,7 @@ func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext
 // endedAt returns when the call ended: one reading, taken when it is first needed.
 func (w *worker[In, Out]) endedAt() time.Duration {
 	if w.callEnded == 0 {
-		w.callEnded = w.line.Now()
+		w.callEnded = w.run.line.Now()
 	}
 	return w.callEnded
 }

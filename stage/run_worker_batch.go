@@ -23,7 +23,7 @@ func (w *worker[In, Out]) attemptBatch() {
 	w.phase = calling
 	var values []Out
 	var err error
-	w.callLimited(w.contexts.get(int(number)), nil, func(ctx context.Context) { values, err = w.batchFn(ctx, inputs) })
+	w.callLimited(w.contexts.get(int(number)), nil, func(ctx context.Context) { values, err = w.run.batchFn(ctx, inputs) })
 	w.judgeBatch(len(inputs), values, err)
 	w.phase = inShell
 }
@@ -65,7 +65,7 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 			j.Unspent = true
 		case partial != nil && partial.Errs[at] != nil:
 			j.Err, failed = withMarkersOf(err, finalIfTooLarge(partial.Errs[at])), true
-			if w.batching.SameKey {
+			if w.run.batching.SameKey {
 				failedKey = w.call.extras[i].key
 			}
 		default:
@@ -78,7 +78,7 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 	kind := failedAlone
 	if succeeded {
 		kind = failedBesideSuccess
-		w.config.Policy.Budget.Deposit()
+		w.run.config.Policy.Budget.Deposit()
 	}
 	if failed {
 		w.judgeFailures(kind)
@@ -87,7 +87,7 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 
 // shouldIsolate reports whether an error of the whole call would end an item that may be healthy.
 func (w *worker[In, Out]) shouldIsolate() bool {
-	if !w.batching.Isolate || w.failures[0].hint > 0 {
+	if !w.run.batching.Isolate || w.failures[0].hint > 0 {
 		return false
 	}
 	for _, f := range w.failures {

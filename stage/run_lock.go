@@ -21,10 +21,10 @@ type timers struct {
 }
 
 func (r *run[In, Out]) initTimers() {
-	r.alarm = alarm.New(r.line, r.onTimer)
+	r.timers.alarm = alarm.New(r.line, r.onTimer)
 	if r.breaker != nil {
-		r.probeAlarm = new(alarm.New(r.breaker.timeline(), r.onTimer))
-		r.engine.SetBreakerTime(r.probeAlarm.Now())
+		r.timers.probeAlarm = new(alarm.New(r.breaker.timeline(), r.onTimer))
+		r.engine.SetBreakerTime(r.timers.probeAlarm.Now())
 	}
 }
 
@@ -33,9 +33,9 @@ func (r *run[In, Out]) lock() {
 	r.catchUp()
 }
 
-// lockExact is lock for a caller that looks at items or changes them. Each item is
+// lockAndSync is lock for a caller that looks at items or changes them. Each item is
 // then in the state in which a user would expect it.
-func (r *run[In, Out]) lockExact() {
+func (r *run[In, Out]) lockAndSync() {
 	const dueForEachLock = 1 << 14
 	for {
 		r.lock()
@@ -51,9 +51,9 @@ func (r *run[In, Out]) acquire() {
 	r.mu.Lock()
 	if r.breaker != nil {
 		r.breaker.mu.Lock()
-		r.breakerChanges = r.breaker.state.Changes()
+		r.timers.breakerChanges = r.breaker.state.Changes()
 	}
-	r.nowIsFresh = false
+	r.timers.nowIsFresh = false
 	if r.engine.NeedsTime() {
 		r.readClock()
 	}
@@ -77,19 +77,19 @@ func (r *run[In, Out]) catchUp() {
 }
 
 func (r *run[In, Out]) readClock() {
-	r.now, r.nowIsFresh = r.line.Now(), true
-	r.engine.SetTime(r.now)
-	if r.probeAlarm != nil {
-		r.engine.SetBreakerTime(r.probeAlarm.Now())
+	r.timers.now, r.timers.nowIsFresh = r.line.Now(), true
+	r.engine.SetTime(r.timers.now)
+	if r.timers.probeAlarm != nil {
+		r.engine.SetBreakerTime(r.timers.probeAlarm.Now())
 	}
 }
 
 // freshNow tells the engine the time, with one reading for each taking of the lock.
 func (r *run[In, Out]) freshNow() time.Duration {
-	if !r.nowIsFresh {
+	if !r.timers.nowIsFresh {
 		r.readClock()
 	}
-	return r.now
+	return r.timers.now
 }
 
 // wakeUps is whom unlock wakes once it has released the lock, since a wake-up can
@@ -104,14 +104,14 @@ type wakeUps[In, Out any] struct {
 
 func (r *run[In, Out]) unlock() {
 	var w wakeUps[In, Out]
-	for r.planWakeUps(&w); r.inbox.overlooked(); r.planWakeUps(&w) {
+	for r.planWakeUps(&w); r.inbox.needsDrain(); r.planWakeUps(&w) {
 		r.drainInbox()
 	}
 	r.finishPlan(&w)
 
 	breakerChanged := false
 	if r.breaker != nil {
-		breakerChanged = r.breaker.state.Changes() != r.breakerChanges
+		breakerChanged = r.breaker.state.Changes() != r.timers.breakerChanges
 		r.breaker.mu.Unlock()
 	}
 	r.mu.Unlock()
@@ -128,10 +128,10 @@ func (r *run[In, Out]) unlock() {
 		r.wakeSender()
 	}
 	if w.submitter {
-		r.roomSignal <- struct{}{}
+		r.callers.roomSignal <- struct{}{}
 	}
 	if w.reader {
-		r.readerSignal <- struct{}{}
+		r.outlet.readerSignal <- struct{}{}
 	}
 	w.callers.wakeAll()
 	if breakerChanged {
@@ -148,24 +148,24 @@ func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
 	r.collect()
 	// Startable also keeps the stage's place in the line for a shared breaker's probes.
 	startable := r.engine.Startable()
-	if !r.waking && r.hasWork(startable) {
+	if !r.pool.waking && r.hasWork(startable) {
 		r.summonWorker(w)
 	}
 	r.publishRoom(w)
 }
 
 func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
-	if n := int64(r.engine.Interfered()); n != r.interfered.Load() {
-		r.interfered.Store(n)
+	if n := int64(r.engine.CanceledInFlight()); n != r.canceledInFlight.Load() {
+		r.canceledInFlight.Store(n)
 	}
 	if !r.ended && !r.intakeOpen && r.engine.Over() {
 		r.ended, w.end = true, true
 		r.dismissWorkers()
 	}
-	if r.readerWaits && (len(r.results) > 0 || r.ended) {
-		r.readerWaits, w.reader = false, true
+	if r.outlet.readerWaits && (len(r.outlet.results) > 0 || r.ended) {
+		r.outlet.readerWaits, w.reader = false, true
 	}
-	w.callers, r.answered = r.answered, nil
+	w.callers, r.callers.answered = r.callers.answered, nil
 }
 
 // setAlarms advances the engine past what is due, and arms the timers for the rest.
@@ -173,16 +173,16 @@ func (r *run[In, Out]) setAlarms() {
 	for {
 		due, armed := r.engine.NextDue(), true
 		if due != 0 || r.engine.Waiting() == 0 { // In a storm, stopping it would only lead to arming it again.
-			armed = (due == 0 || due > r.now) && r.alarm.Set(due)
+			armed = (due == 0 || due > r.timers.now) && r.timers.alarm.Set(due)
 		}
-		if armed && r.probeAlarm != nil {
-			armed = r.probeAlarm.Set(r.engine.NextProbeDue())
+		if armed && r.timers.probeAlarm != nil {
+			armed = r.timers.probeAlarm.Set(r.engine.NextProbeDue())
 		}
 		if armed {
 			return
 		}
 		r.readClock()
-		r.engine.Advance(r.now)
+		r.engine.Advance(r.timers.now)
 	}
 }
 
@@ -196,9 +196,9 @@ func (r *run[In, Out]) wake() {
 func (r *run[In, Out]) onTimer() {
 	r.lock()
 	defer r.unlock()
-	r.alarm.Stop()
-	if r.probeAlarm != nil {
-		r.probeAlarm.Stop()
+	r.timers.alarm.Stop()
+	if r.timers.probeAlarm != nil {
+		r.timers.probeAlarm.Stop()
 	}
 	r.engine.Advance(r.freshNow())
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 const (
@@ -19,15 +19,15 @@ const (
 
 // outlet carries results to the one reader, in two slices that change places.
 type outlet[In, Out any] struct {
-	results      []door.Result[In, Out]
-	resultTags   []door.Tag
+	results      []Result[In, Out]
+	resultTags   []port.Tag
 	oversized    bool // the slices date from before a trim
 	readerWaits  bool
 	readerSignal chan struct{}
 
 	// The rest belongs to the reader, except while it waits.
-	reading       []door.Result[In, Out]
-	readingTags   []door.Tag
+	reading       []Result[In, Out]
+	readingTags   []port.Tag
 	next          int // in reading
 	lent          int // by the last Receive
 	releasedAhead int // of those
@@ -37,10 +37,10 @@ func (r *run[In, Out]) initOutlet() {
 	if r.use == throughCalls {
 		return
 	}
-	r.readerSignal = make(chan struct{}, 1)
+	r.outlet.readerSignal = make(chan struct{}, 1)
 	if r.use == throughChannels {
 		buffer := resultBuffer
-		if r.MaxPending() <= tightLimit {
+		if r.config.maxPending() <= tightLimit {
 			buffer = 0
 		}
 		r.out = make(chan Result[In, Out], buffer)
@@ -64,26 +64,26 @@ func (r *run[In, Out]) collect() {
 }
 
 func (r *run[In, Out]) queueResults(finished []engine.Finished) {
-	n := len(r.results)
-	results := extend(r.results, len(finished))
+	n := len(r.outlet.results)
+	results := extend(r.outlet.results, len(finished))
 	if r.options.Tagged {
-		r.resultTags = slices.Grow(r.resultTags, len(finished))
+		r.outlet.resultTags = slices.Grow(r.outlet.resultTags, len(finished))
 	}
 	for i := range finished {
 		f := &finished[i]
 		r.takeResult(&results[n], f)
 		if r.options.Tagged {
-			r.resultTags = append(r.resultTags, r.takeTag(f.ID))
+			r.outlet.resultTags = append(r.outlet.resultTags, r.takeTag(f.ID))
 		}
 		if f.Reason != engine.Recalled {
 			n++
 			continue
 		}
-		results[n], r.resultTags[n] = door.Result[In, Out]{}, nil
-		r.resultTags = r.resultTags[:n]
+		results[n], r.outlet.resultTags[n] = Result[In, Out]{}, nil
+		r.outlet.resultTags = r.outlet.resultTags[:n]
 		r.engine.Release(1)
 	}
-	r.results = results[:n]
+	r.outlet.results = results[:n]
 }
 
 // extend adds n zero elements to s, whose spare capacity must be zero.
@@ -92,7 +92,7 @@ func extend[T any](s []T, n int) []T {
 }
 
 // takeResult fills in the zero result with what the shell has for f, and forgets that.
-func (r *run[In, Out]) takeResult(result *door.Result[In, Out], f *engine.Finished) {
+func (r *run[In, Out]) takeResult(result *Result[In, Out], f *engine.Finished) {
 	s := r.slots.Get(f.ID)
 	var own *ownContext
 	if r.hasOwnContexts() {
@@ -102,7 +102,7 @@ func (r *run[In, Out]) takeResult(result *door.Result[In, Out], f *engine.Finish
 	if f.Outcome == hooks.Succeeded {
 		result.Value = r.values.Take(f.ID)
 	} else {
-		result.Err, result.Cause = r.explain(f.Reason, s.err, own), causeOf(f.Reason)
+		result.Err = r.explain(f.Reason, s.err, own)
 		r.stopped = r.stopped || f.Reason == engine.Stopped // A worker may see the stop before the engine does.
 	}
 	*s = slot[In]{}
@@ -120,7 +120,10 @@ func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) er
 	case engine.Withdrawn:
 		return interrupted(ErrWithdrawn, err)
 	case engine.ContextEnded:
-		return canceled(own.ctx, err)
+		if own.caller != nil {
+			return canceled(own.ctx, err)
+		}
+		return port.OwnContextError{Err: canceled(own.ctx, err)}
 	case engine.Superseded:
 		return ErrSuperseded
 	case engine.NoAttempts:
@@ -135,77 +138,65 @@ func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) er
 	return err
 }
 
-func causeOf(why engine.Reason) door.Cause {
-	switch why {
-	case engine.Stopped:
-		return door.Stopped
-	case engine.Withdrawn:
-		return door.Withdrawn
-	case engine.ContextEnded:
-		return door.ContextEnded
-	}
-	return door.NotCanceled
-}
-
 // trim gives back the memory of a past peak.
 func (r *run[In, Out]) trim() {
 	r.engine.Trim(r.freshNow())
-	r.oversized = true
-	if r.readerWaits && len(r.results) == 0 {
+	r.outlet.oversized = true
+	if r.outlet.readerWaits && len(r.outlet.results) == 0 {
 		r.swapResults()
 	}
 	inUse := r.engine.InUse
 	r.slots.Trim(inUse)
 	r.values.Trim(inUse)
 	r.tags.Trim(inUse)
-	r.owners.Trim(inUse)
-	r.siblings.Trim(inUse)
+	r.ownContexts.owners.Trim(inUse)
+	r.ownContexts.siblings.Trim(inUse)
 	if r.byTag != nil {
 		r.byTag = maps.Collect(maps.All(r.byTag))
 	}
-	r.watched = maps.Collect(maps.All(r.watched))
+	r.ownContexts.watched = maps.Collect(maps.All(r.ownContexts.watched))
 }
 
-// Receive implements door.Door.
-func (r *run[In, Out]) Receive() ([]door.Result[In, Out], []door.Tag) {
+// Receive implements port.Port.
+func (r *run[In, Out]) Receive() ([]Result[In, Out], []port.Tag) {
 	most, ahead := mostPerReceive, resultBuffer
-	if limit := r.MaxPending(); limit <= tightLimit {
+	if limit := r.config.maxPending(); limit <= tightLimit {
 		most = max(limit/16, 1)
 		ahead = most
 	}
-	results := r.nextResults(r.lent, ahead)
-	r.lent = min(len(results), most)
+	results := r.nextResults(r.outlet.lent, ahead)
+	r.outlet.lent = min(len(results), most)
 	if !r.options.Tagged {
-		return results[:r.lent], nil
+		return results[:r.outlet.lent], nil
 	}
-	return results[:r.lent], r.readingTags[r.next : r.next+r.lent]
+	return results[:r.outlet.lent], r.outlet.readingTags[r.outlet.next : r.outlet.next+r.outlet.lent]
 }
 
 // nextResults says that the reader is done with its first read results, and waits
 // until it has more. Up to ahead of those stop counting as held at once. It returns
 // none once the run has ended.
-func (r *run[In, Out]) nextResults(read, ahead int) []door.Result[In, Out] {
-	clear(r.reading[r.next : r.next+read])
+func (r *run[In, Out]) nextResults(read, ahead int) []Result[In, Out] {
+	clear(r.outlet.reading[r.outlet.next : r.outlet.next+read])
 	if r.options.Tagged {
-		clear(r.readingTags[r.next : r.next+read])
+		clear(r.outlet.readingTags[r.outlet.next : r.outlet.next+read])
 	}
-	r.next += read
+	r.outlet.next += read
 
 	r.lock()
-	r.engine.Release(read - r.releasedAhead)
-	for r.next == len(r.reading) {
+	r.engine.Release(read - r.outlet.releasedAhead)
+	for r.outlet.next == len(r.outlet.reading) {
 		r.swapResults()
-		if len(r.reading) > 0 || r.ended {
+		if len(r.outlet.reading) > 0 || r.ended {
 			break
 		}
-		r.readerWaits = true
+		r.outlet.readerWaits = true
 		r.unlock()
-		<-r.readerSignal
+		<-r.outlet.readerSignal
 		r.lock()
 	}
-	unread := r.reading[r.next:]
-	r.releasedAhead = min(len(unread), ahead)
-	r.engine.Release(r.releasedAhead)
+	unread := r.outlet.reading[r.outlet.next:]
+	r.outlet.releasedAhead = min(len(unread), ahead)
+	r.engine.Release(r.outlet.releasedAhead)
 	r.unlock()
 
 	if len(unread) == 0 {
@@ -216,10 +207,10 @@ func (r *run[In, Out]) nextResults(read, ahead int) []door.Result[In, Out] {
 
 // swapResults gives the reader, which has read all, the new results.
 func (r *run[In, Out]) swapResults() {
-	if r.oversized && len(r.results) == 0 {
-		r.oversized, r.reading, r.readingTags, r.results, r.resultTags = false, nil, nil, nil, nil
+	if r.outlet.oversized && len(r.outlet.results) == 0 {
+		r.outlet.oversized, r.outlet.reading, r.outlet.readingTags, r.outlet.results, r.outlet.resultTags = false, nil, nil, nil, nil
 	}
-	r.reading, r.results = r.results, r.reading[:0]
-	r.readingTags, r.resultTags = r.resultTags, r.readingTags[:0]
-	r.next = 0
+	r.outlet.reading, r.outlet.results = r.outlet.results, r.outlet.reading[:0]
+	r.outlet.readingTags, r.outlet.resultTags = r.outlet.resultTags, r.outlet.readingTags[:0]
+	r.outlet.next = 0
 }

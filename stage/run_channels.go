@@ -2,11 +2,9 @@ package stage
 
 import (
 	"context"
-
-	"github.com/retrypipe/retrypipe/internal/door"
 )
 
-// intake sends the items of in through the door, until in is closed or the stage is
+// intake sends the items of in through the port, until in is closed or the stage is
 // cancelled. It receives an item only when there is room for it.
 func (r *run[In, Out]) intake(in <-chan In) {
 	returned := false
@@ -50,26 +48,22 @@ func (r *run[In, Out]) output() {
 	for results := r.nextResults(0, 0); len(results) > 0; {
 		// Block only right after a release: the reader may want the room of the
 		// results that it has read before it reads another.
-		r.out <- publicResult(&results[0])
+		r.out <- results[0]
 		sent := 1 + r.offer(results[1:])
 		results = r.nextResults(sent, 0)
 	}
 }
 
 // offer sends results for as long as that does not block, and returns how many.
-func (r *run[In, Out]) offer(results []door.Result[In, Out]) int {
+func (r *run[In, Out]) offer(results []Result[In, Out]) int {
 	for i := range results {
 		select {
-		case r.out <- publicResult(&results[i]):
+		case r.out <- results[i]:
 		default:
 			return i
 		}
 	}
 	return len(results)
-}
-
-func publicResult[In, Out any](r *door.Result[In, Out]) Result[In, Out] {
-	return Result[In, Out]{Input: r.Input, Value: r.Value, Err: r.Err, Attempts: r.Attempts, Outcome: r.Outcome}
 }
 
 func (r *run[In, Out]) submit(ctx context.Context, item In) error {

@@ -15,7 +15,7 @@ import (
 type failure struct {
 	index int
 	failureFacts
-	interference engine.Reason
+	cancelReason engine.Reason
 }
 
 // failureKind says how the items of a call have failed.
@@ -45,14 +45,14 @@ func (w *worker[In, Out]) judgeFailures(kind failureKind) {
 	for i := range w.failures {
 		f := &w.failures[i]
 		j := &w.call.Jobs[f.index]
-		if f.interference == engine.Superseded && j.Outcome.Failed() && j.Outcome != hooks.CallbackFailed && j.Outcome != hooks.Panicked {
+		if f.cancelReason == engine.Superseded && j.Outcome.Failed() && j.Outcome != hooks.CallbackFailed && j.Outcome != hooks.Panicked {
 			j.Outcome, j.Reason = hooks.Superseded, engine.Superseded
 		}
 		// The engine starts most waits, with one reading of the clock for many. These
 		// must start before the last hooks and the journal have had their turn.
-		if j.Hint > 0 || (j.Delay > 0 && w.journal != nil) {
+		if j.Hint > 0 || (j.Delay > 0 && w.run.hasJournal) {
 			if now == 0 {
-				now = w.line.Now()
+				now = w.run.line.Now()
 			}
 			j.StartWait(now)
 		}
@@ -62,7 +62,7 @@ func (w *worker[In, Out]) judgeFailures(kind failureKind) {
 // judgeTogether decides about the items that failed in one batch call. A panic in a
 // callback for one must not end the others.
 func (w *worker[In, Out]) judgeTogether(kind failureKind) {
-	shared := newBatchRetryState(w.config.Policy.Rand)
+	shared := newBatchRetryState(w.run.config.Policy.Rand)
 	forEach := func(step func(*failure, *hooks.Event)) {
 		for i := range w.failures {
 			f := &w.failures[i]
@@ -88,38 +88,38 @@ func (w *worker[In, Out]) judgeTogether(kind failureKind) {
 // or told something before the callbacks run.
 func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 	w.failures = w.failures[:0]
-	needsLock, longestHint := w.interfered.Load() > 0, time.Duration(0)
+	needsLock, longestHint := w.run.canceledInFlight.Load() > 0, time.Duration(0)
 	for i, j := range w.toCall {
 		f := failure{index: i, failureFacts: failureFacts{counted: int(j.Attempts - j.Probes), hint: hintOf(j.Err)}}
-		if w.use == throughCalls {
+		if w.run.use == throughCalls {
 			f.deadline = w.call.extras[i].own.caller.deadline
 		}
 		if f.hint > 0 {
-			j.Hint = min(f.hint, w.config.Policy.maxRetryAfter())
+			j.Hint = min(f.hint, w.run.config.Policy.maxRetryAfter())
 			longestHint = max(longestHint, j.Hint)
 		}
-		needsLock = needsLock || (w.hasBreaker && w.engine.OutOfAttempts(&j.Progress))
+		needsLock = needsLock || (w.run.hasBreaker && w.run.engine.OutOfAttempts(&j.Progress))
 		w.failures = append(w.failures, f)
 	}
-	holdsGroup := longestHint > 0 && w.config.Group.Of != nil
+	holdsGroup := longestHint > 0 && w.run.config.Group.Of != nil
 	if !needsLock && !holdsGroup {
 		return
 	}
 
-	w.lock()
-	defer w.unlock()
-	w.reclaimSeries()
-	now := w.freshNow()
+	w.run.lock()
+	defer w.run.unlock()
+	w.run.reclaimSeries()
+	now := w.run.freshNow()
 	if holdsGroup {
-		w.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
+		w.run.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
 	}
 	for i := range w.failures {
 		f := &w.failures[i]
 		j := &w.call.Jobs[f.index]
-		f.interference = w.engine.Interference(j.ID)
-		if besideSuccess := kind == failedBesideSuccess; w.hasBreaker && w.engine.OutOfAttempts(&j.Progress) {
-			f.excused = !besideSuccess && w.engine.Excused(j)
-			f.unlucky = !f.excused && w.engine.MayBeUnlucky(j, besideSuccess)
+		f.cancelReason = w.run.engine.CancelReason(j.ID)
+		if besideSuccess := kind == failedBesideSuccess; w.run.hasBreaker && w.run.engine.OutOfAttempts(&j.Progress) {
+			f.excused = !besideSuccess && w.run.engine.Excused(j)
+			f.unlucky = !f.excused && w.run.engine.MayBeUnlucky(j, besideSuccess)
 		}
 		f.counted = int(j.Attempts - j.Probes)
 	}
@@ -129,11 +129,11 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	j := &w.call.Jobs[f.index]
 	why := w.cutOff(f.index)
-	if f.interference == engine.Withdrawn {
+	if f.cancelReason == engine.Withdrawn {
 		why = engine.Withdrawn
 	}
 	switch {
-	case why == engine.Stopped && w.callCtx.Err() == nil && strategy.IsPermanent(j.Err):
+	case why == engine.Stopped && w.run.callCtx.Err() == nil && strategy.IsPermanent(j.Err):
 		j.Outcome = hooks.Declined // It came within Grace, so the answer is real.
 		return
 	case why != engine.Decided:
@@ -144,12 +144,12 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 		return
 	}
 
-	ctx, end := w.hookContext(w.ctx, f.index)
+	ctx, end := w.hookContext(w.run.ctx, f.index)
 	defer end()
-	d := w.config.Policy.mayRetry(ctx, e, &f.failureFacts)
+	d := w.run.config.Policy.mayRetry(ctx, e, &f.failureFacts)
 	switch {
 	case d.Outcome == hooks.Canceled:
-	case d.Outcome == hooks.Declined, w.hasBreaker && errors.Is(j.Err, ErrTooLarge):
+	case d.Outcome == hooks.Declined, w.run.hasBreaker && errors.Is(j.Err, ErrTooLarge):
 		j.Verdict = engine.BadItem
 	default:
 		j.Verdict = engine.Unhealthy
@@ -163,7 +163,7 @@ func (w *worker[In, Out]) missedDeadline(f *failure) (had time.Duration, missed 
 		return 0, false
 	}
 	x := &w.call.extras[f.index]
-	return w.line.Instant(f.deadline) - x.started, errors.Is(x.own.ctx.Err(), context.DeadlineExceeded)
+	return w.run.line.Instant(f.deadline) - x.started, errors.Is(x.own.ctx.Err(), context.DeadlineExceeded)
 }
 
 // planRetry chooses the wait of a job that has no outcome, or gives it one.
@@ -172,10 +172,10 @@ func (w *worker[In, Out]) planRetry(f *failure, e *hooks.Event) {
 	if j.Outcome != hooks.Pending {
 		return
 	}
-	ctx, end := w.hookContext(w.ctx, f.index)
+	ctx, end := w.hookContext(w.run.ctx, f.index)
 	defer end()
-	w.config.Policy.completeEvent(e, f.counted)
-	d := w.config.Policy.planRetry(ctx, e, &f.failureFacts)
+	w.run.config.Policy.completeEvent(e, f.counted)
+	d := w.run.config.Policy.planRetry(ctx, e, &f.failureFacts)
 	j.Delay, j.Hold = d.Delay, f.excused && d.Outcome == hooks.Pending
 	w.apply(f, d)
 }
@@ -198,10 +198,10 @@ func (w *worker[In, Out]) describeAttempt(e *hooks.Event, i int) {
 	if j.Unspent {
 		e.Number--
 	}
-	if !w.timed {
+	if !w.run.timed {
 		return // Only a built-in Backoff will see it.
 	}
-	e.Stage, e.Item, e.Key = w.config.Name, k.items[i].slot.input, k.extras[i].key
+	e.Stage, e.Item, e.Key = w.run.config.Name, k.items[i].slot.input, k.extras[i].key
 	if j.Began != 0 {
 		e.Elapsed = w.endedAt() - j.Began
 	}

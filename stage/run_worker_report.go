@@ -4,13 +4,12 @@ import (
 	"log/slog"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
 )
 
 // report tells the last hooks and the journal what became of the current jobs. It can
 // be called again after one of them has ended the goroutine.
 func (w *worker[In, Out]) report() {
-	if !w.timed {
+	if !w.run.timed {
 		return
 	}
 	k := w.current
@@ -19,18 +18,18 @@ func (w *worker[In, Out]) report() {
 	}
 	for i := w.from; i < w.to; i++ {
 		j, x := &k.Jobs[i], &k.extras[i]
-		if !x.reported && w.config.Policy.hookFor(j.Outcome) != nil {
+		if !x.reported && w.run.config.Policy.hookFor(j.Outcome) != nil {
 			x.reported = true
 			w.callLastHook(i)
 		}
-		if x.saved || w.journal == nil {
+		if x.saved || !w.run.hasJournal {
 			continue
 		}
 		x.saved = true
 		if j.Outcome != hooks.Pending {
-			w.save(i, door.Done)
+			w.save(i, Done)
 		} else if !j.Unspent { // An item whose attempt is taken back neither waits nor ends.
-			w.save(i, door.Waiting)
+			w.save(i, Waiting)
 		}
 	}
 }
@@ -46,36 +45,38 @@ func (w *worker[In, Out]) errorOf(i int) error {
 	if last == nil && k.items[i].failedBefore {
 		last = k.items[i].slot.err
 	}
-	return w.explain(j.Reason, last, k.extras[i].own)
+	return w.run.explain(j.Reason, last, k.extras[i].own)
 }
 
 func (w *worker[In, Out]) callLastHook(i int) {
 	j := &w.current.Jobs[i]
 	var e hooks.Event
 	w.describeAttempt(&e, i)
-	ctx, end := w.hookContext(w.callCtx, i)
+	ctx, end := w.hookContext(w.run.callCtx, i)
 	defer end()
-	if p := try(func() { w.config.Policy.report(ctx, &e, e.Number-int(j.Probes), j.Outcome, w.errorOf(i)) }); p != nil {
-		slog.ErrorContext(w.ctx, "stage: a hook panicked",
-			"stage", w.config.Name, "outcome", j.Outcome, "panic", p.Value, "stack", string(p.Stack))
+	if p := try(func() { w.run.config.Policy.report(ctx, &e, e.Number-int(j.Probes), j.Outcome, w.errorOf(i)) }); p != nil {
+		slog.ErrorContext(w.run.ctx, "stage: a hook panicked",
+			"stage", w.run.config.Name, "outcome", j.Outcome, "panic", p.Value, "stack", string(p.Stack))
 	}
 }
 
 // save gives the journal the status of the current job i. An error stops the stage.
-func (w *worker[In, Out]) save(i int, step door.Step) {
+func (w *worker[In, Out]) save(i int, step State) {
 	k := w.current
 	j := &k.Jobs[i]
-	s := door.Status{Step: step, Progress: w.wallProgress(&j.Progress), Outcome: j.Outcome, Cause: causeOf(j.Reason), Held: j.Hold}
+	s := Status[In]{Input: k.items[i].slot.input, State: step, Progress: w.run.wallProgress(&j.Progress), Outcome: j.Outcome}
 	p := &s.Progress
 	switch called := k == &w.call && !j.Unspent; step {
-	case door.Running:
+	case Running:
 		p.Running = true
-	case door.Waiting:
-		s.Err, p.Counted = j.Err, true
-		if !j.Hold {
+	case Waiting:
+		s.Err = j.Err
+		if j.Hold {
+			s.Hold = HeldByBreaker
+		} else {
 			p.Previous = j.Delay
 		}
-	case door.Done:
+	case Done:
 		s.Err = w.errorOf(i)
 		if j.Unspent || (called && j.Outcome == hooks.Canceled) { // A call that was cut short is refunded.
 			p.Attempts--
@@ -88,10 +89,10 @@ func (w *worker[In, Out]) save(i int, step door.Step) {
 	}
 
 	var err error
-	if panicked := try(func() { err = w.journal.Save(w.saveCtx, k.items[i].slot.input, k.extras[i].tag, s) }); panicked != nil {
+	if panicked := try(func() { err = w.run.journalOf(k.extras[i].tag).Save(w.run.saveCtx, s) }); panicked != nil {
 		err = panicked
 	}
 	if err != nil {
-		w.fail(err)
+		w.run.fail(err)
 	}
 }

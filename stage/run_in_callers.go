@@ -7,13 +7,12 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/quantile"
 )
 
 // callers is what a run needs for Call, CallAll and Submit, which many goroutines
-// use at once. They take the lock, where the door's one sender uses the inbox.
+// use at once. They take the lock, where the port's one sender uses the inbox.
 type callers struct {
 	callersInLine int           // for room
 	first         chan struct{} // full while one of those is first in line
@@ -128,7 +127,7 @@ func (r *run[In, Out]) lockAsFirst(ctx context.Context) (room int, err error) {
 }
 
 func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
-	c, _ := r.spare.Get().(*singleCall[In, Out])
+	c, _ := r.callers.spare.Get().(*singleCall[In, Out])
 	if c == nil {
 		c = &singleCall[In, Out]{caller: caller{done: make(chan struct{}, 1)}}
 	}
@@ -137,7 +136,7 @@ func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
 	value, err := c.results[0].Value, c.results[0].Err
 	if !c.gone {
 		*c = singleCall[In, Out]{caller: caller{done: c.done}}
-		r.spare.Put(c)
+		r.callers.spare.Put(c)
 	}
 	return value, err
 }
@@ -191,7 +190,7 @@ func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In
 	}
 	defer r.unlock()
 	n = min(n, room)
-	r.deadlines = r.deadlines || !c.deadline.IsZero()
+	r.callers.deadlines = r.callers.deadlines || !c.deadline.IsZero()
 	for i := range rest[:n] {
 		id := r.admitDescribed(&d)
 		r.slots.At(id).input = rest[i].Input
@@ -216,11 +215,11 @@ func refuse[In, Out any](results []Result[In, Out], err error) {
 func (r *run[In, Out]) answerCallers(finished []engine.Finished) {
 	for i := range finished {
 		f := &finished[i]
-		c, into := (*r.owners.At(f.ID)).caller, r.takeTag(f.ID).(*Result[In, Out])
-		var result door.Result[In, Out]
+		c, into := (*r.ownContexts.owners.At(f.ID)).caller, r.takeTag(f.ID).(*Result[In, Out])
+		var result Result[In, Out]
 		r.takeResult(&result, f)
 		if !c.gone {
-			*into = publicResult(&result)
+			*into = result
 			r.countAnswer(c)
 		}
 	}
@@ -230,18 +229,18 @@ func (r *run[In, Out]) answerCallers(finished []engine.Finished) {
 func (r *run[In, Out]) countAnswer(c *caller) {
 	c.unanswered--
 	if c.unanswered == 0 {
-		c.next, r.answered = r.answered, c
+		c.next, r.callers.answered = r.callers.answered, c
 	}
 }
 
 // leave answers for the unfinished items of a caller whose context has ended.
 func (r *run[In, Out]) leave(c *caller) {
-	r.lockExact()
+	r.lockAndSync()
 	defer r.unlock()
 	r.withdrawAll(&c.ownContext)
 	r.collect()
 	c.gone = true
-	for id := c.items.First(); id != 0; id = r.siblings.Next(id) {
+	for id := c.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
 		result := (*r.tags.At(id)).(*Result[In, Out])
 		result.Outcome, result.Attempts = hooks.Canceled, r.engine.Attempts(id)
 		result.Err = canceled(c.ctx, r.slots.At(id).err)

@@ -29,25 +29,25 @@ const (
 	toExit
 )
 
-func (r *run[In, Out]) initPool() { r.seriesLength = firstSeries }
+func (r *run[In, Out]) initPool() { r.pool.seriesLength = firstSeries }
 
 func (r *run[In, Out]) hasWork(startable int) bool {
-	return len(r.series) > 0 || r.engine.Endings() > 0 || r.inbox.senderIsFast() || startable > r.asking
+	return len(r.pool.series) > 0 || r.engine.Unreported() > 0 || r.inbox.senderIsFast() || startable > r.pool.asking
 }
 
 // allWorkersBusy reports whether none is idle, and no other can be started.
 func (r *run[In, Out]) allWorkersBusy() bool {
-	return len(r.idle) == 0 && len(r.pool.workers) >= r.engine.MaxWorkers()
+	return len(r.pool.idle) == 0 && len(r.pool.workers) >= r.engine.MaxWorkers()
 }
 
 // summonWorker plans to wake an idle worker, or to start a new one, if it can.
 func (r *run[In, Out]) summonWorker(w *wakeUps[In, Out]) {
 	r.inbox.lockedSends = 0
-	switch n := len(r.idle) - 1; {
-	case r.ended, r.allWorkersBusy() && len(r.series) == 0:
+	switch n := len(r.pool.idle) - 1; {
+	case r.ended, r.allWorkersBusy() && len(r.pool.series) == 0:
 		return
 	case n >= 0:
-		w.worker, r.idle = r.idle[n], r.idle[:n]
+		w.worker, r.pool.idle = r.pool.idle[n], r.pool.idle[:n]
 	case r.allWorkersBusy():
 		w.reclaimer = true
 		r.goroutines.Add(1)
@@ -56,103 +56,103 @@ func (r *run[In, Out]) summonWorker(w *wakeUps[In, Out]) {
 		r.pool.workers = append(r.pool.workers, w.newWorker)
 		r.goroutines.Add(1)
 	}
-	r.waking = true
+	r.pool.waking = true
 }
 
 func (r *run[In, Out]) dismissWorkers() {
-	for _, w := range r.idle {
+	for _, w := range r.pool.idle {
 		w.signal <- toExit
 	}
-	r.idle, r.pool.workers = nil, nil
+	r.pool.idle, r.pool.workers = nil, nil
 }
 
 // next hands back the last work and waits for more. It returns nil when the worker
 // is to exit.
 func (w *worker[In, Out]) next() *work[In, Out] {
-	w.acquire()
+	w.run.acquire()
 	w.handBack()
 	for {
 		if w.woken {
-			w.woken, w.waking = false, false
-			w.reclaimSeries()
+			w.woken, w.run.pool.waking = false, false
+			w.run.reclaimSeries()
 		}
-		w.catchUp()
+		w.run.catchUp()
 		if work := w.choose(); work != nil {
-			w.unlock()
+			w.run.unlock()
 			return work
 		}
 
 		switch {
 		case w.callAwaits:
-			w.awaiting = append(w.awaiting, w)
-		case w.config.Limiter != nil && w.engine.Startable() > w.asking:
+			w.run.pool.awaiting = append(w.run.pool.awaiting, w)
+		case w.run.config.Limiter != nil && w.run.engine.Startable() > w.run.pool.asking:
 			w.askLimiter()
 			continue
-		case w.ended || len(w.pool.workers) > w.engine.MaxWorkers():
-			w.pool.workers = slices.DeleteFunc(w.pool.workers, func(other *worker[In, Out]) bool { return other == w })
-			w.unlock()
+		case w.run.ended || len(w.run.pool.workers) > w.run.engine.MaxWorkers():
+			w.run.pool.workers = slices.DeleteFunc(w.run.pool.workers, func(other *worker[In, Out]) bool { return other == w })
+			w.run.unlock()
 			return nil
 		default:
-			w.idle = append(w.idle, w)
+			w.run.pool.idle = append(w.run.pool.idle, w)
 		}
-		w.unlock()
+		w.run.unlock()
 		s := <-w.signal
 		if s == toExit {
 			return nil
 		}
 		w.woken = s == toWork
-		w.acquire()
-		w.endingsFirst = w.engine.Endings()
+		w.run.acquire()
+		w.reportsFirst = w.run.engine.Unreported()
 	}
 }
 
 // choose takes the worker's next work, if there is any.
 func (w *worker[In, Out]) choose() *work[In, Out] {
-	e := w.engine
+	e := w.run.engine
 	answered := w.asked
 	if answered {
 		w.asked = false
-		w.asking--
+		w.run.pool.asking--
 	} else if !w.callAwaits {
 		w.refusal = Decision{}
 	}
 
-	// Endings go first, but only those that were there after the worker's last call.
+	// Unreported go first, but only those that were there after the worker's last call.
 	// Under steady load the rest would keep it from ever making another.
-	endingsFirst := !answered && w.endingsFirst > 0 && e.Endings() > 0
-	if !w.callAwaits && !endingsFirst && (answered || w.config.Limiter == nil) {
+	reportsFirst := !answered && w.reportsFirst > 0 && e.Unreported() > 0
+	if !w.callAwaits && !reportsFirst && (answered || w.run.config.Limiter == nil) {
 		w.callAwaits = w.takeCall()
 	}
-	if w.callAwaits && !e.AwaitsEndings(&w.call.Call) {
+	if w.callAwaits && !e.AwaitsReports(&w.call.Call) {
 		w.callAwaits = false
 		return &w.call
 	}
-	asksNext := !w.callAwaits && !endingsFirst && w.config.Limiter != nil && e.Startable() > w.asking
-	if e.Endings() == 0 || asksNext {
+	asksNext := !w.callAwaits && !reportsFirst && w.run.config.Limiter != nil && e.Startable() > w.run.pool.asking
+	if e.Unreported() == 0 || asksNext {
 		return nil
 	}
-	w.endingsFirst--
-	e.TakeEnding(&w.ending.Call)
+	w.reportsFirst--
+	e.TakeUnreported(&w.ending.Call)
 	w.attachItems(&w.ending)
 	return &w.ending
 }
 
 func (w *worker[In, Out]) takeCall() bool {
-	if w.deadlines {
+	if w.run.callers.deadlines {
 		w.dropLateCallers()
 	}
-	if !w.engine.Take(&w.call.Call, w.longestSeries()) {
+	if !w.run.engine.Take(&w.call.Call, w.longestSeries()) {
 		return false
 	}
-	if w.contexts.parent == nil || (w.contexts.parent.Err() != nil && w.callCtx.Err() == nil) {
+	if w.contexts.parent == nil || (w.contexts.parent.Err() != nil && w.run.callCtx.Err() == nil) {
 		w.renewContexts()
 	}
 	w.attachItems(&w.call)
 	w.beginSeries()
-	if w.use == throughCalls {
-		w.usualLatency, w.timesCall = w.latency.P95(), w.wantsLatency()
-		w.engine.SetUsualLatency(w.usualLatency)
-		if w.config.Quota.Limiter != nil {
+	if w.run.use == throughCalls {
+		w.usualLatency, w.timesCall = w.run.callers.latency.P95(), w.run.callers.wantsLatency()
+		w.run.engine.SetUsualLatency(w.usualLatency)
+		if w.run.config.Quota.Limiter != nil {
 			w.joinQuotaLine()
 		}
 	}
@@ -163,7 +163,7 @@ func (w *worker[In, Out]) takeCall() bool {
 func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
 	k.items = extend(k.items, len(k.Jobs))
 	for i := range k.Jobs {
-		s := w.slots.Get(k.Jobs[i].ID)
+		s := w.run.slots.Get(k.Jobs[i].ID)
 		k.items[i].slot, k.items[i].failedBefore = s, s.err != nil
 	}
 	if !w.needsExtras {
@@ -172,12 +172,12 @@ func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
 	k.extras = extend(k.extras, len(k.Jobs))
 	for i := range k.Jobs {
 		id, x := k.Jobs[i].ID, &k.extras[i]
-		x.key = w.engine.KeyOf(id)
-		if w.journal != nil && w.options.Tagged {
-			x.tag = *w.tags.At(id)
+		x.key = w.run.engine.KeyOf(id)
+		if w.run.hasJournal && w.run.options.Tagged {
+			x.tag = *w.run.tags.At(id)
 		}
-		if w.hasOwnContexts() {
-			x.own = *w.owners.At(id)
+		if w.run.hasOwnContexts() {
+			x.own = *w.run.ownContexts.owners.At(id)
 		}
 	}
 }
@@ -185,16 +185,16 @@ func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
 // askLimiter waits for a token, without the lock.
 func (w *worker[In, Out]) askLimiter() {
 	w.asked = true
-	w.asking++
-	w.unlock()
+	w.run.pool.asking++
+	w.run.unlock()
 	w.refusal = Decision{}
 	var err error
-	if p := try(func() { err = w.config.Limiter.Wait(withoutDeadline{w.ctx}) }); p != nil {
+	if p := try(func() { err = w.run.config.Limiter.Wait(withoutDeadline{w.run.ctx}) }); p != nil {
 		w.refusal = Decision{Outcome: hooks.Panicked, Err: p}
 	} else if err != nil {
 		w.refusal = Decision{Outcome: hooks.CallbackFailed, Err: err}
 	}
-	w.acquire()
+	w.run.acquire()
 }
 
 // handBack settles the work that the worker has done, if any.
@@ -204,18 +204,18 @@ func (w *worker[In, Out]) handBack() {
 	case nil:
 		return
 	case &w.ending:
-		w.engine.SettleEnding(&k.Call)
-		for _, other := range w.awaiting {
+		w.run.engine.SettleReported(&k.Call)
+		for _, other := range w.run.pool.awaiting {
 			other.signal <- toLookAgain
 		}
-		w.awaiting = w.awaiting[:0]
+		w.run.pool.awaiting = w.run.pool.awaiting[:0]
 	default:
 		w.endSeries()
 		w.leaveQuotaLine(false)
 		w.keepAnswers(w.to)
-		w.engine.Return(&k.Call, w.to)
-		w.engine.Settle(&k.Call)
-		w.endingsFirst = w.engine.Endings()
+		w.run.engine.Return(&k.Call, w.to)
+		w.run.engine.Settle(&k.Call)
+		w.reportsFirst = w.run.engine.Unreported()
 	}
 	clear(k.items)
 	clear(k.extras)
@@ -231,7 +231,7 @@ func (w *worker[In, Out]) keepAnswers(to int) {
 		if j.Outcome == hooks.Succeeded {
 			*r.values.At(j.ID) = it.value
 			if w.timesCall && (i == 0 || r.batchFn == nil) {
-				r.latency.Add(k.extras[i].took)
+				r.callers.latency.Add(k.extras[i].took)
 			}
 			continue
 		}

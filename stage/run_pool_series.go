@@ -23,36 +23,36 @@ const (
 
 // longestSeries returns how many items the worker may take now.
 func (w *worker[In, Out]) longestSeries() int {
-	if w.batchFn != nil || w.config.Limiter != nil || w.startsLate() {
+	if w.run.batchFn != nil || w.run.config.Limiter != nil || w.run.startsLate() {
 		return 1
 	}
-	return w.seriesLength
+	return w.run.pool.seriesLength
 }
 
 func (w *worker[In, Out]) beginSeries() {
-	w.inSeries = w.batchFn == nil && len(w.call.Jobs) > 1
+	w.inSeries = w.run.batchFn == nil && len(w.call.Jobs) > 1
 	if w.inSeries {
 		w.claimed.Store(1)
-		w.series = append(w.series, w)
+		w.run.pool.series = append(w.run.pool.series, w)
 	}
 }
 
 // endSeries is told that the worker is back from a call. When workers keep making all
 // that they could take, the next series may be longer.
 func (w *worker[In, Out]) endSeries() {
-	if _, kept := w.call.Unsettled(); min(kept, w.to) >= w.seriesLength {
-		w.quickCalls += w.to
+	if _, kept := w.call.Unsettled(); min(kept, w.to) >= w.run.pool.seriesLength {
+		w.run.pool.quickCalls += w.to
 	}
-	if w.quickCalls >= firstSeries {
-		w.seriesLength, w.quickCalls = min(2*w.seriesLength, maxSeries), 0
+	if w.run.pool.quickCalls >= firstSeries {
+		w.run.pool.seriesLength, w.run.pool.quickCalls = min(2*w.run.pool.seriesLength, maxSeries), 0
 	}
 	if w.to < len(w.call.Jobs)/2 && w.inSeries {
-		w.seriesLength = max(w.seriesLength/2, 1) // It was cut short, and most must be returned.
+		w.run.pool.seriesLength = max(w.run.pool.seriesLength/2, 1) // It was cut short, and most must be returned.
 	}
 	if w.inSeries {
 		w.inSeries = false
-		i := slices.Index(w.series, w)
-		w.series = slices.Delete(w.series, i, i+1)
+		i := slices.Index(w.run.pool.series, w)
+		w.run.pool.series = slices.Delete(w.run.pool.series, i, i+1)
 	}
 }
 
@@ -61,13 +61,13 @@ func (r *run[In, Out]) reclaim() {
 	defer r.goroutines.Done()
 	r.lock()
 	defer r.unlock()
-	r.waking = false
+	r.pool.waking = false
 	r.reclaimSeries()
 }
 
 // reclaimSeries leaves each worker only the job that it is calling.
 func (r *run[In, Out]) reclaimSeries() {
-	for _, w := range slices.Backward(r.series) {
+	for _, w := range slices.Backward(r.pool.series) {
 		k := &w.call
 		claimed := min(int(w.claimed.Swap(reclaimed)), len(k.Jobs))
 		w.keepAnswers(claimed - 1)
@@ -75,8 +75,8 @@ func (r *run[In, Out]) reclaimSeries() {
 		r.engine.Return(&k.Call, claimed)
 		w.inSeries = false
 		if claimed == 1 {
-			r.seriesLength = max(r.seriesLength/2, 1) // The calls may be slow.
+			r.pool.seriesLength = max(r.pool.seriesLength/2, 1) // The calls may be slow.
 		}
 	}
-	r.series = r.series[:0]
+	r.pool.series = r.pool.series[:0]
 }

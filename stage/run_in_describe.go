@@ -4,8 +4,8 @@ import (
 	"context"
 	"math"
 
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 // described is what the user's functions say of an item on its way in.
@@ -18,19 +18,19 @@ type described struct {
 func (d *described) setPanic(p *PanicError) { d.Panicked, d.panicked = true, p }
 
 func (r *run[In, Out]) asksAboutItems() bool {
-	c := &r.config
-	return c.Key != nil || c.Group.Of != nil || r.batching.Weight != nil || r.journal != nil || r.options.Context != nil
+	c := r.config
+	return c.Key != nil || c.Group.Of != nil || r.batching.Weight != nil || r.hasJournal || r.options.Context != nil
 }
 
 // describe calls the user's functions, so the lock must not be held.
-func (r *run[In, Out]) describe(d *described, item In, tag door.Tag) {
-	c := &r.config
+func (r *run[In, Out]) describe(d *described, item In, tag port.Tag) {
+	c := r.config
 	if r.options.Context != nil {
 		d.ctx = r.options.Context(tag)
 	}
-	if r.journal != nil {
-		p := r.journal.Resume(item, tag)
-		d.Progress, d.WasRunning, d.Counted = r.engineProgress(&p), p.Running, p.Counted
+	if r.hasJournal {
+		p := r.journalOf(tag).Resume(item)
+		d.Progress, d.WasRunning = r.engineProgress(&p), p.Running
 	}
 	if c.Key != nil {
 		d.Key = c.Key(item)
@@ -51,7 +51,7 @@ func (r *run[In, Out]) describeGuarded(d *described, item In) {
 }
 
 // engineProgress converts times to the engine's instants.
-func (r *run[In, Out]) engineProgress(p *door.Progress) engine.Progress {
+func (r *run[In, Out]) engineProgress(p *Progress) engine.Progress {
 	attempts := int32(min(max(p.Attempts, 0), math.MaxInt32))
 	hintEnd := max(r.line.Instant(p.NotBefore), 0)
 	return engine.Progress{

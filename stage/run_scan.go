@@ -3,7 +3,6 @@ package stage
 import (
 	"slices"
 
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
@@ -22,7 +21,7 @@ type scannedItem[In any] struct {
 }
 
 func (s *Status[In]) untyped() Status[any] {
-	return Status[any]{Input: s.Input, State: s.State, Progress: s.Progress, Err: s.Err, Hold: s.Hold, Key: s.Key, Group: s.Group}
+	return Status[any]{Input: s.Input, State: s.State, Progress: s.Progress, Err: s.Err, Hold: s.Hold, Key: s.Key, Group: s.Group, Priority: s.Priority, Deadline: s.Deadline}
 }
 
 // pages yields the unfinished items, a few at a time, without the lock. Each slice is
@@ -80,14 +79,14 @@ func (r *run[In, Out]) statusOf(id engine.ID) (_ Status[In], _ itemRef, live boo
 	p, slot := r.wallProgress(&s.Progress), r.slots.At(id)
 	p.Running = s.State == engine.Running
 	return Status[In]{
-		Input: slot.input, State: State(s.State), Progress: publicProgress(p), Err: slot.err,
+		Input: slot.input, State: State(s.State), Progress: p, Err: slot.err,
 		Hold: Hold(s.Hold), Key: s.Key, Group: s.Group,
 	}, itemRef{id, s.Arrival}, true
 }
 
 // wallProgress converts the engine's instants to times.
-func (r *run[In, Out]) wallProgress(p *engine.Progress) door.Progress {
-	return door.Progress{
+func (r *run[In, Out]) wallProgress(p *engine.Progress) Progress {
+	return Progress{
 		Attempts: int(p.Attempts), Probes: int(p.Probes), Previous: p.Previous,
 		Began: r.line.Time(p.Began), Due: r.line.Time(p.Due), NotBefore: r.line.Time(p.HintEnd),
 	}

@@ -3,8 +3,8 @@ package stage
 import (
 	"sync/atomic"
 
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/port"
 )
 
 const (
@@ -15,24 +15,24 @@ const (
 // inbox carries items from the one sender to the engine. It is a ring: the sender adds
 // items without the lock, and whoever takes the lock next admits them all.
 //
-// An item must not lie there unseen. So after adding one, the sender looks whether the
-// inbox is attended, which means that a worker is sure to take the lock before the item
-// could have been called. If not, the sender takes the lock itself. unlock clears that
+// An item must not lie there unseen. So after adding one, the sender looks whether a
+// worker is sure to take the lock, and so to drain the ring, before the item could have
+// been called. If not, the sender takes the lock itself. unlock clears that
 // flag before its last look at the ring, so one of the two always sees the other.
 type inbox[In any] struct {
 	// The sender replaces these under the lock, when the ring is empty.
 	items   []In
-	tags    []door.Tag  // nil unless tags are kept
+	tags    []port.Tag  // nil unless tags are kept
 	details []described // nil unless the stage asks about its items
 
-	// patience says when a worker counts as attending.
-	patience patience
-	signal   chan struct{} // wakes the sender
+	// admitMode says who may admit the items of the ring, beside the sender.
+	admitMode admitMode
+	signal    chan struct{} // wakes the sender
 
 	_     [64]byte      // The sender writes tail all the time, so it has a cache line of its own.
 	tail  atomic.Uint64 // how many items were added
 	_     [56]byte
-	state atomic.Uint64 // how far tail may grow, times 2, plus 1 if it is attended
+	state atomic.Uint64 // how far tail may grow, times 2, plus 1 if a worker will drain it
 	_     [56]byte
 
 	// The lock guards the rest.
@@ -42,21 +42,21 @@ type inbox[In any] struct {
 	lockedSends int // in a row, with no worker on its way
 }
 
-type patience uint8
+type admitMode uint8
 
 const (
-	whileWorkersAreBusy patience = iota // admitting an item does nothing but make it ready
-	whileOneIsWaking                    // it may also start a timer, or end an item
-	never                               // it may change what a running call's failure means
+	byAnyWorker    admitMode = iota // admitting an item does nothing but make it ready
+	byWakingWorker                  // it may also start a timer, or end an item
+	bySender                        // it may change what a running call's failure means
 )
 
 func (r *run[In, Out]) initInbox() {
-	c, b := &r.config, &r.inbox
+	c, b := r.config, &r.inbox
 	switch {
 	case c.Dedupe:
-		b.patience = never
+		b.admitMode = bySender
 	case c.Group.Of != nil || r.batchFn != nil || r.options.Context != nil || r.options.Shed:
-		b.patience = whileOneIsWaking
+		b.admitMode = byWakingWorker
 	}
 	if r.use != throughCalls {
 		b.signal = make(chan struct{}, 1)
@@ -68,7 +68,7 @@ func (r *run[In, Out]) resizeInbox(size int) {
 	b := &r.inbox
 	b.items = make([]In, size)
 	if r.options.Tagged {
-		b.tags = make([]door.Tag, size)
+		b.tags = make([]port.Tag, size)
 	}
 	if r.asksAboutItems() {
 		b.details = make([]described, size)
@@ -78,13 +78,15 @@ func (r *run[In, Out]) resizeInbox(size int) {
 // room returns how many items the sender may add now.
 func (b *inbox[In]) room() int { return int(int64(b.state.Load()>>1 - b.tail.Load())) }
 
-func (b *inbox[In]) attended() bool { return b.state.Load()&1 != 0 }
+func (b *inbox[In]) workerWillDrain() bool { return b.state.Load()&1 != 0 }
 
-// overlooked reports whether an item has come that nobody is sure to admit.
-func (b *inbox[In]) overlooked() bool { return !b.closed && !b.attended() && b.tail.Load() != b.head }
+// needsDrain reports whether an item has come that nobody is sure to admit.
+func (b *inbox[In]) needsDrain() bool {
+	return !b.closed && !b.workerWillDrain() && b.tail.Load() != b.head
+}
 
-// Send implements door.Door.
-func (r *run[In, Out]) Send(item In, tag door.Tag) bool {
+// Send implements port.Port.
+func (r *run[In, Out]) Send(item In, tag port.Tag) bool {
 	if r.inbox.room() <= 0 && !r.awaitRoom() {
 		return false
 	}
@@ -93,7 +95,7 @@ func (r *run[In, Out]) Send(item In, tag door.Tag) bool {
 
 // post adds an item to the ring, which must have a free place, and reports whether
 // the stage has taken it.
-func (r *run[In, Out]) post(item In, tag door.Tag) bool {
+func (r *run[In, Out]) post(item In, tag port.Tag) bool {
 	b := &r.inbox
 	tail := b.tail.Load()
 	i := tail & uint64(len(b.items)-1)
@@ -105,32 +107,32 @@ func (r *run[In, Out]) post(item In, tag door.Tag) bool {
 		return r.postDescribed(&b.details[i], item, tag, tail)
 	}
 	b.tail.Store(tail + 1)
-	return b.attended() || r.admitOwn() == 0
+	return b.workerWillDrain() || r.admitOwn() == 0
 }
 
 // postDescribed asks the user's functions about an item, and then adds it. If one of
 // them panics or ends the goroutine, it adds the item all the same, to end as Panicked.
-func (r *run[In, Out]) postDescribed(d *described, item In, tag door.Tag, tail uint64) (taken bool) {
+func (r *run[In, Out]) postDescribed(d *described, item In, tag port.Tag, tail uint64) (taken bool) {
 	returned := false
 	defer func() {
 		if !returned {
 			d.setPanic(newPanicError(recover()))
 		}
 		r.inbox.tail.Store(tail + 1)
-		taken = (returned && r.inbox.attended()) || r.admitOwn() == 0
+		taken = (returned && r.inbox.workerWillDrain()) || r.admitOwn() == 0
 	}()
 	r.describe(d, item, tag)
 	returned = true
 	return false
 }
 
-// SendAll implements door.Door.
-func (r *run[In, Out]) SendAll(items []In, tags []door.Tag) (sent int) {
+// SendAll implements port.Port.
+func (r *run[In, Out]) SendAll(items []In, tags []port.Tag) (sent int) {
 	b := &r.inbox
 	for sent < len(items) {
 		n := min(b.room(), len(items)-sent)
 		if n <= 1 || b.details != nil {
-			var tag door.Tag
+			var tag port.Tag
 			if tags != nil {
 				tag = tags[sent]
 			}
@@ -146,7 +148,7 @@ func (r *run[In, Out]) SendAll(items []In, tags []door.Tag) (sent int) {
 			copyToRing(b.tags, tail, tags[sent:sent+n])
 		}
 		b.tail.Store(tail + uint64(n))
-		if !b.attended() && r.admitOwn() > 0 {
+		if !b.workerWillDrain() && r.admitOwn() > 0 {
 			break
 		}
 		sent += n
@@ -171,9 +173,9 @@ func (r *run[In, Out]) admitOwn() (refused int) {
 	return refused
 }
 
-// senderIsFast reports whether it pays to wake a worker only to attend the inbox,
+// senderIsFast reports whether it pays to wake a worker only to drain the ring,
 // as while a batch is filling.
-func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 && b.patience != never }
+func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 && b.admitMode != bySender }
 
 // awaitRoom waits until the sender may add an item. It reports false after a stop.
 func (r *run[In, Out]) awaitRoom() bool {
@@ -189,7 +191,7 @@ func (r *run[In, Out]) awaitRoom() bool {
 	}
 }
 
-// Room implements door.Door.
+// Room implements port.Port.
 func (r *run[In, Out]) Room() int {
 	room, _ := r.askForRoom(r.options.OnRoom != nil)
 	return room
@@ -204,7 +206,7 @@ func (r *run[In, Out]) askForRoom(wakeMe bool) (room int, open bool) {
 	if r.sawCancel || b.closed {
 		return 0, false
 	}
-	if size := len(b.items); b.head >= uint64(size) && size < min(r.engine.Window(), r.MaxPending(), maxInbox) {
+	if size := len(b.items); b.head >= uint64(size) && size < min(r.engine.Window(), r.config.maxPending(), maxInbox) {
 		r.resizeInbox(4 * size)
 	}
 	room = r.roomForSender()
@@ -213,7 +215,7 @@ func (r *run[In, Out]) askForRoom(wakeMe bool) (room int, open bool) {
 }
 
 func (r *run[In, Out]) roomForSender() int {
-	if r.sawCancel || r.callersInLine > 0 {
+	if r.sawCancel || r.callers.callersInLine > 0 {
 		return 0
 	}
 	return min(r.engine.Room(len(r.out)), len(r.inbox.items))
@@ -227,10 +229,10 @@ func (r *run[In, Out]) wakeSender() {
 	}
 }
 
-// publishRoom tells the sender how far it may go, and whether the inbox is attended.
+// publishRoom tells the sender how far it may go, and whether a worker will drain the ring.
 func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
-	if r.firstSleeps && (r.roomForCallers() > 0 || !r.takesCallers()) {
-		r.firstSleeps, w.submitter = false, true
+	if r.callers.firstSleeps && (r.roomForCallers() > 0 || !r.takesCallers()) {
+		r.callers.firstSleeps, w.submitter = false, true
 	}
 	b := &r.inbox
 	if b.items == nil || b.closed {
@@ -238,7 +240,7 @@ func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
 	}
 	room := r.roomForSender()
 	state := (b.head + uint64(room)) << 1
-	if !r.sawCancel && ((r.waking && b.patience != never) || (b.patience == whileWorkersAreBusy && r.allWorkersBusy())) {
+	if !r.sawCancel && ((r.pool.waking && b.admitMode != bySender) || (b.admitMode == byAnyWorker && r.allWorkersBusy())) {
 		state |= 1
 	}
 	if state != b.state.Load() {
@@ -271,7 +273,7 @@ func (r *run[In, Out]) drainInbox() {
 	}
 }
 
-// CloseInput implements door.Door.
+// CloseInput implements port.Port.
 func (r *run[In, Out]) CloseInput() {
 	r.lock()
 	defer r.unlock()

@@ -20,12 +20,12 @@ type quotaLine struct {
 // dropLateCallers ends the items that are next in turn and too late. It comes before a call
 // is taken, so that they use up no limiter's token, no quota and no turn of their group.
 func (w *worker[In, Out]) dropLateCallers() {
-	need := w.latency.P95() + time.Duration(w.quotaLine.calls+1)*w.quotaLine.grantEvery
-	for id := w.engine.NextReady(); id != 0; id = w.engine.NextReady() {
-		if !w.tooLate((*w.owners.At(id)).caller, need, w.quotaLine.calls > 0) {
+	need := w.run.callers.latency.P95() + time.Duration(w.run.callers.quotaLine.calls+1)*w.run.callers.quotaLine.grantEvery
+	for id := w.run.engine.NextReady(); id != 0; id = w.run.engine.NextReady() {
+		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).caller, need, w.run.callers.quotaLine.calls > 0) {
 			return
 		}
-		w.engine.Expire(id)
+		w.run.engine.Expire(id)
 	}
 }
 
@@ -38,7 +38,7 @@ func (w *worker[In, Out]) skipTooLate() {
 		case own == nil || own.ctx == nil:
 		case own.ctx.Err() != nil:
 			skipCanceled(j, engine.ContextEnded)
-		case own.caller != nil && w.tooLate(own.caller, w.usualLatency, false):
+		case own.caller != nil && w.run.tooLate(own.caller, w.usualLatency, false):
 			j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.TooLate, true
 		}
 	}
@@ -55,8 +55,8 @@ func (r *run[In, Out]) tooLate(c *caller, need time.Duration, willQueue bool) bo
 }
 
 func (w *worker[In, Out]) joinQuotaLine() {
-	w.inQuotaLineSince = w.freshNow()
-	w.quotaLine.calls++
+	w.inQuotaLineSince = w.run.freshNow()
+	w.run.callers.quotaLine.calls++
 }
 
 // leaveQuotaLine does nothing if the worker has left already.
@@ -64,11 +64,11 @@ func (w *worker[In, Out]) leaveQuotaLine(granted bool) {
 	if w.inQuotaLineSince == 0 {
 		return
 	}
-	if q := &w.quotaLine; granted {
-		now := w.freshNow()
+	if q := &w.run.callers.quotaLine; granted {
+		now := w.run.freshNow()
 		q.grantEvery += (now - max(q.lastGrant, w.inQuotaLineSince) - q.grantEvery) / 4
 		q.lastGrant = now
 	}
 	w.inQuotaLineSince = 0
-	w.quotaLine.calls--
+	w.run.callers.quotaLine.calls--
 }

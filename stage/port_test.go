@@ -10,32 +10,27 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-type (
-	doorOptions = door.Options[string]
-	doorResult  = door.Result[string, string]
-)
-
-// doorRig is a stage that is used through its door.
-type doorRig struct {
-	door.Door[string, string]
+// portRig is a stage that is used through its port.
+type portRig struct {
+	port.Port[string, result]
 	stage *stage.Stage[string, string]
 }
 
-func openDoor(t *testing.T, c config, o doorOptions, b behaviour) doorRig {
+func openPort(t *testing.T, c config, o port.Options, b behaviour) portRig {
 	s := stage.Retry(upper(b), c)
-	d, err := door.Open(t.Context(), s, o)
+	d, err := port.Open(t.Context(), s, o)
 	require.NoError(t, err)
 	t.Cleanup(func() { s.Close() })
-	return doorRig{d, s}
+	return portRig{d, s}
 }
 
 // next returns the next n results, by tag.
-func (d doorRig) next(n int) map[door.Tag]doorResult {
-	all := map[door.Tag]doorResult{}
+func (d portRig) next(n int) map[port.Tag]result {
+	all := map[port.Tag]result{}
 	for len(all) < n {
 		results, tags := d.Receive()
 		for i, r := range results {
@@ -45,13 +40,13 @@ func (d doorRig) next(n int) map[door.Tag]doorResult {
 	return all
 }
 
-func TestTheDoor(t *testing.T) {
-	tagged, indexed := doorOptions{Tagged: true}, doorOptions{Tagged: true, Indexed: true}
+func TestThePort(t *testing.T) {
+	tagged, indexed := port.Options{Tagged: true}, port.Options{Tagged: true, Indexed: true}
 	virtually(t, "a result has its item's tag, and a lone item is not kept waiting", func(t *testing.T) {
-		d := openDoor(t, config{}, tagged, succeed)
+		d := openPort(t, config{}, tagged, succeed)
 		require.True(t, d.Send("a", 1))
 		require.Equal(t, "A", d.next(1)[1].Value)
-		require.Equal(t, 2, d.SendAll([]string{"b", "c"}, []door.Tag{2, 3}))
+		require.Equal(t, 2, d.SendAll([]string{"b", "c"}, []port.Tag{2, 3}))
 		require.Equal(t, "C", d.next(2)[3].Value)
 		d.CloseInput()
 		results, _ := d.Receive()
@@ -59,7 +54,7 @@ func TestTheDoor(t *testing.T) {
 	})
 	t.Run("in a race with a stop, an item is either refused or comes out", func(t *testing.T) {
 		for range 200 {
-			d := openDoor(t, config{Workers: 2}, doorOptions{}, succeed)
+			d := openPort(t, config{Workers: 2}, port.Options{}, succeed)
 			taken := make(chan int)
 			go func() {
 				n := 0
@@ -78,27 +73,29 @@ func TestTheDoor(t *testing.T) {
 		}
 	})
 	virtually(t, "bad settings are refused", func(t *testing.T) {
-		_, err := door.Open(t.Context(), stage.Retry(upper(succeed), config{Workers: -1}), tagged)
+		_, err := port.Open(t.Context(), stage.Retry(upper(succeed), config{Workers: -1}), tagged)
 		require.ErrorContains(t, err, "Workers")
 	})
 	virtually(t, "one item can be recalled, cancelled or retried", func(t *testing.T) {
-		d := openDoor(t, config{Policy: every(time.Hour)}, indexed, once(errDown))
-		d.SendAll([]string{"a", "b", "c"}, []door.Tag{1, 2, 3})
+		d := openPort(t, config{Policy: every(time.Hour)}, indexed, once(errDown))
+		d.SendAll([]string{"a", "b", "c"}, []port.Tag{1, 2, 3})
 		synctest.Wait()
 		require.True(t, d.Recall(1) && d.Cancel(2) && d.RetryNow(3))
 		all := d.next(2)
-		require.Equal(t, []any{door.Withdrawn, "C"}, []any{all[2].Cause, all[3].Value})
+		require.Equal(t, "C", all[3].Value)
+		require.ErrorIs(t, all[2].Err, stage.ErrWithdrawn)
+		require.False(t, port.Stopped(all[2].Outcome, all[2].Err))
 		require.False(t, d.Recall(1) || d.Cancel(2) || d.RetryNow(3))
 		require.Zero(t, d.stage.Stats().Pending)
 	})
 	virtually(t, "a parked item leaves in place of its wait", func(t *testing.T) {
-		d := openDoor(t, config{Policy: every(time.Hour)}, doorOptions{Tagged: true, Park: true}, always(errDown))
+		d := openPort(t, config{Policy: every(time.Hour)}, port.Options{Tagged: true, Park: true}, always(errDown))
 		d.Send("a", 1)
-		require.Equal(t, doorResult{Input: "a", Err: errDown, Attempts: 1}, d.next(1)[1])
+		require.Equal(t, result{Input: "a", Err: errDown, Attempts: 1}, d.next(1)[1])
 	})
 	virtually(t, "with OnRoom, Send never waits", func(t *testing.T) {
 		var told atomic.Int64
-		d := openDoor(t, config{MaxPending: 1}, doorOptions{Tagged: true, OnRoom: func() { told.Add(1) }}, taking(sec, succeed))
+		d := openPort(t, config{MaxPending: 1}, port.Options{Tagged: true, OnRoom: func() { told.Add(1) }}, taking(sec, succeed))
 		require.True(t, d.Room() == 1 && d.Send("a", 1) && d.Room() == 0 && d.Send("b", 2))
 		d.next(1)
 		require.Zero(t, told.Load())
@@ -107,7 +104,7 @@ func TestTheDoor(t *testing.T) {
 	})
 	virtually(t, "a default breaker is one for each group, and NoBreaker turns it off", func(t *testing.T) {
 		for want, c := range []config{{Breaker: stage.NoBreaker}, {}, {Group: stage.Grouping[string]{Of: prefix}}} {
-			d := openDoor(t, c, doorOptions{DefaultBreaker: true}, always(errDown))
+			d := openPort(t, c, port.Options{DefaultBreaker: true}, always(errDown))
 			d.SendAll(append(repeat("a", 9), repeat("b", 9)...), nil)
 			pass(sec)
 			require.Equal(t, want, d.stage.Stats().OpenBreakers)
@@ -116,8 +113,8 @@ func TestTheDoor(t *testing.T) {
 	virtually(t, "with Shed, an open breaker ends all items but the probes", func(t *testing.T) {
 		c := guarded(1, 1)
 		c.Policy = every(sec)
-		d := openDoor(t, c, doorOptions{Tagged: true, Shed: true}, failBad)
-		d.SendAll([]string{"bad", "a"}, []door.Tag{1, 2})
+		d := openPort(t, c, port.Options{Tagged: true, Shed: true}, failBad)
+		d.SendAll([]string{"bad", "a"}, []port.Tag{1, 2})
 		for _, r := range d.next(2) {
 			require.ErrorIs(t, r.Err, stage.ErrBreakerOpen)
 		}
@@ -128,7 +125,7 @@ func TestTheDoor(t *testing.T) {
 	virtually(t, "with Shed, the other groups' items do not wait for one group's probe", func(t *testing.T) {
 		c := guarded(1, 2)
 		c.Group.Of, c.Gate = prefix, new(stage.Gate)
-		d := openDoor(t, c, doorOptions{Shed: true}, byName)
+		d := openPort(t, c, port.Options{Shed: true}, byName)
 		d.Send("fail", nil)
 		pass(time.Minute)
 		c.Gate.Pause()
@@ -139,16 +136,16 @@ func TestTheDoor(t *testing.T) {
 		require.EqualValues(t, 1, d.stage.Stats().Outcomes[hooks.Declined])
 	})
 	virtually(t, "MaxHold serves a breaker that has none", func(t *testing.T) {
-		d, began := openDoor(t, config{}, doorOptions{Tagged: true, DefaultBreaker: true, MaxHold: 24 * time.Hour}, always(errDown)), time.Now()
+		d, began := openPort(t, config{}, port.Options{Tagged: true, DefaultBreaker: true, MaxHold: 24 * time.Hour}, always(errDown)), time.Now()
 		d.Send("a", 1)
 		require.Equal(t, hooks.Expired, d.next(1)[1].Outcome)
 		require.InDelta(t, 24*time.Hour, time.Since(began), float64(time.Minute))
 	})
 	virtually(t, "an item that was parked for as long as MaxHold is not held as well", func(t *testing.T) {
 		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{"a": {Attempts: 3, Began: time.Now().Add(-time.Hour)}}}})
-		d := openDoor(t, c, doorOptions{Tagged: true, Park: true}, always(errDown))
+		d := openPort(t, c, port.Options{Tagged: true, Park: true}, always(errDown))
 		d.Send("a", 1)
-		require.Equal(t, doorResult{Input: "a", Err: errDown, Attempts: 4, Outcome: hooks.Exhausted}, d.next(1)[1])
+		require.Equal(t, result{Input: "a", Err: errDown, Attempts: 4, Outcome: hooks.Exhausted}, d.next(1)[1])
 	})
 }
 
@@ -160,14 +157,14 @@ type valueContext struct {
 
 func TestItemsEndWithTheirOwnContext(t *testing.T) {
 	type tag struct{ ctx context.Context }
-	own := doorOptions{Tagged: true, Context: func(t door.Tag) context.Context { return t.(*tag).ctx }}
+	own := port.Options{Tagged: true, Context: func(t port.Tag) context.Context { return t.(*tag).ctx }}
 	for name, wrap := range map[string]func(context.Context) context.Context{
 		"a standard one":         func(ctx context.Context) context.Context { return ctx },
 		"one that is no pointer": func(ctx context.Context) context.Context { return valueContext{Context: ctx} },
 	} {
 		virtually(t, name, func(t *testing.T) {
 			ctx, cancel := context.WithCancelCause(t.Context())
-			d := openDoor(t, config{Ordered: true, Workers: 2, Policy: every(time.Hour)}, own, func(ctx context.Context, item string) error {
+			d := openPort(t, config{Ordered: true, Workers: 2, Policy: every(time.Hour)}, own, func(ctx context.Context, item string) error {
 				if item == "running" {
 					<-ctx.Done()
 					return ctx.Err()
@@ -175,7 +172,7 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 				return failBad(ctx, item)
 			})
 			other, running, waiting, early, late := new(tag), &tag{wrap(ctx)}, &tag{wrap(ctx)}, &tag{wrap(ctx)}, &tag{wrap(ctx)}
-			d.SendAll([]string{"bad", "running", "bad", "early"}, []door.Tag{other, running, waiting, early})
+			d.SendAll([]string{"bad", "running", "bad", "early"}, []port.Tag{other, running, waiting, early})
 			synctest.Wait()
 			cancel(errOther)
 			d.Send("late", late)
@@ -185,7 +182,7 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 			require.Zero(t, time.Since(began), "they do not wait for the first, though the stage is Ordered")
 			require.Equal(t, hooks.Succeeded, all[early].Outcome)
 			for _, gone := range []*tag{running, waiting, late} {
-				require.Equal(t, door.ContextEnded, all[gone].Cause)
+				require.True(t, port.OwnContextEnded(all[gone].Outcome, all[gone].Err))
 				require.ErrorIs(t, all[gone].Err, errOther)
 			}
 			require.Zero(t, all[late].Attempts)
@@ -194,7 +191,7 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 	}
 	virtually(t, "one whose earlier items have all finished", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		d := openDoor(t, config{Policy: every(time.Hour)}, own, failBad)
+		d := openPort(t, config{Policy: every(time.Hour)}, own, failBad)
 		d.Send("good", &tag{ctx})
 		d.next(1)
 		d.Send("bad", &tag{ctx})
@@ -205,7 +202,7 @@ func TestItemsEndWithTheirOwnContext(t *testing.T) {
 	})
 	virtually(t, "one that has ended, and still has a call running", func(t *testing.T) {
 		ctx := within(t, sec)
-		d := openDoor(t, config{}, own, byWord)
+		d := openPort(t, config{}, own, byWord)
 		d.Send("slow", &tag{ctx})
 		pass(sec)
 		d.Send("late", &tag{ctx})

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
@@ -18,22 +17,22 @@ func (w *worker[In, Out]) prepare() bool {
 			skip(j, w.refusal.Outcome, w.refusal.Err)
 		}
 	}
-	if w.config.Quota.Limiter != nil {
+	if w.run.config.Quota.Limiter != nil {
 		w.awaitQuota()
 	}
-	if w.hasOwnContexts() {
+	if w.run.hasOwnContexts() {
 		w.skipTooLate()
 	}
-	if w.timed {
+	if w.run.timed {
 		w.noteFirstAttempts()
 	}
-	if w.journal != nil {
+	if w.run.hasJournal {
 		w.saveStart()
 	}
-	if c := &w.config; w.startsLate() && (c.Group.Every > 0 || c.Adaptive) {
-		w.lock()
-		w.engine.Start(&w.call.Call)
-		w.unlock()
+	if c := w.run.config; w.run.startsLate() && (c.Group.Every > 0 || c.Adaptive) {
+		w.run.lock()
+		w.run.engine.Start(&w.call.Call)
+		w.run.unlock()
 	}
 	w.phase = inShell
 	for range w.toCall {
@@ -63,7 +62,7 @@ func skipCanceled(j *engine.Job, why engine.Reason) {
 
 // cutOff returns why job i may have no further call, or Decided if it may.
 func (w *worker[In, Out]) cutOff(i int) engine.Reason {
-	if w.ctx.Err() != nil {
+	if w.run.ctx.Err() != nil {
 		return engine.Stopped
 	}
 	if own := w.ownContextOf(i); own != nil && own.Err() != nil {
@@ -90,13 +89,13 @@ func (w *worker[In, Out]) awaitQuota() {
 		}
 	}
 
-	w.lock()
-	defer w.unlock()
-	w.freshNow()
+	w.run.lock()
+	defer w.run.unlock()
+	w.run.freshNow()
 	w.leaveQuotaLine(granted)
-	mayStart := w.engine.MayStart(&w.call.Call) && w.contexts.parent.Err() == nil
+	mayStart := w.run.engine.MayStart(&w.call.Call) && w.contexts.parent.Err() == nil
 	for i, j := range w.toCall {
-		if why := w.engine.Interference(j.ID); why == engine.Withdrawn {
+		if why := w.run.engine.CancelReason(j.ID); why == engine.Withdrawn {
 			skipCanceled(j, why)
 		} else if why := w.cutOff(i); why != engine.Decided {
 			skipCanceled(j, why)
@@ -107,13 +106,13 @@ func (w *worker[In, Out]) awaitQuota() {
 }
 
 func (w *worker[In, Out]) waitForCost(i int) error {
-	ctx := &joinedContext{own: w.contexts.parent, stage: w.ctx} // Cancel ends the first, and a stop the second.
+	ctx := &joinedContext{own: w.contexts.parent, stage: w.run.ctx} // Cancel ends the first, and a stop the second.
 	defer ctx.end()
 	if own := w.ownContextOf(i); own != nil {
 		ctx = &joinedContext{own: own, stage: ctx}
 		defer ctx.end()
 	}
-	q := &w.config.Quota
+	q := &w.run.config.Quota
 	return q.Limiter.WaitN(withoutDeadline{ctx}, q.Cost(w.call.items[i].slot.input))
 }
 
@@ -122,7 +121,7 @@ func (w *worker[In, Out]) noteFirstAttempts() {
 	for i := w.from; i < w.to; i++ {
 		if j := &w.call.Jobs[i]; j.Began == 0 {
 			if now == 0 {
-				now = w.line.Now()
+				now = w.run.line.Now()
 			}
 			j.Began = now
 		}
@@ -132,8 +131,8 @@ func (w *worker[In, Out]) noteFirstAttempts() {
 // saveStart records the call in the journal. After a stop, no call is made.
 func (w *worker[In, Out]) saveStart() {
 	for i := range w.toCall {
-		if w.ctx.Err() == nil {
-			w.save(i, door.Running)
+		if w.run.ctx.Err() == nil {
+			w.save(i, Running)
 		}
 	}
 	for i, j := range w.toCall {
