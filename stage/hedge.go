@@ -3,6 +3,7 @@ package stage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -43,9 +44,10 @@ const (
 // Hedge returns a function that calls fn, and calls it a second time if the first
 // call is slow. That cuts the tail of the latency, for a few more calls.
 //
-// It returns the first success, after it has cancelled the other call and waited
-// for it. If both fail, it returns the later error. A call that fails before the
-// extra one starts is not repeated; that is the job of a [Policy]. The context of
+// The first success, permanent error or [strategy.Again] cancels the other call. It is
+// returned once that call has ended, unless only that call succeeded. Of two other errors,
+// it returns the one with the longer hint, or else the later one. A call that fails before
+// the extra one starts is not repeated; that is the job of a [Policy]. The context of
 // both calls ends when the function returns, so fn must read any response itself.
 //
 // A panic in either call is raised again in the caller, with the same value. A
@@ -53,10 +55,14 @@ const (
 //
 // The extra call is outside a stage's Workers, Key and limits, so fn must be
 // idempotent, and safe to run twice at once on one item. Make the function once and
-// share it, since it holds the latencies and the count of extra calls. If h is
-// invalid, it returns a permanent error that names the setting.
+// share it, since it holds the latencies and the count of extra calls. If fn is nil
+// or h is invalid, it returns a permanent error that names the setting.
 func Hedge[In, Out any](fn func(context.Context, In) (Out, error), h Hedging) func(context.Context, In) (Out, error) {
-	if err := h.validate(); err != nil {
+	err := h.validate()
+	if fn == nil {
+		err = errors.New("stage: the function of Hedge is nil")
+	}
+	if err != nil {
 		return func(context.Context, In) (none Out, _ error) { return none, strategy.Permanent(err) }
 	}
 	ratio := min(cmp.Or(h.Ratio, defaultHedgeRatio), 1)
@@ -73,6 +79,8 @@ func (h Hedging) validate() error {
 		return fmt.Errorf("stage: Hedging.After is %v; it must be 0 or more", h.After)
 	case !(h.Ratio >= 0): // also NaN
 		return fmt.Errorf("stage: Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
+	case holdsNil(h.Clock):
+		return nilValue("stage: Hedging.Clock", h.Clock)
 	}
 	return nil
 }
@@ -116,8 +124,9 @@ func (p *hedgePolicy) spend(refused bool) bool {
 	return true
 }
 
-// succeeded records the latency of a success that began at the given instant.
-func (p *hedgePolicy) succeeded(began time.Duration) {
+// addLatency takes the instant at which the call that answered began. Counting from the
+// first call instead would add each delay to the next, without end.
+func (p *hedgePolicy) addLatency(began time.Duration) {
 	if p.after > 0 {
 		return
 	}
@@ -139,13 +148,13 @@ type hedgedCall[In, Out any] struct {
 	began  time.Duration
 	extra  sync.WaitGroup
 
-	mu        sync.Mutex
-	alarm     alarm.Alarm
-	due       time.Duration // when to ask for the extra call; 0 if it has started, or never will
-	refused   bool          // it was asked for, and none was saved
-	succeeded bool
-	value     Out
-	err       error
+	mu       sync.Mutex
+	alarm    alarm.Alarm
+	due      time.Duration // when to ask for the extra call; 0 if it has started, or never will
+	refused  bool          // it was asked for, and none was saved
+	answered bool          // a call has succeeded, failed permanently or returned Again
+	value    Out
+	err      error
 
 	// These are about the extra call, and are read after it has ended.
 	panicked any
@@ -169,7 +178,7 @@ func (c *hedgedCall[In, Out]) run(ctx context.Context) (Out, error) {
 
 	value, err := c.fn(c.ctx, c.item)
 	c.stopAlarm()
-	c.record(value, err)
+	c.record(c.began, value, err)
 	c.extra.Wait()
 	switch {
 	case c.panicked != nil:
@@ -214,7 +223,9 @@ func (c *hedgedCall[In, Out]) onAlarm() {
 		}
 		c.cancel()
 	}()
-	c.record(c.fn(c.ctx, c.item))
+	began := c.policy.timeline.Now()
+	value, err := c.fn(c.ctx, c.item)
+	c.record(began, value, err)
 	returned = true
 }
 
@@ -243,16 +254,27 @@ func (c *hedgedCall[In, Out]) claimExtra() bool {
 	return true
 }
 
-// record keeps the first success, or else the later failure. A success cancels the other call.
-func (c *hedgedCall[In, Out]) record(value Out, err error) {
+// record keeps the result of a call if it is the better of the two. An answer cancels the other call.
+func (c *hedgedCall[In, Out]) record(began time.Duration, value Out, err error) {
+	_, again := strategy.IsAgain(err)
+	isAnswer := err == nil || again || strategy.IsPermanent(err)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.succeeded {
-		return
-	}
-	c.value, c.err, c.succeeded = value, err, err == nil
-	if c.succeeded {
-		c.policy.succeeded(c.began)
+	switch {
+	case c.answered && (c.err == nil || err != nil):
+	case isAnswer:
+		c.value, c.err, c.answered = value, err, true
 		c.cancel()
+		if err == nil || again { // A refusal may take no time at all.
+			c.policy.addLatency(began)
+		}
+	case !hasLongerHint(c.err, err):
+		c.value, c.err = value, err
 	}
+}
+
+func hasLongerHint(a, b error) bool {
+	hintA, aHasHint := strategy.Hint(a)
+	hintB, bHasHint := strategy.Hint(b)
+	return aHasHint && (!bHasHint || hintA > hintB)
 }

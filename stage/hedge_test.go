@@ -1,6 +1,7 @@
 package stage_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -47,10 +48,16 @@ func scriptedHedge(running *atomic.Int32, steps ...hedgeStep) func(context.Conte
 	}, stage.Hedging{After: time.Second})
 }
 
-func TestHedgeReturnsTheFirstSuccessOrTheLaterError(t *testing.T) {
+func TestHedgeReturnsTheFirstAnswerOrTheMoreUsefulError(t *testing.T) {
 	const s = time.Second
 	errA, errB := errors.New("a"), errors.New("b")
 	a, b := func() error { return errA }, func() error { return errB }
+	permanent, again := strategy.Permanent(errA), strategy.Again(time.Minute)
+	noWait, shortWait, longWait := strategy.RetryAfter(errA, 0), strategy.RetryAfter(errA, s), strategy.RetryAfter(errB, time.Hour)
+	ends := func(takes time.Duration, err error) hedgeStep {
+		return hedgeStep{takes: takes, end: func() error { return err }}
+	}
+	hangs := hedgeStep{takes: 30 * s, end: b}
 	for name, c := range map[string]struct {
 		steps []hedgeStep
 		value int
@@ -65,6 +72,17 @@ func TestHedgeReturnsTheFirstSuccessOrTheLaterError(t *testing.T) {
 		"extra fails":            {[]hedgeStep{{takes: 5 * s}, {takes: s, end: b}}, 1, nil, 5 * s},
 		"both fail, first later": {[]hedgeStep{{takes: 5 * s, end: a}, {takes: s, end: b}}, 1, errA, 5 * s},
 		"both fail, extra later": {[]hedgeStep{{takes: 2 * s, end: a}, {takes: 5 * s, end: b}}, 2, errB, 6 * s},
+
+		"first is permanent":        {[]hedgeStep{ends(2*s, permanent), hangs}, 1, permanent, 2 * s},
+		"extra is permanent":        {[]hedgeStep{hangs, ends(s, permanent)}, 2, permanent, 2 * s},
+		"permanent after a hint":    {[]hedgeStep{ends(2*s, longWait), ends(2*s, permanent)}, 2, permanent, 3 * s},
+		"first says Again":          {[]hedgeStep{ends(2*s, again), hangs}, 1, again, 2 * s},
+		"extra says Again":          {[]hedgeStep{hangs, ends(s, again)}, 2, again, 2 * s},
+		"a hint survives":           {[]hedgeStep{ends(2*s, shortWait), hangs}, 1, shortWait, 31 * s},
+		"so does a hint of no time": {[]hedgeStep{hangs, ends(s, noWait)}, 2, noWait, 30 * s},
+		"the longer hint is first":  {[]hedgeStep{ends(2*s, longWait), ends(2*s, shortWait)}, 1, longWait, 3 * s},
+		"the longer hint is later":  {[]hedgeStep{ends(2*s, shortWait), ends(2*s, longWait)}, 2, longWait, 3 * s},
+		"a success after a hint":    {[]hedgeStep{ends(2*s, longWait), {takes: 2 * s}}, 2, nil, 3 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -77,6 +95,21 @@ func TestHedgeReturnsTheFirstSuccessOrTheLaterError(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHedgePrefersTheSuccessOfACallThatItCancelledTooLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		value, err := stage.Hedge(func(context.Context, int) (string, error) {
+			if calls.Add(1) == 2 {
+				return "", strategy.Permanent(errors.New("conflict"))
+			}
+			time.Sleep(time.Minute)
+			return "stored", nil
+		}, stage.Hedging{After: time.Second})(t.Context(), 0)
+		require.NoError(t, err)
+		require.Equal(t, "stored", value)
+	})
 }
 
 func TestHedgeRaisesAPanicOfEitherCallInTheCaller(t *testing.T) {
@@ -187,6 +220,37 @@ func TestHedgeCutsASlowTailAmongNoisyCalls(t *testing.T) {
 	})
 }
 
+func TestHedgeDoesNotAddItsOwnDelayToTheLatency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := 0
+		took, _ := newHedgeLoad(t, stage.Hedging{Ratio: 0.5})(2000, func() time.Duration {
+			if calls++; calls%10 == 0 {
+				return time.Hour
+			}
+			return 10 * time.Millisecond
+		})
+		require.Less(t, slices.Max(took), 21*time.Millisecond)
+	})
+}
+
+func TestHedgeLearnsTheLatencyFromAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		poll := stage.Hedge(func(ctx context.Context, _ int) (int, error) {
+			takes := time.Millisecond
+			if calls.Add(1) == 100 {
+				takes = time.Hour
+			}
+			return 0, cmp.Or(clockutil.Sleep(ctx, nil, takes), strategy.Again(time.Second))
+		}, stage.Hedging{})
+		began := time.Now()
+		for range 100 {
+			_, _ = poll(t.Context(), 0)
+		}
+		require.Less(t, time.Since(began), time.Second)
+	})
+}
+
 func TestHedgeLearnsNothingFromQuickFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int32
@@ -271,7 +335,13 @@ func TestHedgeLeavesNoCallRunning(t *testing.T) {
 }
 
 func TestHedgeNamesABadSetting(t *testing.T) {
-	for want, h := range map[string]stage.Hedging{"After is -1s": {After: -time.Second}, "Ratio is -1": {Ratio: -1}, "Ratio is NaN": {Ratio: math.NaN()}} {
+	_, err := stage.Hedge[int, int](nil, stage.Hedging{})(t.Context(), 0)
+	require.ErrorContains(t, err, "the function of Hedge is nil")
+	require.True(t, strategy.IsPermanent(err))
+	for want, h := range map[string]stage.Hedging{
+		"After is -1s": {After: -time.Second}, "Ratio is -1": {Ratio: -1}, "Ratio is NaN": {Ratio: math.NaN()},
+		"Hedging.Clock is a nil *clock.Mock": {Clock: (*clock.Mock)(nil)},
+	} {
 		_, err := stage.Hedge(func(context.Context, int) (int, error) { return 0, nil }, h)(t.Context(), 0)
 		require.ErrorContains(t, err, want)
 		require.True(t, strategy.IsPermanent(err))
