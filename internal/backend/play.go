@@ -3,6 +3,7 @@ package backend
 import (
 	"time"
 
+	"github.com/retrypipe/retrypipe/internal/eventloop"
 	"github.com/retrypipe/retrypipe/internal/limit"
 )
 
@@ -38,36 +39,30 @@ type limiter interface {
 	End(now time.Duration, p limit.Permit, s limit.Sample)
 }
 
-// epoch is the limiter's instant for the start of the run, since its zero means none.
-const epoch = time.Second
-
 func play(b Backend, l limiter) Result {
 	type call struct {
 		permit limit.Permit
-		sample limit.Sample
+		sample limit.Sample // has no calls in the event of the limiter's alarm
 	}
-	var calls heap[call]
+	var loop eventloop.Loop[call]
 	server := b.Open()
 	limits := []Point{{0, l.Value()}}
-	for now, length := time.Duration(0), b.Length(); now < length; {
-		for l.Free(epoch+now) > 0 {
-			reply := server.Call(now)
+	for length := b.Length(); loop.Now() < length; {
+		for l.Free(loop.Instant()) > 0 {
+			reply := server.Call(loop.Now())
 			sample := limit.Sample{Calls: 1, Hint: reply.Hint}
 			if reply.Outcome != Served {
 				sample.Failed = 1
 			}
-			calls.push(now+reply.After, call{l.Start(epoch + now), sample})
+			loop.After(reply.After, call{l.Start(loop.Instant()), sample})
 		}
 		if value := l.Value(); value != limits[len(limits)-1].Limit {
-			limits = append(limits, Point{now, value})
+			limits = append(limits, Point{loop.Now(), value})
 		}
-		if due := l.NextDue(); due != 0 && (len(calls) == 0 || due-epoch < calls[0].at) {
-			now = due - epoch
-			continue
+		loop.SetAlarm(l.NextDue(), call{})
+		if ended, _ := loop.Next(); ended.sample.Calls > 0 {
+			l.End(loop.Instant(), ended.permit, ended.sample)
 		}
-		ended := calls.pop()
-		now = ended.at
-		l.End(epoch+now, ended.value.permit, ended.value.sample)
 	}
 	return Result{server.Score(), limits}
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/heap"
 )
 
 // Outcome is how a call ends.
@@ -33,14 +35,22 @@ type Server struct {
 	random  *rand.Rand
 	phase   int
 
-	serving   heap[struct{}] // when the calls end that are in service at lastStart
-	waiting   heap[struct{}] // when the queued calls start
+	serving   instants // when the calls end that are in service at lastStart
+	waiting   instants // when the queued calls start
 	lastStart time.Duration
 
 	tokens   float64
 	refilled time.Duration
 
 	tally tally
+}
+
+type instants = heap.Heap[time.Duration, struct{}]
+
+func dropUntil(h *instants, at time.Duration) {
+	for len(*h) > 0 && (*h)[0].Key <= at {
+		h.Pop()
+	}
 }
 
 // Open starts a run.
@@ -136,8 +146,8 @@ func (s *Server) takeSlot(now time.Duration, p *Phase, service time.Duration) (t
 	if p.Slots == 0 {
 		return now + service, true
 	}
-	s.serving.dropUntil(now)
-	s.waiting.dropUntil(now)
+	dropUntil(&s.serving, now)
+	dropUntil(&s.waiting, now)
 	start := now
 	switch {
 	case s.backend.Contention > 0:
@@ -148,17 +158,17 @@ func (s *Server) takeSlot(now time.Duration, p *Phase, service time.Duration) (t
 		return 0, false
 	default:
 		start = s.nextFreeSlot(max(now, s.lastStart))
-		s.waiting.push(start, struct{}{})
+		s.waiting.Push(start, struct{}{})
 	}
 	s.lastStart = start
-	s.serving.push(start+service, struct{}{})
+	s.serving.Push(start+service, struct{}{})
 	return start + service, true
 }
 
 // nextFreeSlot returns the first instant, from at on, with a free slot.
 func (s *Server) nextFreeSlot(at time.Duration) time.Duration {
-	for phase := s.phase; ; at = s.serving[0].at {
-		s.serving.dropUntil(at)
+	for phase := s.phase; ; at = s.serving[0].Key {
+		dropUntil(&s.serving, at)
 		phase = s.backend.phaseAt(at, phase)
 		if slots := s.backend.Phases[phase].Slots; slots == 0 || len(s.serving) < slots {
 			return at
