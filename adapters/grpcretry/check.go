@@ -1,6 +1,7 @@
 package grpcretry
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -10,13 +11,15 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
 const pushbackKey = "grpc-retry-pushback-ms"
 
-// Check marks the error of a gRPC call as [strategy.Permanent], or with the server's
-// [strategy.RetryAfter]. It returns nil, and an error with no status, as they are.
+// Check marks the error of a gRPC call as [strategy.Permanent] or [strategy.Unavailable],
+// or with the server's [strategy.RetryAfter]. A message over a size limit also matches
+// [stage.ErrTooLarge]. Check returns nil, and an error with no status, as they are.
 //
 // Pushback comes in the call's trailer, not in its error. Check knows of it if the
 // call went through [UnaryClientInterceptor]; otherwise use [CheckTrailer].
@@ -33,18 +36,40 @@ func CheckTrailer(err error, trailer metadata.MD) error {
 	delay, invited := retryInfoOf(st)
 	switch {
 	case forbidden, !invited && !isTemporary(st) && !mayHaveRun(st.Code()):
-		return &statusError{strategy.Permanent(err), st}
+		err = strategy.Permanent(err)
 	case invited, pushback > 0:
-		return &statusError{strategy.RetryAfter(err, max(pushback, delay)), st}
+		err = strategy.RetryAfter(err, max(pushback, delay))
+	case isTemporary(st), st.Code() == codes.DeadlineExceeded:
+		err = strategy.Unavailable(err)
+	default:
+		return err
 	}
-	return err
+	return &statusError{err, st}
 }
 
-// isTemporary reports whether the server could not take the call, and may take a later one.
+// isTemporary reports whether the server or the network failed a call, and a later one may work.
 func isTemporary(st *status.Status) bool {
-	// Only the text tells gRPC's own limit on a message from a server's quota.
-	tooLarge := strings.Contains(strings.ToLower(st.Message()), "larger than max") || strings.Contains(st.Message(), "exceeds maximum size")
-	return st.Code() == codes.Unavailable || st.Code() == codes.ResourceExhausted && !tooLarge
+	switch st.Code() {
+	case codes.Unavailable:
+		return true
+	case codes.ResourceExhausted:
+		return !isTooLarge(st)
+	case codes.Internal, codes.Unknown, codes.Canceled:
+		return streamBroke.MatchString(st.Message()) && !strings.HasSuffix(st.Message(), "HTTP_1_1_REQUIRED")
+	}
+	return false
+}
+
+// Only the text tells a broken stream from a server's own error, and a limit on a message's size from a quota.
+var (
+	streamBroke = regexp.MustCompile(`RST_STREAM|closed the stream without sending trailers|^unexpected EOF$`)
+	// The words of gRPC for Go, C, Java, .NET and JavaScript, and of Connect.
+	overSizeLimit = regexp.MustCompile(`(?i)larger than (configured )?max|message too large|exceeds maximum size|` +
+		`maximum configured message size|a size larger than|exceeds sendMaxBytes`)
+)
+
+func isTooLarge(st *status.Status) bool {
+	return st.Code() == codes.ResourceExhausted && overSizeLimit.MatchString(st.Message())
 }
 
 // mayHaveRun reports whether code means that a call was cut short, perhaps after it took effect.
@@ -82,3 +107,8 @@ type statusError struct {
 func (e *statusError) Error() string              { return e.err.Error() }
 func (e *statusError) Unwrap() error              { return e.err }
 func (e *statusError) GRPCStatus() *status.Status { return e.status }
+
+// Is makes a message over a size limit halve its batch, unless the server invites a retry.
+func (e *statusError) Is(target error) bool {
+	return target == stage.ErrTooLarge && isTooLarge(e.status) && strategy.IsPermanent(e.err)
+}

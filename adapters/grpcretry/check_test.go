@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +22,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/grpcretry"
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -27,7 +32,10 @@ func TestEachCodeIsRetriedOrFinal(t *testing.T) {
 	byStage := append([]codes.Code{codes.Aborted, codes.DeadlineExceeded, codes.Canceled}, byInterceptor...)
 	for code := codes.Canceled; code <= codes.Unauthenticated+1; code++ {
 		s := serve(t, fail(code), fail(code))
-		require.Equal(t, slices.Contains(byStage, code), !strategy.IsPermanent(grpcretry.Check(s.client(t)(t.Context()))), code)
+		checked := grpcretry.Check(s.client(t)(t.Context()))
+		require.Equal(t, slices.Contains(byStage, code), !strategy.IsPermanent(checked), code)
+		require.Equal(t, slices.Contains(byInterceptor, code) || code == codes.DeadlineExceeded, strategy.IsUnavailable(checked), code)
+		require.NotErrorIs(t, checked, stage.ErrTooLarge)
 
 		err := s.client(t, grpcretry.UnaryClientInterceptor(noWait))(t.Context())
 		if slices.Contains(byInterceptor, code) {
@@ -95,6 +103,90 @@ func TestAMessageThatIsTooLargeIsFinal(t *testing.T) {
 	} {
 		require.Equal(t, codes.ResourceExhausted, status.Code(err))
 		require.True(t, strategy.IsPermanent(grpcretry.Check(err)), err)
+		require.ErrorIs(t, grpcretry.Check(err), stage.ErrTooLarge)
+	}
+}
+
+func TestOtherServersWordsForTooLargeAreFinalAndAQuotaIsNot(t *testing.T) {
+	for text, tooLarge := range map[string]bool{
+		"Received message exceeds the maximum configured message size.": true, // grpc-dotnet
+		"Sending message exceeds the maximum configured message size.":  true,
+		"message size 4194305 is larger than configured max 4194304":    true, // connect-go
+		"compressed message size 14 exceeds sendMaxBytes 8":             true,
+		"Received message larger than max (17825792 vs 16777216)":       true, // grpc-js
+		"Received message that decompresses to a size larger than 1024": true,
+		"Attempted to send message with a size larger than 67108864":    true,
+		"gRPC message exceeds maximum size 4194304: 5000000":            true, // grpc-java
+		"Quota exceeded for quota metric 'Write requests'":              false,
+		"the rate exceeds the maximum of 100 a second":                  false,
+	} {
+		err := grpcretry.Check(status.Error(codes.ResourceExhausted, text))
+		require.Equal(t, tooLarge, strategy.IsPermanent(err), text)
+		require.Equal(t, tooLarge, errors.Is(err, stage.ErrTooLarge), text)
+		require.Equal(t, !tooLarge, strategy.IsUnavailable(err), text)
+	}
+}
+
+func TestABatchThatIsTooLargeIsHalved(t *testing.T) {
+	call := serve(t).client(t, grpcretry.UnaryClientInterceptor(noWait))
+	send := stage.RetryBatch(func(ctx context.Context, rows []string) ([]struct{}, error) {
+		return nil, call(context.WithValue(ctx, serviceKey{}, strings.Join(rows, "")))
+	}, stage.Batching[string]{Size: 8, Linger: time.Hour}, stage.Config[string]{})
+	rows := slices.Repeat([]string{strings.Repeat("x", 400)}, 8)
+	require.NoError(t, pipeline.Then(pipeline.From(slices.Values(rows)), send).Drain(t.Context()))
+}
+
+func TestAStreamThatAProxyResetsIsRetried(t *testing.T) {
+	for name, breakStream := range map[string]http.HandlerFunc{
+		"a reset": func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"no trailers": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/grpc")
+			w.(http.Flusher).Flush()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t)
+			var requests atomic.Int32
+			proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if requests.Add(1) <= 3 {
+					breakStream(w, r)
+				} else {
+					s.grpc.ServeHTTP(w, r)
+				}
+			}))
+			proxy.Config.Protocols = new(http.Protocols)
+			proxy.Config.Protocols.SetUnencryptedHTTP2(true)
+			proxy.Start()
+			t.Cleanup(proxy.Close)
+			s.address = proxy.Listener.Addr().String()
+
+			err := grpcretry.Check(s.client(t)(t.Context()))
+			require.Equal(t, codes.Internal, status.Code(err))
+			require.True(t, strategy.IsUnavailable(err), err)
+			require.NoError(t, s.client(t, grpcretry.UnaryClientInterceptor(noWait))(t.Context()))
+			require.EqualValues(t, 4, requests.Load())
+		})
+	}
+}
+
+func TestAResetThatAsksForOtherSettingsIsFinal(t *testing.T) {
+	const reset = "stream terminated by RST_STREAM with error code: "
+	require.True(t, strategy.IsPermanent(grpcretry.Check(status.Error(codes.Internal, reset+"HTTP_1_1_REQUIRED"))))
+	require.True(t, strategy.IsPermanent(grpcretry.Check(status.Error(codes.PermissionDenied, reset+"INADEQUATE_SECURITY"))))
+}
+
+func TestTheErrorsOfAServerThatStopsAreUnavailable(t *testing.T) {
+	s := serve(t, hang)
+	call := s.client(t)
+	go func() {
+		for len(s.received()) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		s.grpc.Stop()
+	}()
+	for range 2 { // One is cut off, and the next finds no server.
+		err := grpcretry.Check(call(t.Context()))
+		require.True(t, strategy.IsUnavailable(err), err)
 	}
 }
 

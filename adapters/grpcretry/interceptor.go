@@ -32,6 +32,12 @@ func UnaryClientInterceptor(p stage.Policy) grpc.UnaryClientInterceptor {
 			err := fmt.Errorf("grpcretry: %w", invalid)
 			return c.finish(&statusError{strategy.Permanent(err), status.New(codes.Internal, err.Error())})
 		}
+		if mayHaveTimeout(cc, method) {
+			var stop context.CancelFunc
+			ctx, stop = context.WithCancel(ctx)
+			defer stop()
+			invoke = c.withinTimeout(ctx, stop, invoke)
+		}
 		_, err := stage.Do(ctx, p, func(ctx context.Context, attempt int) (struct{}, error) {
 			if attempt > 1 {
 				ctx = c.prepareRetry(ctx, attempt)
@@ -44,7 +50,7 @@ func UnaryClientInterceptor(p stage.Policy) grpc.UnaryClientInterceptor {
 
 // call is one call of the user's, with all its attempts.
 type call struct {
-	ctx      context.Context // the caller's
+	ctx      context.Context // the caller's, with any timeout of the service config
 	options  []grpc.CallOption
 	onFinish []func(error) // gRPC promises one call of each, so no attempt gets them
 	trailer  metadata.MD
@@ -121,21 +127,24 @@ func (c *call) callerError(err error) error {
 	return err // A hook's.
 }
 
-// contextError reports the end of the caller's context. It has no marks, since the
+// contextError reports the end of the caller's context. It is not permanent, since the
 // caller may be a stage whose attempt has timed out.
 func (c *call) contextError() error {
 	reason := cmp.Or(c.ctx.Err(), context.DeadlineExceeded) // See hasEnded.
 	code, message := status.FromContextError(reason).Code(), reason.Error()
 	failure := c.last
-	if status.Code(failure) == code { // The last attempt was cut short.
+	switch status.Code(failure) { // Skip an attempt that was cut short.
+	case code:
 		message, failure = status.Convert(failure).Message(), c.previous
+	case codes.Canceled:
+		failure = c.previous
 	}
 	if failure != nil {
 		st := status.Convert(failure)
 		message += fmt.Sprintf(" (after %v: %s)", st.Code(), st.Message())
 	}
 	st := status.New(code, message)
-	return &statusError{&endedError{st.Err(), errors.Join(reason, context.Cause(c.ctx))}, st}
+	return Check(&statusError{&endedError{st.Err(), errors.Join(reason, context.Cause(c.ctx))}, st})
 }
 
 // endedError is a status error that also matches its context's error and cause.
