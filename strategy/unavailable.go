@@ -2,8 +2,11 @@ package strategy
 
 import (
 	"database/sql/driver"
+	"errors"
 	"io"
 	"net"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,7 +29,8 @@ func Unavailable(err error) error {
 //     57 (shutdown or cancelled query), or 25006 (read-only). Any other state is the item's;
 //   - [context.DeadlineExceeded], or another error whose Timeout method reports true;
 //   - a [*net.OpError] or [*net.DNSError], ECONNRESET or ECONNREFUSED,
-//     [io.ErrUnexpectedEOF] or [driver.ErrBadConn].
+//     [io.ErrUnexpectedEOF] or [driver.ErrBadConn];
+//   - the error of an HTTP client or of pgx for a connection that has closed.
 func IsUnavailable(err error) bool {
 	a := adviceOf(err)
 	return !a.permanent && (a.unavailable || a.hinted || looksUnavailable(err))
@@ -46,6 +50,9 @@ func looksUnavailable(err error) bool {
 	if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() {
 		return true
 	}
+	if connectionClosed(err) {
+		return true
+	}
 	switch e := err.(type) {
 	case *net.OpError, *net.DNSError:
 		return true
@@ -56,3 +63,16 @@ func looksUnavailable(err error) bool {
 	}
 	return false
 }
+
+// connectionClosed reports whether err is how net/http or pgx says that. Neither has a type for it.
+func connectionClosed(err error) bool {
+	switch e := err.(type) { //nolint:errorlint // the caller does the unwrapping
+	case *url.Error:
+		return errors.Is(e.Err, io.EOF) || e.Err != nil && httpClosed.MatchString(e.Err.Error())
+	case interface{ SafeToRetry() bool }:
+		return err.Error() == "conn closed"
+	}
+	return false
+}
+
+var httpClosed = regexp.MustCompile(`^http2?: (server closed idle connection|client connection lost|server sent GOAWAY)`)
