@@ -20,8 +20,9 @@ const excerptLimit = 512
 //
 // On a success it returns nil, and the body is the caller's to read and close.
 // Otherwise it closes the body, and returns a [*StatusError] or a [*RequestError].
-// That is marked [strategy.Permanent] unless a retry can help, and
-// [strategy.RetryAfter] if the response says when.
+// That is marked [strategy.Permanent] unless a retry can help, [strategy.RetryAfter]
+// for a 429 or a response that says when, and [strategy.Unavailable] for a 502, 503
+// or 504, or if no response came.
 //
 // Build the request with the context that the function was given, and see
 // docs/http.md for which results are retried and how to make a POST safe to repeat.
@@ -56,7 +57,7 @@ func (r Rule) Check(resp *http.Response, err error) error {
 	return r.mark(status, nil)
 }
 
-// mark adds to err whether it is final, or how long the server asks to wait.
+// mark adds to err whether it is final, how long the server asks to wait, or that it is down.
 func (r Rule) mark(err *StatusError, c clock.Clock) error {
 	if r == nil {
 		r = (*StatusError).Retryable
@@ -67,14 +68,23 @@ func (r Rule) mark(err *StatusError, c clock.Clock) error {
 	if wait, ok := retryAfter(err.Header, c); ok {
 		return strategy.RetryAfter(err, wait)
 	}
+	switch err.Code {
+	case http.StatusTooManyRequests:
+		return strategy.RetryAfter(err, 0)
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return strategy.Unavailable(err)
+	}
 	return err
 }
 
 func markFailure(err *RequestError) error {
-	if isPermanent(err.Err) {
+	switch {
+	case isPermanent(err.Err):
 		return strategy.Permanent(err)
+	case err.Timeout():
+		return err // It is unavailable as it is, and a marker would hide it from os.IsTimeout.
 	}
-	return err
+	return strategy.Unavailable(err)
 }
 
 // excerpt closes the body of resp, and returns its start.

@@ -46,6 +46,9 @@ func TestCheckSortsEveryStatus(t *testing.T) {
 		}
 		transient := slices.Contains([]int{408, 425, 429}, code) || (code >= 500 && code != 501 && code != 505)
 		require.Equal(t, !transient, strategy.IsPermanent(err), code)
+		require.Equal(t, slices.Contains([]int{429, 502, 503, 504}, code), strategy.IsUnavailable(err), code)
+		_, hinted := strategy.Hint(err)
+		require.Equal(t, code == 429, hinted, code)
 		require.Equal(t, code == 413, errors.Is(err, stage.ErrTooLarge), code)
 		require.Equal(t, code, statusOf(t, err).Code)
 		if code >= 400 {
@@ -53,6 +56,17 @@ func TestCheckSortsEveryStatus(t *testing.T) {
 		}
 		bodies.requireEachClosedOnce(t)
 	}
+}
+
+func TestAConnectionThatIsDroppedOrRefusedIsUnavailable(t *testing.T) {
+	overBoth(t, func(t *testing.T, serve func(...http.HandlerFunc) *server) {
+		s := serve(drop)
+		dropped := check(s.Client(), s.URL)
+		s.Close()
+		for _, err := range []error{dropped, check(s.Client(), s.URL)} {
+			require.True(t, strategy.IsUnavailable(err), err)
+		}
+	})
 }
 
 func TestCheckAllowsMissingParts(t *testing.T) {
@@ -77,7 +91,7 @@ func TestCheckReadsRetryAfter(t *testing.T) {
 		{"", "", 0, false},
 	} {
 		header := http.Header{"Retry-After": {c.value}, "Date": {c.date}}
-		got, hinted := strategy.Hint(httpretry.Check(&http.Response{StatusCode: http.StatusTooManyRequests, Header: header}, nil))
+		got, hinted := strategy.Hint(httpretry.Check(&http.Response{StatusCode: http.StatusServiceUnavailable, Header: header}, nil))
 		require.Equal(t, c.hinted, hinted, c.value)
 		require.Equal(t, c.want, got, c.value)
 	}
