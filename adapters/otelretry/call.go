@@ -6,6 +6,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Time wraps the function of a [stage.Retry], to record how long each call takes.
@@ -52,7 +53,7 @@ func timed[In, Out any](o *Observer, fn func(context.Context, In) (Out, error)) 
 		start := o.config.Clock.Now()
 		defer func() {
 			seconds := o.config.Clock.Since(start).Seconds()
-			if err == nil {
+			if _, again := strategy.IsAgain(err); err == nil || again {
 				o.duration.Record(ctx, seconds, o.named...)
 			} else {
 				o.duration.Record(ctx, seconds, o.with(errorTypeKey.String(errorType(err))))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"strconv"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
@@ -14,7 +13,7 @@ import (
 // errorType sorts errors into few kinds, without reading their text.
 func errorType(err error) string {
 	timeout := errors.Is(err, context.DeadlineExceeded)
-	for e := range tree(err) {
+	for _, e := range tree(err) {
 		if typed, ok := e.(interface{ ErrorType() string }); ok && typed.ErrorType() != "" {
 			return typed.ErrorType()
 		}
@@ -39,7 +38,7 @@ func errorType(err error) string {
 
 // innermostType returns the Go type of the first error in err that is more than a wrapper.
 func innermostType(err error) (name string) {
-	for e := range tree(err) {
+	for _, e := range tree(err) {
 		name = fmt.Sprintf("%T", e)
 		if errors.Unwrap(e) == nil && name != "*errors.joinError" && name != "*fmt.wrapErrors" {
 			break
@@ -48,25 +47,16 @@ func innermostType(err error) (name string) {
 	return name
 }
 
-// tree yields err and all that it wraps or joins, depth first. errors.As would stop at the first
+// tree returns err and all that it wraps or joins, depth first. errors.As would stop at the first
 // error that has a method, even if a later one gives a better answer.
-func tree(err error) iter.Seq[error] {
-	return func(yield func(error) bool) { walk(err, yield) }
-}
-
-func walk(err error, yield func(error) bool) bool {
-	if err == nil {
-		return true
-	}
-	if !yield(err) {
-		return false
-	}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		for _, member := range joined.Unwrap() {
-			if !walk(member, yield) {
-				return false
+func tree(err error) (all []error) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		all = append(all, err)
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			for _, member := range joined.Unwrap() {
+				all = append(all, tree(member)...)
 			}
 		}
 	}
-	return walk(errors.Unwrap(err), yield)
+	return all
 }

@@ -18,14 +18,15 @@ const (
 
 // The current counts are UpDownCounters and not gauges, so that they add up when a view drops an attribute.
 type instruments struct {
-	attempts, retries, outcomes    metric.Int64ObservableCounter
-	items, full, workers, breakers metric.Int64ObservableUpDownCounter
-	duration, delay                metric.Float64Histogram
-	batchSize                      metric.Int64Histogram
+	attempts, retries, outcomes          metric.Int64ObservableCounter
+	items, held, full, workers, breakers metric.Int64ObservableUpDownCounter
+	heldAge                              metric.Float64ObservableGauge
+	duration, delay                      metric.Float64Histogram
+	batchSize                            metric.Int64Histogram
 }
 
 func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
-	var errs [10]error
+	var errs [12]error
 	unit, about, buckets := metric.WithUnit, metric.WithDescription, metric.WithExplicitBucketBoundaries
 	i.attempts, errs[0] = m.Int64ObservableCounter("retrypipe.attempts", unit("{attempt}"),
 		about("Attempts that led to a success, a retry or a failure."))
@@ -34,9 +35,9 @@ func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
 	i.outcomes, errs[2] = m.Int64ObservableCounter("retrypipe.outcomes", unit("{item}"),
 		about("Items that have ended, by outcome."))
 	i.items, errs[3] = m.Int64ObservableUpDownCounter("retrypipe.item.count", unit("{item}"),
-		about("Items held, by state."))
+		about("Pending items, by state."))
 	i.full, errs[4] = m.Int64ObservableUpDownCounter("retrypipe.stage.full", unit("{stage}"),
-		about("Stages that hold MaxPending items, and so take no more."))
+		about("Stages that have MaxPending items, and so take no more."))
 	i.duration, errs[5] = m.Float64Histogram("retrypipe.call.duration", unit("s"),
 		about("Duration of one call, for an item or a batch."),
 		buckets(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60))
@@ -50,9 +51,13 @@ func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
 		about("Calls that may run at once."))
 	i.breakers, errs[9] = m.Int64ObservableUpDownCounter("retrypipe.breaker.open", unit("{breaker}"),
 		about("Breakers that are open."))
+	i.held, errs[10] = m.Int64ObservableUpDownCounter("retrypipe.held.count", unit("{item}"),
+		about("Items that a breaker holds."))
+	i.heldAge, errs[11] = m.Float64ObservableGauge("retrypipe.held.age", unit("s"),
+		about("Longest time for which a breaker has held one of those items."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	_, err := m.RegisterCallback(collect, i.attempts, i.retries, i.outcomes, i.items, i.full, i.workers, i.breakers)
+	_, err := m.RegisterCallback(collect, i.attempts, i.retries, i.outcomes, i.items, i.full, i.workers, i.breakers, i.held, i.heldAge)
 	return err
 }

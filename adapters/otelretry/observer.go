@@ -96,8 +96,9 @@ func (o *Observer) retrying(ctx context.Context, e hooks.Event) error {
 }
 
 func (o *Observer) ended(_ context.Context, e hooks.Event) {
-	// An item can end with no new call: its Key panics, its group is full, or a breaker ends its wait.
-	if e.Number > 0 && !errors.Is(e.Err, stage.ErrBreakerOpen) && !errors.Is(e.Err, stage.ErrGroupFull) {
+	// An item can end with no new call: its Key panics, its group is full, or a breaker or its deadline ends its wait.
+	withoutCall := errors.Is(e.Err, stage.ErrBreakerOpen) || errors.Is(e.Err, stage.ErrGroupFull) || errors.Is(e.Err, stage.ErrDeadline)
+	if e.Number > 0 && !withoutCall {
 		o.attemptCount.Add(1)
 	}
 	o.outcomeCounts[e.Outcome].Add(1)

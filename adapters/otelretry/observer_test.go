@@ -104,6 +104,7 @@ func TestABatchIsTimedByCallAndCountedByItem(t *testing.T) {
 		"retrypipe.item.count": "{item}", "retrypipe.stage.full": "{stage}", "retrypipe.batch.size": "{item}",
 		"retrypipe.call.duration": "s", "retrypipe.retry.delay": "s",
 		"retrypipe.worker.limit": "{call}", "retrypipe.breaker.open": "{breaker}",
+		"retrypipe.held.count": "{item}", "retrypipe.held.age": "s",
 	}, units)
 }
 
@@ -278,7 +279,7 @@ func TestCountsAddUpWhenAViewDropsAttributes(t *testing.T) {
 	for _, name := range []string{"first", "second"} {
 		observer, err := otelretry.New(otelretry.Config{Name: name, MeterProvider: provider})
 		require.NoError(t, err)
-		defer observer.Watch(&fixedStats{Pending: 15, Ready: 1, Running: 2, Waiting: 4, Full: true, Workers: 3, OpenBreakers: 5})()
+		defer observer.Watch(&fixedStats{Pending: 15, Ready: 1, Running: 2, Waiting: 4, Full: true, Workers: 3, OpenBreakers: 5, Held: 1})()
 	}
 	sums := map[string]int64{}
 	for _, m := range (&recorder{reader: reader}).collect(t) {
@@ -286,7 +287,16 @@ func TestCountsAddUpWhenAViewDropsAttributes(t *testing.T) {
 			sums[m.Name] = sum.DataPoints[0].Value
 		}
 	}
-	require.Equal(t, map[string]int64{"retrypipe.item.count": 30, "retrypipe.stage.full": 2, "retrypipe.worker.limit": 6, "retrypipe.breaker.open": 10}, sums)
+	require.Equal(t, map[string]int64{
+		"retrypipe.item.count": 30, "retrypipe.stage.full": 2, "retrypipe.worker.limit": 6, "retrypipe.breaker.open": 10, "retrypipe.held.count": 2,
+	}, sums)
+}
+
+func TestHeldItemsAddUpAndTheirAgeIsTheLongest(t *testing.T) {
+	p := newRecorder(t, otelretry.Config{})
+	defer p.Watch(&fixedStats{Held: 3, OldestHeld: 90 * time.Second})()
+	defer p.Watch(&fixedStats{Held: 4, OldestHeld: 1500 * time.Millisecond})()
+	require.Equal(t, map[string]float64{"held.count": 7, "held.age": 90}, p.series(t))
 }
 
 // fixedStats is something with Stats that is not a stage, as an outbox is.

@@ -64,6 +64,8 @@ func (p *recorder) series(t *testing.T) map[string]float64 {
 		switch data := m.Data.(type) {
 		case metricdata.Sum[int64]:
 			addPoints(add, data.DataPoints)
+		case metricdata.Gauge[float64]:
+			addPoints(add, data.DataPoints)
 		case metricdata.Histogram[int64]:
 			addHistogram(add, data)
 		case metricdata.Histogram[float64]:
@@ -73,7 +75,7 @@ func (p *recorder) series(t *testing.T) map[string]float64 {
 	return all
 }
 
-func addPoints(add func(attribute.Set, string, float64), points []metricdata.DataPoint[int64]) {
+func addPoints[N int64 | float64](add func(attribute.Set, string, float64), points []metricdata.DataPoint[N]) {
 	for _, point := range points {
 		add(point.Attributes, "", float64(point.Value))
 	}

@@ -51,24 +51,29 @@ func (o *Observer) collectStages(to metric.Observer) {
 	if len(o.watched) == 0 {
 		return
 	}
-	states := map[string]int{}
-	var full, workers, breakers int64
+	var sum stage.Stats
+	full := 0
 	for w := range o.watched {
 		s := o.read(w)
-		states["ready"] += s.Ready
-		states["running"] += s.Running
-		states["waiting"] += s.Waiting
-		states["other"] += s.Pending - s.Ready - s.Running - s.Waiting
-		workers += int64(s.Workers)
-		breakers += int64(s.OpenBreakers)
+		sum.Pending += s.Pending
+		sum.Ready += s.Ready
+		sum.Running += s.Running
+		sum.Waiting += s.Waiting
+		sum.Workers += s.Workers
+		sum.OpenBreakers += s.OpenBreakers
+		sum.Held += s.Held
+		sum.OldestHeld = max(sum.OldestHeld, s.OldestHeld)
 		if s.Full {
 			full++
 		}
 	}
-	for state, n := range states {
+	other := sum.Pending - sum.Ready - sum.Running - sum.Waiting
+	for state, n := range map[string]int{"ready": sum.Ready, "running": sum.Running, "waiting": sum.Waiting, "other": other} {
 		to.ObserveInt64(o.items, int64(n), o.with(stateKey.String(state)))
 	}
-	to.ObserveInt64(o.full, full, o.with())
-	to.ObserveInt64(o.workers, workers, o.with())
-	to.ObserveInt64(o.breakers, breakers, o.with())
+	to.ObserveInt64(o.full, int64(full), o.with())
+	to.ObserveInt64(o.workers, int64(sum.Workers), o.with())
+	to.ObserveInt64(o.breakers, int64(sum.OpenBreakers), o.with())
+	to.ObserveInt64(o.held, int64(sum.Held), o.with())
+	to.ObserveFloat64(o.heldAge, sum.OldestHeld.Seconds(), o.with())
 }
