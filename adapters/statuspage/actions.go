@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/inspect"
@@ -20,19 +22,19 @@ type action struct {
 	Warning  string
 	Destroys bool
 
-	onStage func(inspect.Stage, func(stage.Status[any]) bool) int // nil for an action on dead letters
+	onStage func(controls, func(stage.Status[any]) bool) int // nil for an action on dead letters
 	onStore func(inspect.Store, context.Context, ...uint64) (int, error)
 }
 
 var actions = map[string]*action{
 	"retry": {
 		Name: "retry", Verb: "Retry", Past: "Ended the wait of",
-		onStage: inspect.Stage.RetryWhere, onStore: inspect.Store.RetryNow,
+		onStage: controls.RetryWhere, onStore: inspect.Store.RetryNow,
 	},
 	"cancel": {
 		Name: "cancel", Verb: "Cancel", Past: "Canceled", Destroys: true,
 		Warning: "Canceled items are not delivered, and leave no dead letter. This cannot be undone.",
-		onStage: inspect.Stage.CancelWhere, onStore: inspect.Store.Cancel,
+		onStage: controls.CancelWhere, onStore: inspect.Store.Cancel,
 	},
 	"replay": {
 		Name: "replay", Verb: "Replay", Past: "Replayed",
@@ -56,7 +58,35 @@ type confirmation struct {
 }
 
 var errStaleConfirmation = refuse(http.StatusConflict,
-	"this confirmation was used already, or another action or a restart came after it; look at the items again")
+	"another action or a restart came after this confirmation; look at the items again")
+
+// confirmedAction makes a confirmation work once, and keeps its result for a second click.
+type confirmedAction struct {
+	// serial is in the URL of each confirmation, and moves on when one is used. It starts
+	// at random, so that one from before a restart, or from another replica, does not fit.
+	serial atomic.Uint64
+
+	mu    sync.Mutex // held during the action
+	query query
+	count int
+	err   error
+}
+
+func (c *confirmedAction) once(q query, act func() (int, error)) (int, error) {
+	if q.Serial == 0 {
+		return act()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if q != c.query {
+		if !c.serial.CompareAndSwap(q.Serial, q.Serial+1) {
+			return 0, errStaleConfirmation
+		}
+		c.query = q
+		c.count, c.err = act()
+	}
+	return c.count, c.err
+}
 
 // checkAction refuses an action that the page or its source does not offer.
 func (p *Page) checkAction(q query, e *entry) error {
@@ -67,6 +97,8 @@ func (p *Page) checkAction(q query, e *entry) error {
 		return refuse(http.StatusBadRequest, "the parameter action is missing; it must be retry, cancel, replay or purge")
 	case e == nil:
 		return refuse(http.StatusBadRequest, "the parameter source is missing; an action needs one")
+	case !e.source.hasActions():
+		return refuse(http.StatusBadRequest, "this source has no RetryWhere and CancelWhere, and so no actions")
 	case q.Dead && !q.Action.onDeadLetters():
 		return refuse(http.StatusBadRequest, "%s is for pending items, not for dead letters", q.Action.Name)
 	}
@@ -75,14 +107,16 @@ func (p *Page) checkAction(q query, e *entry) error {
 
 // confirm counts every item that an action would change, however long that takes.
 func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
-	q, serial := v.Query, strconv.FormatUint(e.serial.Load(), 10)
-	s := startScan(ctx, e.source, q.filter)
-	<-s.done
-	found := s.soFar()
+	q, serial := v.Query, strconv.FormatUint(e.confirmed.serial.Load(), 10)
+	found := startScan(ctx, e.source, q.filter).await(ctx)
 	if !found.complete {
 		return fmt.Errorf("the items cannot be counted: %s", shownText(cmp.Or(found.err, ctx.Err())))
 	}
-	v.Sources = []sourceReport{p.report(e, q, found, true)}
+	pending := found
+	if q.Dead {
+		pending = &summary{}
+	}
+	v.Sources = []sourceReport{p.report(e, q, pending, found)}
 	v.Confirm = &confirmation{Count: found.matched}
 	if found.matched == 0 {
 		return nil
@@ -95,31 +129,15 @@ func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
 	return nil
 }
 
-// act carries out an action. Items keep coming while a viewer reads a confirmation, so
-// it changes no more than the count that was shown, and a second click changes nothing.
+// act carries out an action, and answers with its result.
 func (p *Page) act(w http.ResponseWriter, r *http.Request, q query, e *entry) error {
 	if q.Action.Warning != "" && q.Count == 0 {
 		return refuse(http.StatusBadRequest, "the parameter count is missing; %s needs the most items that it may change", q.Action.Name)
 	}
-	if q.Serial != 0 {
-		unused := e.serial.CompareAndSwap(q.Serial, q.Serial+1)
-		if !unused {
-			return errStaleConfirmation
-		}
-	}
-	m, chosen := newMatcher(q.filter), 0
-	n, err := e.source.apply(r.Context(), q.Action, func(item *inspect.Item) bool {
-		enough := q.Count > 0 && chosen == q.Count
-		tooNew := !q.Until.IsZero() && item.Ended.After(q.Until)
-		if enough || tooNew || !m.match(item) {
-			return false
-		}
-		chosen++
-		return true
-	})
-	e.scans.clear()
+	// A second click, or closing the tab, ends the request. That must not leave the action half done.
+	n, err := e.confirmed.once(q, func() (int, error) { return e.apply(context.WithoutCancel(r.Context()), q) })
 	if err != nil {
-		return fmt.Errorf("%s failed after %s: %s", q.Action.Name, countOf(n, q.Dead), shownText(err))
+		return err
 	}
 	if q.JSON {
 		writeJSON(w, http.StatusOK, map[string]int{"count": n})
@@ -129,4 +147,32 @@ func (p *Page) act(w http.ResponseWriter, r *http.Request, q query, e *entry) er
 	w.Header().Set("Location", q.Link("done", q.Action.Name, "count", strconv.Itoa(n)))
 	w.WriteHeader(http.StatusSeeOther)
 	return nil
+}
+
+// apply returns how many items an action changed. Items keep coming while a viewer reads
+// a confirmation, so it changes no more than the count that was shown.
+func (e *entry) apply(ctx context.Context, q query) (int, error) {
+	defer e.scans.dropUnusedFor(0)
+	m, chosen, unchanged := newMatcher(q.filter), 0, 0
+	n, err := e.source.apply(ctx, q.Action, func(item *inspect.Item) bool {
+		enough := q.Count > 0 && chosen == q.Count
+		tooNew := !q.Until.IsZero() && item.Ended.After(q.Until)
+		if enough || tooNew || !m.match(item) {
+			return false
+		}
+		chosen++
+		if q.Action.Name == "retry" && !retryEndsWait(item) {
+			unchanged++
+		}
+		return true
+	})
+	if err != nil {
+		return n, fmt.Errorf("%s failed after %s: %s", q.Action.Name, countOf(n, q.Dead), shownText(err))
+	}
+	return max(n-unchanged, 0), nil
+}
+
+func retryEndsWait(item *inspect.Item) bool {
+	reason := reasonOf(item)
+	return (reason == "backoff" || reason == "again" || reason == "breaker") && !isHinted(item)
 }

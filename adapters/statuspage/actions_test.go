@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/retrypipe/retrypipe/adapters/statuspage"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 var everyAction = []string{"retry", "cancel", "replay", "purge"}
@@ -53,7 +55,7 @@ func TestWithoutActionsThePageOffersAndAcceptsNone(t *testing.T) {
 func TestOnlyAPostFromThePageItselfActs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, requireUntouched := storeWithOneOfEach(t)
-		page := pageOf(t, withActions, store)
+		page := pageOf(t, statuspage.Config{Actions: true, Hosts: []string{"status.test"}}, store)
 		request := func(method, action, header, value string) int {
 			r := httptest.NewRequest(method, "http://status.test/?source=jobs&count=1&action="+action, nil)
 			r.Header.Set(header, value)
@@ -254,15 +256,18 @@ func TestAConfirmationWorksOnce(t *testing.T) {
 		submitMany(s, 2, "")
 		target := "/" + getJSON(t, page, "action=cancel").Confirm.Post
 		post(page, "/?action=retry") // This does not use it up.
-		require.Equal(t, http.StatusSeeOther, post(page, target).Code)
+		first := post(page, target)
+		require.Equal(t, http.StatusSeeOther, first.Code)
 
 		submitMany(s, 2, "") // A full stage takes in new items at once, before the second click.
-		require.Equal(t, http.StatusConflict, post(page, target).Code)
+		require.Equal(t, first.Header().Get("Location"), post(page, target).Header().Get("Location"))
+		require.Equal(t, http.StatusConflict, post(page, target+"&q=503").Code, "it does not serve another filter")
 		require.Equal(t, http.StatusConflict, post(pageOf(t, withActions, s), target).Code, "nor does it outlive a restart")
 		require.Equal(t, 2, s.pending())
 
 		post(page, "/"+getJSON(t, page, "action=cancel").Confirm.Post)
 		require.Zero(t, s.pending())
+		require.Equal(t, http.StatusConflict, post(page, target).Code)
 	})
 }
 
@@ -282,5 +287,45 @@ func TestEachFilterIsCarriedFromTheListToItsAction(t *testing.T) {
 			post(page, "/"+getJSON(t, page, cancel[1:]).Confirm.Post)
 			require.Equal(t, []uint64{1}, store.ids(&store.pending), filter)
 		}
+	})
+}
+
+func TestADoubleClickShowsTheResultOnce(t *testing.T) {
+	store := newStore()
+	store.readTime = 10 * time.Millisecond
+	for id := range uint64(3) {
+		store.putDead(id+1, "", errDown)
+	}
+	page := pageOf(t, withActions, store)
+	target := "/" + getJSON(t, page, "action=purge").Confirm.Post
+
+	// At the second click, a browser drops the request of the first.
+	ctx, drop := context.WithCancel(t.Context())
+	drop()
+	var first sync.WaitGroup
+	defer first.Wait()
+	first.Go(func() { serve(page, httptest.NewRequestWithContext(ctx, http.MethodPost, target, nil)) })
+	require.Eventually(t, func() (began bool) {
+		store.locked(func() { began = store.scans == 2 })
+		return began
+	}, time.Minute, time.Millisecond)
+
+	require.Contains(t, getHTML(t, page, "/"+post(page, target).Header().Get("Location")), "Purged 3 dead letters.")
+	require.Empty(t, store.ids(&store.dead))
+}
+
+func TestRetryUnderAHintSaysThatNoWaitEndedAndUntilWhen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t, func(c *stage.Config[job]) { c.Policy.Backoff = strategy.Fixed(time.Minute) })
+		s.submit(job{Group: "acme", Err: strategy.RetryAfter(errDown, 10*time.Minute)})
+		submitMany(s, 29, "acme")
+		submitMany(s, 2, "other")
+		page := pageOf(t, withActions, s)
+		retry := func(filter string) string {
+			return getHTML(t, page, "/"+post(page, "/?action=retry&"+filter).Header().Get("Location"))
+		}
+		require.Contains(t, retry("group=acme"), "No wait was ended. The server has told 30 items to wait until 00:10:00 UTC (in 10m 0s).")
+		require.Contains(t, retry(""), "Ended the wait of 2 items. The server has told 30 items to wait")
+		require.NotContains(t, retry("group=other"), "The server has told")
 	})
 }

@@ -80,6 +80,16 @@ func BenchmarkMillionItems(b *testing.B) {
 			b.ReportMetric(float64(partial)/float64(b.N), "partial/op")
 		})
 	}
+	b.Run("refresh", func(b *testing.B) { // an open page, which has a scan to use
+		page := statuspage.New(withActions)
+		defer page.Add("orders", s)()
+		for !getSource(b, page, "").List.Complete {
+			time.Sleep(10 * time.Millisecond)
+		}
+		for b.Loop() {
+			getHTML(b, page, "/")
+		}
+	})
 	b.Run("sample", func(b *testing.B) { // what the page does every five seconds
 		for b.Loop() {
 			s.Stats()

@@ -20,12 +20,12 @@ type chart struct {
 	Path         string
 }
 
-// Charts returns the charts of successes, retries and failures.
+// Charts returns the charts of successes, retries and items given up.
 func (t trend) Charts() []chart {
 	return []chart{
 		t.chart("Successes", "good", func(n totals) int64 { return n.Successes }),
 		t.chart("Retries", "warn", func(n totals) int64 { return n.Retries }),
-		t.chart("Failures", "bad", func(n totals) int64 { return n.Failures }),
+		t.chart("Given up", "bad", func(n totals) int64 { return n.Failures }),
 	}
 }
 

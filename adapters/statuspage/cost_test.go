@@ -124,7 +124,7 @@ func TestASmallSourceIsNeverMoreThanASecondOld(t *testing.T) {
 func TestScansThatNobodyWantsAreStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := slowStore()
-		store.readTime = time.Second
+		store.readTime, store.dead = time.Second, store.pending // A search reads both lists.
 		page := pageOf(t, statuspage.Config{}, store)
 		for i := range 30 {
 			get(page, fmt.Sprint("/?q=", i))

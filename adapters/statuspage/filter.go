@@ -23,6 +23,12 @@ type filter struct {
 // Narrows reports whether the filter leaves out any item of its list.
 func (f filter) Narrows() bool { return f != filter{Dead: f.Dead} }
 
+// inList returns the same filter for the dead letters, or for the pending items.
+func (f filter) inList(dead bool) filter {
+	f.Dead = dead
+	return f
+}
+
 // reasonOf says in one word why an item is not finished, or why a dead letter gave up.
 func reasonOf(item *inspect.Item) string {
 	switch {
@@ -45,6 +51,20 @@ func sinceOf(item *inspect.Item) time.Time {
 		return item.Ended
 	}
 	return item.Progress.Began
+}
+
+// failedAt returns when an item last failed, or an earlier time if that is not known.
+func failedAt(item *inspect.Item) time.Time {
+	if p := &item.Progress; !p.Due.IsZero() {
+		return p.Due.Add(-p.Previous)
+	}
+	return sinceOf(item)
+}
+
+// isHinted reports whether a server has told an item, or its group, to wait.
+func isHinted(item *inspect.Item) bool {
+	end := item.Progress.NotBefore
+	return item.Hold == stage.HeldByHint || (!end.IsZero() && time.Until(end) > 0)
 }
 
 // matcher applies a filter during one scan.
@@ -81,14 +101,14 @@ func (m *matcher) match(item *inspect.Item) bool {
 	return m.Search == "" || m.last.hasSearch || m.hasSearch(item.Key) || m.hasSearch(item.Group)
 }
 
-// errorHasSearch accepts only what is in the shown text too, or searches could reveal a
-// secret letter by letter. The raw text goes first, since it is cheaper to get.
+// errorHasSearch accepts only what is in the redacted text too, or searches could reveal
+// a secret letter by letter. The raw text goes first, since it is cheaper to get.
 func (m *matcher) errorHasSearch(err error, raw string) bool {
 	if !m.hasSearch(raw) {
 		return false
 	}
-	shown := shownText(err)
-	return shown == raw || m.hasSearch(shown)
+	redacted := redactedText(err)
+	return redacted == raw || m.hasSearch(redacted)
 }
 
 // hasSearch lowers ASCII text in a buffer. strings.ToLower would allocate for each item,

@@ -16,15 +16,17 @@ const (
 )
 
 var reasonLabels = map[string]string{
-	"running": "In a call",
-	"ready":   "Wants a worker",
-	"backoff": "Backing off",
-	"key":     "Behind its key",
-	"group":   "Group at its limit",
-	"hint":    "Server said to wait",
-	"gate":    "Paused",
-	"breaker": "Held by breaker",
-	"batch":   "Batch is filling",
+	"running":    "In a call",
+	"ready":      "Wants a worker",
+	"backoff":    "Backing off",
+	"key":        "Behind its key",
+	"group":      "Group at its limit",
+	"hint":       "Server said to wait",
+	"gate":       "Paused",
+	"breaker":    "Held by breaker",
+	"batch":      "Batch is filling",
+	"not_before": "Scheduled",
+	"again":      "Not done yet",
 
 	"exhausted":       "Out of attempts",
 	"declined":        "Declined",

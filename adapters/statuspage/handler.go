@@ -47,6 +47,7 @@ func (p *Page) serve(w http.ResponseWriter, r *http.Request, v *view) error {
 	if err := p.readRequest(w, r, v); err != nil {
 		return err
 	}
+	v.Token = p.token
 	entries := p.currentEntries()
 	for _, e := range entries {
 		v.Names = append(v.Names, e.name)
@@ -59,7 +60,7 @@ func (p *Page) serve(w http.ResponseWriter, r *http.Request, v *view) error {
 	switch {
 	case e == nil && q.Source != "":
 		return refuse(http.StatusNotFound, "there is no source named %q", clip(q.Source, maxNameBytes))
-	case q.Dead && (e == nil || !e.source.keepsDeadLetters()):
+	case q.Dead && (e == nil || !e.source.hasDeadLetters()):
 		return refuse(http.StatusBadRequest, "only an outbox has dead letters; the parameter source must name one")
 	case e != nil:
 		entries = []*entry{e}
@@ -90,16 +91,19 @@ func (p *Page) readRequest(w http.ResponseWriter, r *http.Request, v *view) erro
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
 	}
 	formErr := r.ParseForm()
+	r.Form.Del(tokenField)
 	var queryErr error
 	v.Query, queryErr = parseQuery(r.Form, post)
 
 	switch {
+	case !p.acceptsHost(r.Host):
+		return refuse(http.StatusForbidden, "this page does not answer to the host %q; Config.Hosts must name it", clip(r.Host, maxNameBytes))
 	case !post && r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD, POST")
 		return refuse(http.StatusMethodNotAllowed, "the method must be GET, HEAD or POST")
 	case post && !p.config.Actions:
 		return errReadOnly
-	case p.crossOrigin.Check(r) != nil:
+	case p.isCrossOrigin(r):
 		return refuse(http.StatusForbidden, "an action must come from this page, not from another site")
 	case formErr != nil || queryErr != nil:
 		return refusal{http.StatusBadRequest, errors.Join(formErr, queryErr)}
@@ -110,17 +114,22 @@ func (p *Page) readRequest(w http.ResponseWriter, r *http.Request, v *view) erro
 	return nil
 }
 
-// show scans the sources side by side, so that a request waits only once.
+// show scans the sources side by side, so that a request waits only once. The top of the
+// page is always about the pending items, and a filter is tried on the dead letters too.
 func (p *Page) show(ctx context.Context, v *view, entries []*entry) {
 	ctx, cancel := context.WithTimeout(ctx, maxScanWait)
 	defer cancel()
-	scans := make([]cachedScan, len(entries))
+	q := v.Query
+	pending, dead := make([]*scan, len(entries)), make([]*scan, len(entries))
 	for i, e := range entries {
-		scans[i] = e.scans.get(e.source, v.Query.filter)
+		pending[i] = e.scans.get(e.source, q.inList(false))
+		if q.Dead || (q.Narrows() && e.source.hasDeadLetters()) {
+			dead[i] = e.scans.get(e.source, q.inList(true))
+		}
 	}
 	v.Sources = make([]sourceReport, len(entries))
 	for i, e := range entries {
-		v.Sources[i] = p.report(e, v.Query, scans[i].await(ctx), v.Query.Source != "")
+		v.Sources[i] = p.report(e, q, pending[i].await(ctx), dead[i].await(ctx))
 	}
 }
 

@@ -230,14 +230,19 @@ func TestSourcesComeAndGo(t *testing.T) {
 	})
 }
 
-type onlyScan struct{}
+type onlyScan struct{ s *service }
 
-func (onlyScan) Scan() iter.Seq[stage.Status[any]] { return nil }
+func (o onlyScan) Scan() iter.Seq[stage.Status[any]] { return o.s.Scan() }
 
-func TestAddRefusesWhatIsNoSource(t *testing.T) {
-	for _, source := range []statuspage.Source{nil, onlyScan{}} {
-		require.PanicsWithValue(t,
-			fmt.Sprintf(`statuspage: source "x" is %T; it must be an outbox, or have a stage's Stats, Scan, RetryWhere and CancelWhere`, source),
-			func() { statuspage.New(statuspage.Config{}).Add("x", source) })
-	}
+func TestASourceNeedsOnlyScan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t)
+		s.submit(job{Key: "a", Err: errDown})
+		page := pageOf(t, withActions, onlyScan{s})
+		got := getSource(t, page, "")
+		require.Equal(t, []any{"retrying", 1, []string{"a"}}, []any{got.Health, got.Pending, keys(got.List.Items)})
+		require.NotRegexp(t, "action=|given up", getHTML(t, page, "/"))
+		require.Contains(t, post(page, "/?action=retry").Body.String(), "no RetryWhere and CancelWhere")
+		require.PanicsWithValue(t, `statuspage: source "x" is nil`, func() { page.Add("x", nil) })
+	})
 }

@@ -39,11 +39,8 @@ func (t totals) since(earlier totals) totals {
 // trend is what the samples of a source show. Its times are exact to one interval.
 type trend struct {
 	// Recent has the counts of each interval, the oldest first.
-	Recent           []totals  `json:"recent"`
-	LastSuccess      time.Time `json:"last_success,omitzero"`
-	BreakerOpenSince time.Time `json:"breaker_open_since,omitzero"`
-
-	heldSince time.Time // since when there are ready items, but none may start
+	Recent      []totals  `json:"recent"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
 }
 
 // history samples a source's counts.
@@ -71,7 +68,7 @@ func (e *entry) startSampling() {
 }
 
 func (e *entry) sample() {
-	e.scans.dropUnused()
+	e.scans.dropUnusedFor(keepUnused)
 	figures, err := e.source.figures()
 
 	h := &e.history
@@ -86,36 +83,23 @@ func (e *entry) sample() {
 	if err != nil && now == (totals{}) { // It could not be read, which does not reset its totals.
 		now = h.latest
 	}
-	h.trend.observe(now.since(h.latest), figures.Stats)
+	if now.Successes > h.latest.Successes {
+		h.trend.LastSuccess = time.Now()
+	}
 	h.trend.Recent = append(h.trend.Recent, now.since(h.latest))
 	h.trend.Recent = h.trend.Recent[max(len(h.trend.Recent)-samplesKept, 0):]
 	h.latest = now
 }
 
-func (t *trend) observe(growth totals, s stage.Stats) {
-	if growth.Successes > 0 {
-		t.LastSuccess = time.Now()
-	}
-	trackSince(&t.BreakerOpenSince, s.OpenBreakers > 0)
-	trackSince(&t.heldSince, s.Ready > 0 && s.Runnable == 0 && s.Running == 0 && growth == totals{})
-}
-
-// trackSince keeps the time at which a condition was first seen to hold, or zero if it does not.
-func trackSince(since *time.Time, holds bool) {
-	if !holds {
-		*since = time.Time{}
-	} else if since.IsZero() {
-		*since = time.Now()
-	}
-}
-
-// trendAt returns the trend, with its times brought up to date by the present counts.
+// trendAt returns the trend, with LastSuccess brought up to date by the present counts.
 func (h *history) trendAt(present stage.Stats) trend {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t := h.trend
 	t.Recent = append([]totals{}, t.Recent...)
-	t.observe(totalsOf(present).since(h.latest), present)
+	if totalsOf(present).Successes > h.latest.Successes {
+		t.LastSuccess = time.Now()
+	}
 	return t
 }
 

@@ -2,13 +2,13 @@ package statuspage
 
 import (
 	"cmp"
+	cryptorand "crypto/rand"
 	"fmt"
 	"iter"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -21,12 +21,15 @@ type Config struct {
 	// on display, from many goroutines, and perhaps while the item is in a call, so it
 	// must read nothing that the call changes. Nil means that no content is shown.
 	Describe func(item any) string
+	// Hosts is the names that a request's Host may have, such as "status.example.com".
+	// Ports are ignored. Localhost and IP addresses are always accepted, and all else is refused.
+	Hosts []string
 }
 
 // Source is a *stage.Stage, an *outbox.Outbox or a *natsretry.Runner.
 //
-// A type of your own is one too if it has a stage's Stats, Scan, RetryWhere and
-// CancelWhere. Only Scan is listed here, since an outbox's Stats has another type.
+// A type of your own needs only Scan to have its items listed. With a stage's Stats it
+// also gets totals and charts, and with its RetryWhere and CancelWhere it gets actions.
 type Source interface {
 	Scan() iter.Seq[stage.Status[any]]
 }
@@ -35,6 +38,7 @@ type Source interface {
 type Page struct {
 	config      Config
 	crossOrigin http.CrossOriginProtection
+	token       string // see isCrossOrigin
 
 	mu      sync.Mutex
 	entries []*entry // in the order in which they were added
@@ -42,25 +46,24 @@ type Page struct {
 
 // entry is a source, with what the page remembers of it.
 type entry struct {
-	name    string
-	source  backend
-	history history
-	scans   scanCache
-	// serial is in the URL of each confirmation, and moves on when one is used. It starts
-	// at random, so that one from before a restart, or from another replica, does not fit.
-	serial atomic.Uint64
+	name      string
+	source    backend
+	history   history
+	scans     scanCache
+	confirmed confirmedAction
 }
 
 // New returns a page with no sources.
-func New(c Config) *Page { return &Page{config: c} }
+func New(c Config) *Page { return &Page{config: c, token: cryptorand.Text()} }
 
 // Add shows a source under a name, until remove is called. The source need not be
 // running yet. A name that is in use gets a number, as in "fetch (2)".
-//
-// Add panics if the source is nil, or is none of the kinds that [Source] lists.
 func (p *Page) Add(name string, source Source) (remove func()) {
-	e := &entry{source: backendOf(name, source)}
-	e.serial.Store(rand.Uint64N(1<<62) + 1)
+	if source == nil {
+		panic(fmt.Sprintf("statuspage: source %q is nil", name))
+	}
+	e := &entry{source: backendOf(source), scans: scanCache{scans: map[filter]*scan{}}}
+	e.confirmed.serial.Store(rand.Uint64N(1<<62) + 1)
 	e.startSampling()
 
 	p.mu.Lock()
@@ -76,7 +79,7 @@ func (p *Page) Add(name string, source Source) (remove func()) {
 
 func (p *Page) remove(e *entry) {
 	e.history.stop()
-	e.scans.clear()
+	e.scans.dropUnusedFor(0)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

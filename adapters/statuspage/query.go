@@ -25,7 +25,7 @@ type query struct {
 	Count int
 	// Until, unless it is zero, keeps Action from dead letters that are newer.
 	Until time.Time
-	// Serial, unless it is zero, makes Action work only once. See entry.serial.
+	// Serial, unless it is zero, makes Action work only once. See confirmedAction.
 	Serial uint64
 }
 

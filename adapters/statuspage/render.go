@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
 )
 
 var (
@@ -82,19 +84,8 @@ func (v *view) Live() bool { return v.Error == "" && v.Confirm == nil }
 // LinkTo returns the link to the whole of a source.
 func (*view) LinkTo(source string) string { return query{Source: source}.Link() }
 
-// itemColumns is the optional columns in which any item on display has a value.
-type itemColumns struct{ ID, Key, Group, Due, Content bool }
-
-// Columns says which columns the table of items needs.
-func (l listing) Columns() (c itemColumns) {
-	for _, item := range l.Items {
-		c = itemColumns{
-			ID: c.ID || item.ID != 0, Key: c.Key || item.Key != "", Group: c.Group || item.Group != "",
-			Due: c.Due || !item.Due.IsZero(), Content: c.Content || item.Content != "",
-		}
-	}
-	return c
-}
+// Canceled returns how many items were canceled.
+func (r sourceReport) Canceled() int64 { return r.Outcomes[hooks.Canceled] }
 
 // Truncated reports whether more items match than the pages hold.
 func (l listing) Truncated() bool { return l.Matched > maxOldest }

@@ -24,35 +24,34 @@ type view struct {
 
 	Query query    `json:"-"`
 	Names []string `json:"-"` // of all sources
+	Token string   `json:"-"` // for forms
 }
 
 type sourceReport struct {
-	Name   string `json:"name"`
-	Health string `json:"health"`
-	Error  string `json:"error,omitempty"`
-	counts
+	Name    string `json:"name"`
+	Health  string `json:"health"`
+	Error   string `json:"error,omitempty"`
+	Pending int    `json:"pending"`
+	// Reasons is from the same scan as the tables, so that they agree.
+	Reasons      map[string]int          `json:"reasons"`
+	Other        int                     `json:"other"`          // pending, but newer than the scan, or finished and unread
+	Dead         *int                    `json:"dead,omitempty"` // nil for a source that keeps no dead letters
+	Stuck        []bucket                `json:"stuck,omitempty"`
+	MoreStuck    int                     `json:"more_stuck,omitempty"`
 	Workers      int                     `json:"workers"`
 	Full         bool                    `json:"full"`
 	OpenBreakers int                     `json:"open_breakers"`
 	BreakerError string                  `json:"breaker_error,omitempty"`
+	HeldSince    time.Time               `json:"breaker_held_since,omitzero"`
 	Attempts     int64                   `json:"attempts"`
 	Retries      int64                   `json:"retries"`
+	GivenUp      int64                   `json:"given_up"`
 	Outcomes     map[hooks.Outcome]int64 `json:"outcomes,omitempty"`
 	trend
 	List listing `json:"list"`
 
-	Query query `json:"-"` // for links to this source
-}
-
-// counts is a source's items by state. The five after Pending add up to it.
-type counts struct {
-	Pending int  `json:"pending"`
-	Running int  `json:"running"`
-	Ready   int  `json:"ready"`
-	Waiting int  `json:"waiting"`
-	Held    int  `json:"held"`
-	Queued  int  `json:"queued"`
-	Dead    *int `json:"dead,omitempty"` // nil for a source that keeps no dead letters
+	Query                query `json:"-"` // for links to this source
+	HasStats, HasActions bool  `json:"-"`
 }
 
 // listing is the items that match the query.
@@ -62,25 +61,19 @@ type listing struct {
 	Error    string    `json:"error,omitempty"`
 	Scanned  int       `json:"scanned"`
 	Matched  int       `json:"matched"`
+	// Elsewhere is how many match in the other list: the dead letters, or the pending items.
+	Elsewhere int `json:"matched_in_other_list,omitempty"`
+	// Hinted is how many of those that match wait as a server asked, the last until HintEnd.
+	Hinted  int       `json:"hinted,omitempty"`
+	HintEnd time.Time `json:"hint_end,omitzero"`
 
-	Causes     []bucketReport `json:"causes"`
-	MoreCauses bool           `json:"more_causes,omitempty"`
-	Groups     []bucketReport `json:"groups,omitzero"`
-	MoreGroups bool           `json:"more_groups,omitempty"`
-	Items      []itemReport   `json:"items,omitzero"`
-	Page       int            `json:"page,omitempty"`
-	Pages      int            `json:"pages,omitempty"`
-}
-
-type bucketReport struct {
-	Group     string    `json:"group,omitempty"`
-	Reason    string    `json:"reason"`
-	Count     int       `json:"count"`
-	Since     time.Time `json:"since,omitzero"`
-	Due       time.Time `json:"due,omitzero"`
-	Error     string    `json:"error,omitempty"`
-	ErrorKind errorKind `json:"error_kind,omitempty"`
-	Varied    bool      `json:"errors_vary,omitempty"`
+	Causes     []bucket     `json:"causes"`
+	MoreCauses bool         `json:"more_causes,omitempty"`
+	Groups     []bucket     `json:"groups,omitzero"`
+	MoreGroups bool         `json:"more_groups,omitempty"`
+	Items      []itemReport `json:"items,omitzero"`
+	Page       int          `json:"page,omitempty"`
+	Pages      int          `json:"pages,omitempty"`
 }
 
 type itemReport struct {
@@ -92,79 +85,98 @@ type itemReport struct {
 	Since    time.Time `json:"since,omitzero"`
 	Due      time.Time `json:"due,omitzero"`
 	Error    string    `json:"error,omitempty"`
+	Priority int       `json:"priority,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
 	Content  string    `json:"content,omitempty"`
 }
 
-// report describes a source. Only a detailed report has groups and items.
-func (p *Page) report(e *entry, q query, found *summary, detailed bool) sourceReport {
+// report describes a source, from a scan of each of its lists.
+func (p *Page) report(e *entry, q query, pending, dead *summary) sourceReport {
 	f, err := e.source.figures()
-	recent := e.history.trendAt(f.Stats)
+	detailed := q.Source != ""
+	if !e.source.hasStats() {
+		f.Pending = pending.scanned
+	}
 	q.Source = e.name
 	r := sourceReport{
-		Name: e.name, Health: healthOf(f, recent, err), Error: shownText(err), Query: q,
-		counts: counts{
-			Pending: f.Pending, Running: f.Running, Ready: f.Runnable, Waiting: f.Waiting,
-			Held: f.Ready - f.Runnable, Queued: max(f.Pending-f.Running-f.Ready-f.Waiting, 0),
-		},
+		Name: e.name, Error: shownText(err), Query: q, HasStats: e.source.hasStats(), HasActions: e.source.hasActions(),
+		Pending: f.Pending, Reasons: pending.reasons, Other: max(f.Pending-pending.scanned, 0), trend: e.history.trendAt(f.Stats),
 		Workers: f.Workers, Full: f.Full, OpenBreakers: f.OpenBreakers, BreakerError: shownText(f.BreakerErr),
-		Attempts: f.Attempts, Retries: f.Retries, Outcomes: f.Outcomes, trend: recent,
-		List: listing{Time: found.began, Complete: found.complete, Error: shownText(found.err), Scanned: found.scanned, Matched: found.matched},
+		Attempts: f.Attempts, Retries: f.Retries, GivenUp: totalsOf(f.Stats).Failures, Outcomes: f.Outcomes,
 	}
-	if e.source.keepsDeadLetters() {
+	if e.source.hasDeadLetters() {
 		r.Dead = &f.Dead
 	}
-	l := &r.List
-	if !detailed {
-		l.Causes, l.MoreCauses = reportBuckets(found.causes, causesInBrief)
-		return r
+	if f.Held > 0 {
+		r.HeldSince = time.Now().Add(-f.OldestHeld)
 	}
-	l.Causes, l.MoreCauses = reportBuckets(found.causes, bucketsInDetail)
-	l.Groups, l.MoreGroups = reportBuckets(found.groups, bucketsInDetail)
+	stuck := stuckOf(pending, f.BreakerErrs)
+	r.Stuck, _ = firstBuckets(stuck, stuckRows)
+	r.MoreStuck, r.Health = len(stuck)-len(r.Stuck), r.health()
+	listed, other, breakerErrs := pending, dead, f.BreakerErrs
+	if q.Dead {
+		listed, other, breakerErrs = dead, pending, nil
+	}
+	r.List = p.list(listed, breakerErrs, q.Page, detailed)
+	r.List.Elsewhere = other.matched
+	return r
+}
+
+// list describes the items that a scan matched. Only a detailed list has groups and items.
+func (p *Page) list(found *summary, breakerErrs map[string]error, page int, detailed bool) listing {
+	l := listing{
+		Time: found.began, Complete: found.complete, Error: shownText(found.err),
+		Scanned: found.scanned, Matched: found.matched, Hinted: found.hinted, HintEnd: found.hintEnd,
+	}
+	if !detailed {
+		l.Causes, l.MoreCauses = firstBuckets(found.causes, causesInBrief)
+		return l
+	}
+	l.Causes, l.MoreCauses = firstBuckets(found.causes, bucketsInDetail)
+	l.Groups, l.MoreGroups = firstBuckets(withOutages(found.groups, breakerErrs), bucketsInDetail)
 	l.MoreGroups = l.MoreGroups || found.moreGroups
 
 	l.Pages = max((len(found.oldest)+itemsPerPage-1)/itemsPerPage, 1)
-	l.Page = min(q.Page+1, l.Pages)
+	l.Page = min(page+1, l.Pages)
 	l.Items = []itemReport{}
 	for i := (l.Page - 1) * itemsPerPage; i < min(l.Page*itemsPerPage, len(found.oldest)); i++ {
 		l.Items = append(l.Items, p.reportItem(&found.oldest[i]))
 	}
-	return r
+	return l
 }
 
-// healthOf names the worst thing that is true of a source.
-func healthOf(f inspect.Figures, t trend, err error) string {
-	switch {
-	case err != nil:
+// health names the worst thing that is true of a source. An open breaker counts only while items wait for it.
+func (r *sourceReport) health() string {
+	switch n := r.Reasons; {
+	case r.Error != "":
 		return "stopped"
-	case f.Workers == 0:
+	case r.HasStats && r.Workers == 0:
 		return "not_running"
-	case f.OpenBreakers > 0:
+	case r.Pending == 0:
+		return "idle"
+	case r.OpenBreakers > 0 && (n["breaker"] > 0 || (len(r.Stuck) > 0 && r.Stuck[0].Reason == "breaker")):
 		return "breaker_open"
-	case !t.heldSince.IsZero() && time.Since(t.heldSince) >= sampleEvery: // A batch that lingers is held too, but briefly.
+	case n["breaker"]+n["hint"]+n["gate"] > 0:
 		return "held"
-	case f.Waiting > 0:
+	case n["backoff"] > 0:
 		return "retrying"
-	case f.Pending > 0:
-		return "working"
 	}
-	return "idle"
+	return "working"
 }
 
-func reportBuckets(buckets []bucket, most int) (reports []bucketReport, more bool) {
-	reports = []bucketReport{}
-	for _, b := range buckets[:min(len(buckets), most)] {
-		reports = append(reports, bucketReport{
-			Group: b.group, Reason: b.reason, Count: b.count, Since: b.since, Due: b.due,
-			Error: shownText(b.example), ErrorKind: b.kind, Varied: b.varied,
-		})
+// firstBuckets returns the buckets to show, each with the text of its latest error.
+func firstBuckets(buckets []bucket, most int) (shown []bucket, more bool) {
+	shown = append([]bucket{}, buckets[:min(len(buckets), most)]...)
+	for i := range shown {
+		shown[i].Error = briefText(shown[i].latest)
 	}
-	return reports, len(buckets) > most
+	return shown, len(buckets) > most
 }
 
 func (p *Page) reportItem(item *inspect.Item) itemReport {
 	r := itemReport{
 		ID: item.ID, Key: item.Key, Group: item.Group, Reason: reasonOf(item), Attempts: item.Progress.Attempts,
-		Since: sinceOf(item), Due: dueOf(item), Error: shownText(item.Err),
+		Since: sinceOf(item), Due: dueOf(item), Error: shownText(item.Err), Priority: item.Priority, Deadline: item.Deadline,
 	}
 	if p.config.Describe != nil && item.Input != nil {
 		r.Content = clip(guarded(func() string { return p.config.Describe(item.Input) }), maxContentBytes)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,12 +33,13 @@ func TestItemsAreGroupedByCauseWithTheOldestFirst(t *testing.T) {
 		time.Sleep(10 * time.Second)
 
 		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
-		require.Equal(t, []int{7, 0, 0, 4, 1, 2, 4}, []int{got.Pending, got.Running, got.Ready, got.Waiting, got.Held, got.Queued, got.Workers})
+		require.Equal(t, []int{7, 0, 4}, []int{got.Pending, got.Other, got.Workers})
+		require.Equal(t, map[string]int{"backoff": 3, "hint": 2, "key": 2}, got.Reasons)
 		describe := func(r row) string { return fmt.Sprint(r.Group, "|", r.Reason, "|", r.Count, "|", r.Error) }
 		require.Equal(t, []string{
-			"|hint|1|slow down", "|backoff|3|order 0: " + errDown.Error(), "|key|2|", "|hint|1|",
+			"|hint|1|slow down", "|backoff|3|order 2: " + errDown.Error(), "|key|2|", "|hint|1|",
 		}, column(got.List.Causes, describe))
-		require.Equal(t, []string{"slow|hint|2|slow down", "shop|backoff|5|order 0: " + errDown.Error()}, column(got.List.Groups, describe))
+		require.Equal(t, []string{"slow|hint|2|slow down", "shop|backoff|5|order 2: " + errDown.Error()}, column(got.List.Groups, describe))
 
 		orders := got.List.Causes[1]
 		require.True(t, orders.ErrorsVary)
@@ -46,17 +49,30 @@ func TestItemsAreGroupedByCauseWithTheOldestFirst(t *testing.T) {
 	})
 }
 
-func TestErrorsThatDifferOnlyInParticularsAreOneCause(t *testing.T) {
+var longURL = "https://a.test/" + strings.Repeat("path/", 400)
+
+func TestErrorsThatDifferOnlyInVariableWordsAreOneCause(t *testing.T) {
 	for _, c := range []struct {
 		a, b   string
 		causes int
 	}{
 		{"order 17: timeout", "order 503: timeout", 1},
 		{"id=9f3a not found", "id=77b1c not found", 1},
-		{`Get "https://a.test/x": dial tcp 10.0.0.1:443: refused`, `Get "https://b.test/y z": dial tcp 10.0.0.2:80: refused`, 1},
+		{`Get "https://a.test/x": dial tcp 10.0.0.1:443: refused`, `Get "https://b.test/y?a=b,c": dial tcp 10.0.0.2:80: refused`, 1},
 		{"fetch https://a.test/x failed", "fetch https://a.test/y failed", 1},
 		{"no mailbox ann@a.test", "no mailbox bob@b.test", 1},
-		{`status 400: "say \"no\" more"`, `status 400: "other"`, 1},
+		{`status 400: "say \"no\" more"`, `status 400: "other"`, 2},
+		{`400 {"error":"invalid signature"}`, `400 {"error":"unknown event type"}`, 2},
+		{`status 400: "{\"error\":\"bad_signature\",\"id\":7}"`, `status 400: "{\"error\":\"bad_type\",\"id\":7}"`, 2},
+		{`400 {"error":"no user","request":"9f3a"}`, `400 {"error":"no user","request":"77b1c"}`, 1},
+		{`400 {"error":"failed"}`, `500 {"error":"failed"}`, 2},
+		{`api: 400 {"error":"failed"}`, `api: 500 {"error":"failed"}`, 2},
+		{`{"error_code":40001}`, `{"error_code":40002}`, 2},
+		{"订单17不存在", "订单17已取消", 2},
+		{"订单17已取消", "订单17签名无效", 2},
+		{"订单17不存在", "订单2048不存在", 1},
+		{"请求https://a.test/x失败", "请求https://a.test/x超时", 2},
+		{"Get " + longURL + ": refused", "Get " + longURL + ": timeout", 2},
 		{"status 503", "status 429", 2},
 		{"status=503", "status=429", 2},
 		{"HTTP 500", "HTTP 502", 2},
@@ -176,18 +192,18 @@ func TestAnOutageShowsItsBreakerAndWhenItBegan(t *testing.T) {
 		require.Equal(t, "breaker_open", got.Health)
 		require.Equal(t, 1, got.OpenBreakers)
 		require.Equal(t, errDown.Error(), got.BreakerError)
-		require.WithinDuration(t, start.Add(time.Minute), got.BreakerOpenSince, 5*time.Second)
+		require.WithinDuration(t, start.Add(time.Minute), got.Stuck[0].Since, 2*time.Second)
 		require.WithinDuration(t, start, got.LastSuccess, 5*time.Second)
 		require.Equal(t, "breaker", got.List.Groups[0].Reason)
 		require.Equal(t, 20, got.List.Groups[0].Count)
-		require.Regexp(t, `Open for <time[^>]*>2m 5\ds<`, getHTML(t, page, "/"))
+		require.Regexp(t, `20 items</strong> for <time[^>]*>3m 0s<`, getHTML(t, page, "/"))
 
 		s.mend()
 		post(page, "/?action=retry")
 		time.Sleep(time.Minute)
 		got = getSource(t, page, "")
 		require.Equal(t, "idle", got.Health)
-		require.Zero(t, got.BreakerOpenSince)
+		require.Empty(t, got.Stuck)
 	})
 }
 
@@ -204,10 +220,14 @@ func TestHealthNamesTheStateOfAStage(t *testing.T) {
 		require.Equal(t, "retrying", health(s))
 		gate.Pause()
 		s.submit(job{})
-		page := pageOf(t, statuspage.Config{}, s)
-		require.Equal(t, "retrying", getSource(t, page, "").Health, "a short hold, as for Linger, is no trouble")
-		time.Sleep(11 * time.Second)
-		require.Equal(t, "held", getSource(t, page, "").Health)
+		require.Equal(t, "held", health(s))
+		lingering := stage.RetryBatch(func(context.Context, []int) ([]int, error) { return nil, nil },
+			stage.Batching[int]{Size: 2, Linger: time.Hour}, stage.Config[int]{})
+		_, err := lingering.Start(t.Context(), make(chan int))
+		require.NoError(t, err)
+		defer lingering.Close()
+		require.NoError(t, lingering.Submit(t.Context(), 1))
+		require.Equal(t, "working", health(lingering), "a batch that is filling is no trouble")
 		s.Close()
 		require.Equal(t, "stopped", health(s))
 	})
@@ -265,7 +285,7 @@ func TestItemsThatWantOnlyAWorkerAreNotHeld(t *testing.T) {
 		synctest.Wait()
 		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
 		require.Equal(t, "working", got.Health)
-		require.Equal(t, []int{1, 2, 0, 0}, []int{got.Running, got.Ready, got.Held, got.Queued})
+		require.Equal(t, map[string]int{"running": 1, "ready": 2}, got.Reasons)
 		require.Equal(t, []string{"ready", "running"}, column(got.List.Causes, func(r row) string { return r.Reason }))
 	})
 }
@@ -281,4 +301,64 @@ func TestAgesAreShownInTheirTwoLargestUnits(t *testing.T) {
 			require.Contains(t, getHTML(t, pageOf(t, statuspage.Config{}, store), "/"), ">"+want+"</time>")
 		})
 	}
+}
+
+func TestTheCauseAfterALongURLIsShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, address := range []string{longURL[:260], longURL} {
+			s := startService(t)
+			s.submit(job{Group: "g", Err: &url.Error{Op: "Post", URL: address, Err: errors.New("connection refused")}})
+			got := getSource(t, pageOf(t, statuspage.Config{}, s), "q=refused").List
+			for _, r := range []row{got.Causes[0], got.Groups[0], got.Items[0]} {
+				require.Regexp(t, `^Post "https://a.test/.*": connection refused$`, r.Error)
+			}
+			require.Less(t, len(got.Causes[0].Error), 120)
+			require.Less(t, len(got.Items[0].Error), 1100)
+		}
+	})
+}
+
+func TestAGroupShowsItsNewestError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t)
+		page := pageOf(t, statuspage.Config{}, s)
+		for _, key := range []string{"a", "b", "c"} {
+			s.submit(job{Key: key, Group: "g", Err: errors.New("error of " + key)})
+			time.Sleep(time.Second)
+		}
+		require.Equal(t, "error of c", getSource(t, page, "").List.Groups[0].Error)
+		s.RetryNow("b")
+		time.Sleep(time.Second)
+		require.Equal(t, "error of b", getSource(t, page, "").List.Groups[0].Error)
+	})
+}
+
+func TestAFilterLeadsToItsDeadLettersAndStaysBetweenTabs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		store.put(1, "globex", errDown)
+		store.putDead(2, "acme", errDown)
+		store.putDead(3, "initech", errDown)
+		page := pageOf(t, withActions, store)
+		page.Add("other", newStore())
+		for _, target := range []string{"/?q=acme", "/?q=acme&source=jobs"} {
+			require.Contains(t, getHTML(t, page, target), `<a href="?list=dead&amp;q=acme&amp;source=jobs">See 1 dead letter</a>`)
+		}
+		require.NotContains(t, getHTML(t, page, "/?q=acme&source=jobs"), "Nothing matches")
+		require.Contains(t, getHTML(t, page, "/?q=nobody&source=jobs"), "Nothing matches")
+
+		require.Contains(t, getHTML(t, page, "/?key=acme&source=jobs"), `<a href="?key=acme&amp;list=dead&amp;source=jobs">Dead letters`)
+		letters := getHTML(t, page, "/?key=acme&list=dead&source=jobs")
+		require.Contains(t, letters, `<a href="?key=acme&amp;source=jobs">Pending`)
+		require.Contains(t, letters, "Purge these")
+	})
+}
+
+func TestTheGroupOfAnItemIsALink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		store.put(1, "a", nil)
+		store.pending[0].Group = "acme"
+		require.Contains(t, addresses(getHTML(t, pageOf(t, statuspage.Config{}, store), "/")), "?group=acme&source=jobs")
+	})
 }

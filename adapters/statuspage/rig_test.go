@@ -225,6 +225,9 @@ func pageOf(t *testing.T, c statuspage.Config, source statuspage.Source) *status
 var withActions = statuspage.Config{Actions: true}
 
 func serve(h http.Handler, r *http.Request) *httptest.ResponseRecorder {
+	if r.Host == "example.com" { // httptest's default
+		r.Host = "localhost:6060"
+	}
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, r)
 	return w
@@ -267,15 +270,19 @@ type (
 		Sources []source
 	}
 	source struct {
-		Name, Health, Error                                  string
-		Pending, Running, Ready, Waiting, Held, Queued, Dead int
-		Workers                                              int
-		OpenBreakers                                         int       `json:"open_breakers"`
-		BreakerError                                         string    `json:"breaker_error"`
-		BreakerOpenSince                                     time.Time `json:"breaker_open_since"`
-		LastSuccess                                          time.Time `json:"last_success"`
-		Recent                                               []interval
-		List                                                 list
+		Name, Health, Error  string
+		Pending, Other, Dead int
+		Reasons, Outcomes    map[string]int
+		GivenUp              int `json:"given_up"`
+		Stuck                []row
+		MoreStuck            int `json:"more_stuck"`
+		Workers              int
+		OpenBreakers         int       `json:"open_breakers"`
+		BreakerError         string    `json:"breaker_error"`
+		HeldSince            time.Time `json:"breaker_held_since"`
+		LastSuccess          time.Time `json:"last_success"`
+		Recent               []interval
+		List                 list
 	}
 	interval struct{ Successes, Retries, Failures int }
 	list     struct {
@@ -291,8 +298,8 @@ type (
 		Key, Group, Reason, Error, Content string
 		ErrorKind                          string `json:"error_kind"`
 		ErrorsVary                         bool   `json:"errors_vary"`
-		Count, Attempts                    int
-		Since, Due                         time.Time
+		Count, Attempts, Priority          int
+		Since, Due, Deadline               time.Time
 	}
 )
 

@@ -1,7 +1,9 @@
 package statuspage
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -26,9 +28,10 @@ const (
 
 // scan is one pass over the items of a source, on a goroutine of its own.
 type scan struct {
-	began  time.Time
-	cancel context.CancelFunc
-	done   chan struct{}
+	cancel   context.CancelFunc
+	done     chan struct{}
+	previous *summary  // of the scan before, if there was one
+	used     time.Time // guarded by scanCache.mu
 
 	mu      sync.Mutex
 	tally   *tally   // nil once it is done
@@ -38,12 +41,12 @@ type scan struct {
 
 func startScan(ctx context.Context, source backend, f filter) *scan {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &scan{began: time.Now(), cancel: cancel, done: make(chan struct{}), tally: newTally()}
+	s := &scan{cancel: cancel, done: make(chan struct{}), tally: newTally()}
 	go func() {
 		defer close(s.done)
 		defer cancel()
 		m, n := newMatcher(f), 0
-		err := source.scan(ctx, f.Dead, func(item *inspect.Item) {
+		err := source.each(ctx, f.Dead, func(item *inspect.Item) {
 			n++
 			if n%yieldEvery == 0 {
 				runtime.Gosched()
@@ -51,10 +54,7 @@ func startScan(ctx context.Context, source backend, f filter) *scan {
 			matched := m.match(item)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.tally.scanned++
-			if matched {
-				s.tally.add(item, &m.last)
-			}
+			s.tally.add(item, matched, &m.last)
 		})
 		s.finish(err, ctx.Err() != nil)
 	}()
@@ -65,97 +65,75 @@ func (s *scan) finish(err error, canceled bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.result, s.tally = s.tally.summarize(), nil
-	s.result.began, s.result.complete = s.began, err == nil
+	s.result.complete = err == nil
 	if !canceled { // Viewers who still wait for it get a partial result, not an error.
 		s.result.err = err
 	}
-	s.expires = time.Now().Add(max(reuseFactor*time.Since(s.began), minReuse))
+	s.expires = time.Now().Add(max(reuseFactor*time.Since(s.result.began), minReuse))
 }
 
-// soFar returns the result, or what has been read of it.
-func (s *scan) soFar() *summary {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.result != nil {
-		return s.result
+// await returns the result. If ctx ends first, it returns the previous one, or what has been read.
+func (s *scan) await(ctx context.Context) *summary {
+	if s == nil {
+		return &summary{}
 	}
-	partial := s.tally.summarize()
-	partial.began = s.began
-	return partial
-}
-
-func (s *scan) expired() bool {
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.result != nil && !time.Now().Before(s.expires)
+	if found := cmp.Or(s.result, s.previous); found != nil {
+		return found
+	}
+	return s.tally.summarize()
 }
 
-// scanCache lets the viewers of one source share scans.
+// expiredResult returns the result if it is too old to use, or else nil.
+func (s *scan) expiredResult() *summary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Now().Before(s.expires) {
+		return nil
+	}
+	return s.result
+}
+
+// scanCache lets the viewers of one source share scans. Without it, each update of an
+// open page would read every item again (BenchmarkMillionItems/refresh).
 type scanCache struct {
-	mu     sync.Mutex
-	cached []cachedScan // the most recently used last
-}
-
-type cachedScan struct {
-	filter   filter
-	latest   *scan
-	previous *summary // nil during the first scan
-	used     time.Time
+	mu    sync.Mutex
+	scans map[filter]*scan
 }
 
 // get returns a scan that is under way or fresh. It starts one if there is none.
-func (c *scanCache) get(source backend, f filter) cachedScan {
+func (c *scanCache) get(source backend, f filter) *scan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	found := cachedScan{filter: f}
-	if i := slices.IndexFunc(c.cached, func(s cachedScan) bool { return s.filter == f }); i >= 0 {
-		found = c.cached[i]
-		c.cached = slices.Delete(c.cached, i, i+1)
+	s := c.scans[f]
+	if s == nil {
+		s = startScan(context.Background(), source, f)
+	} else if previous := s.expiredResult(); previous != nil {
+		s = startScan(context.Background(), source, f)
+		s.previous = previous
 	}
-	if found.latest != nil && found.latest.expired() {
-		found.previous, found.latest = found.latest.soFar(), nil
+	if c.scans[f] == nil && len(c.scans) == maxCachedScans {
+		oldest := slices.MinFunc(slices.Collect(maps.Values(c.scans)), func(a, b *scan) int { return a.used.Compare(b.used) })
+		oldest.cancel()
+		maps.DeleteFunc(c.scans, func(_ filter, s *scan) bool { return s == oldest })
 	}
-	if found.latest == nil {
-		found.latest = startScan(context.Background(), source, f)
-	}
-	found.used = time.Now()
-	c.cached = append(c.cached, found)
-	c.dropFirst(len(c.cached) - maxCachedScans)
-	return found
+	c.scans[f], s.used = s, time.Now()
+	return s
 }
 
-// await returns the scan's result. If ctx ends first, it returns the best that there is.
-func (s cachedScan) await(ctx context.Context) *summary {
-	select {
-	case <-s.latest.done:
-	case <-ctx.Done():
-	}
-	latest := s.latest.soFar()
-	if !latest.complete && latest.err == nil && s.previous != nil {
-		return s.previous
-	}
-	return latest
-}
-
-// dropUnused frees the results that nobody looks at, and the items that they refer to.
-func (c *scanCache) dropUnused() {
+// dropUnusedFor stops and frees the scans that nobody has asked for in that long. Zero drops all.
+func (c *scanCache) dropUnusedFor(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for len(c.cached) > 0 && time.Since(c.cached[0].used) >= keepUnused {
-		c.dropFirst(1)
+	for f, s := range c.scans {
+		if time.Since(s.used) >= d {
+			s.cancel()
+			delete(c.scans, f)
+		}
 	}
-}
-
-func (c *scanCache) clear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.dropFirst(len(c.cached))
-}
-
-func (c *scanCache) dropFirst(n int) {
-	n = max(n, 0)
-	for _, s := range c.cached[:n] {
-		s.latest.cancel()
-	}
-	c.cached = slices.Delete(c.cached, 0, n)
 }

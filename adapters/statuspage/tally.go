@@ -2,6 +2,7 @@ package statuspage
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,52 +17,75 @@ const (
 	maxOldest = 500
 )
 
-// tally sums up the items that a scan matches.
+// summary is what a scan has found at one moment. It never changes, so viewers can share it.
+type summary struct {
+	began    time.Time
+	complete bool
+	err      error
+	scanned  int
+	reasons  map[string]int // of the scanned items; the fields below cover those that match
+
+	matched        int
+	newest         time.Time // the latest result of sinceOf
+	hinted         int       // see isHinted
+	hintEnd        time.Time // the latest
+	causes, groups []bucket
+	moreGroups     bool // groups past maxGroups were left out
+	oldest         []inspect.Item
+}
+
+// tally builds a summary.
 type tally struct {
-	scanned, matched int
-	newest           time.Time // the latest result of sinceOf
-
-	causes map[causeKey]*bucket
-	groups map[string]*bucket
-	// moreGroups reports that groups past maxGroups were left out.
-	moreGroups bool
-
+	summary
+	byCause map[cause]*bucket
+	byGroup map[string]*bucket
 	// oldest is cut back to maxOldest whenever it has twice as many. From then on an
 	// item must be older than cutoff to enter.
-	oldest []inspect.Item
 	cutoff *time.Time
 }
 
-// causeKey is why items are stuck. Its kind is zero for all errors past maxCauses.
-type causeKey struct {
-	reason string
-	kind   errorKind
+// cause is why items are stuck. Its ErrorKind is zero for a group, and for all errors past maxCauses.
+type cause struct {
+	Reason    string    `json:"reason"`
+	ErrorKind errorKind `json:"error_kind,omitempty"`
 }
 
 // bucket sums up the items of one cause or group.
 type bucket struct {
-	causeKey
-	group   string
-	count   int
-	since   time.Time // the earliest
-	due     time.Time // the earliest
-	example error     // the first error seen
-	raw     string    // its text
-	varied  bool      // other items have other texts
+	Group string `json:"group,omitempty"`
+	cause
+	Count  int       `json:"count"`
+	Since  time.Time `json:"since,omitzero"`  // the earliest
+	Due    time.Time `json:"due,omitzero"`    // the earliest
+	Error  string    `json:"error,omitempty"` // set by firstBuckets
+	Varied bool      `json:"errors_vary,omitempty"`
+
+	latest error
+	failed time.Time // when that error came
+	raw    string    // its text
 }
 
 func newTally() *tally {
-	return &tally{causes: map[causeKey]*bucket{}, groups: map[string]*bucket{}}
+	empty := summary{began: time.Now(), reasons: map[string]int{}}
+	return &tally{summary: empty, byCause: map[cause]*bucket{}, byGroup: map[string]*bucket{}}
 }
 
-func (t *tally) add(item *inspect.Item, facts *errorFacts) {
+func (t *tally) add(item *inspect.Item, matched bool, facts *errorFacts) {
+	reason := reasonOf(item)
+	t.scanned++
+	t.reasons[reason]++
+	if !matched {
+		return
+	}
 	t.matched++
 	since := sinceOf(item)
-	if since.After(t.newest) {
-		t.newest = since
+	t.newest = later(t.newest, since)
+	if isHinted(item) {
+		t.hinted++
+		t.hintEnd = later(t.hintEnd, item.Progress.NotBefore)
 	}
-	t.addToCause(item, facts)
-	t.addToGroup(item, facts)
+	t.addToCause(item, reason, facts)
+	t.addToGroup(item, reason, facts)
 	if t.cutoff != nil && compareAge(since, *t.cutoff) >= 0 {
 		return
 	}
@@ -77,16 +101,16 @@ func (t *tally) trimOldest() {
 	t.oldest = t.oldest[:min(len(t.oldest), maxOldest)]
 }
 
-func (t *tally) addToCause(item *inspect.Item, facts *errorFacts) {
-	key := causeKey{reasonOf(item), facts.kind}
-	b := t.causes[key]
-	if b == nil && len(t.causes) >= maxCauses && key.kind != noError {
-		key.kind = 0
-		b = t.causes[key]
+func (t *tally) addToCause(item *inspect.Item, reason string, facts *errorFacts) {
+	key := cause{reason, facts.kind}
+	b := t.byCause[key]
+	if b == nil && len(t.byCause) >= maxCauses && key.ErrorKind != noError {
+		key.ErrorKind = 0
+		b = t.byCause[key]
 	}
 	if b == nil {
-		b = &bucket{causeKey: key}
-		t.causes[key] = b
+		b = &bucket{cause: key}
+		t.byCause[key] = b
 	}
 	b.add(item, facts)
 }
@@ -94,50 +118,63 @@ func (t *tally) addToCause(item *inspect.Item, facts *errorFacts) {
 // addToGroup counts every item of a group, and gives the group a reason if the item is
 // held with it or has failed. Healthy groups get at most half of the room, so that they
 // cannot crowd out the others.
-func (t *tally) addToGroup(item *inspect.Item, facts *errorFacts) {
+func (t *tally) addToGroup(item *inspect.Item, reason string, facts *errorFacts) {
 	if item.Group == "" {
 		return
 	}
 	held := item.Hold == stage.HeldByBreaker || item.Hold == stage.HeldByHint || item.Hold == stage.HeldByGroup
 	troubled := held || item.Err != nil
-	b := t.groups[item.Group]
+	b := t.byGroup[item.Group]
 	if b == nil {
-		if len(t.groups) >= maxGroups || (!troubled && len(t.groups) >= maxGroups/2) {
+		if len(t.byGroup) >= maxGroups || (!troubled && len(t.byGroup) >= maxGroups/2) {
 			t.moreGroups = t.moreGroups || troubled
 			return
 		}
-		b = &bucket{group: item.Group}
-		t.groups[item.Group] = b
+		b = &bucket{Group: item.Group}
+		t.byGroup[item.Group] = b
 	}
-	if held || (troubled && b.reason == "") {
-		b.reason = reasonOf(item)
+	if !troubled {
+		b.Count++
+		return
+	}
+	if held || b.Reason == "" {
+		b.Reason = reason
 	}
 	b.add(item, facts)
 }
 
 func (b *bucket) add(item *inspect.Item, facts *errorFacts) {
-	b.count++
-	if since := sinceOf(item); compareAge(since, b.since) < 0 {
-		b.since = since
+	b.Count++
+	b.Since, b.Due = earliest(b.Since, sinceOf(item)), earliest(b.Due, dueOf(item))
+	if item.Err == nil {
+		return
 	}
-	if due := dueOf(item); compareAge(due, b.due) < 0 {
-		b.due = due
-	}
-	switch {
-	case item.Err == nil:
-	case b.example == nil:
-		b.example, b.raw = item.Err, facts.raw
-	case !b.varied:
-		b.varied = facts.raw != b.raw
+	b.Varied = b.Varied || (b.latest != nil && facts.raw != b.raw)
+	if failed := failedAt(item); b.latest == nil || failed.After(b.failed) {
+		b.latest, b.failed, b.raw = item.Err, failed, facts.raw
 	}
 }
 
-// dueOf returns when the wait of an item ends, or zero if it does not wait.
+// dueOf returns when the wait of an item ends, or zero if that is not known.
 func dueOf(item *inspect.Item) time.Time {
-	if item.State != stage.Waiting {
+	if item.State != stage.Waiting && item.Hold != stage.HeldByHint {
 		return time.Time{}
 	}
-	return item.Progress.Due
+	return later(item.Progress.Due, item.Progress.NotBefore)
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earliest(a, b time.Time) time.Time {
+	if compareAge(b, a) < 0 {
+		return b
+	}
+	return a
 }
 
 // compareAge orders times from the earliest, with the zero time last.
@@ -148,32 +185,19 @@ func compareAge(a, b time.Time) int {
 	return a.Compare(b)
 }
 
-// summary is a tally at one moment. It never changes, so viewers can share it.
-type summary struct {
-	began    time.Time
-	complete bool
-	err      error
-
-	scanned, matched int
-	newest           time.Time
-	causes, groups   []bucket
-	moreGroups       bool
-	oldest           []inspect.Item
-}
-
 func (t *tally) summarize() *summary {
 	t.trimOldest()
-	return &summary{
-		scanned: t.scanned, matched: t.matched, newest: t.newest, moreGroups: t.moreGroups,
-		causes: oldestFirst(t.causes), groups: oldestFirst(t.groups), oldest: slices.Clone(t.oldest),
-	}
+	s := t.summary
+	s.reasons, s.oldest = maps.Clone(t.reasons), slices.Clone(t.oldest)
+	s.causes, s.groups = oldestFirst(t.byCause), oldestFirst(t.byGroup)
+	return &s
 }
 
 // oldestFirst sorts buckets, and leaves out the groups that are healthy.
 func oldestFirst[K comparable](buckets map[K]*bucket) []bucket {
 	var sorted []bucket
 	for _, b := range buckets {
-		if b.reason != "" {
+		if b.Reason != "" {
 			sorted = append(sorted, *b)
 		}
 	}
@@ -186,8 +210,8 @@ func oldestFirst[K comparable](buckets map[K]*bucket) []bucket {
 		return since
 	}
 	slices.SortFunc(sorted, func(a, b bucket) int {
-		return cmp.Or(compareAge(settled(a.since), settled(b.since)), b.count-a.count,
-			cmp.Compare(a.group, b.group), cmp.Compare(a.reason, b.reason), cmp.Compare(a.kind, b.kind))
+		return cmp.Or(compareAge(settled(a.Since), settled(b.Since)), b.Count-a.Count,
+			cmp.Compare(a.Group, b.Group), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.ErrorKind, b.ErrorKind))
 	})
 	return sorted
 }

@@ -3,7 +3,7 @@
 // the focus, the scroll position and a half-typed search stay as they are.
 
 const refreshEvery = 2000;
-const requestTimeout = 10000;
+const requestTimeout = 5000;
 const pauseButton = document.getElementById("pause");
 const offline = document.getElementById("offline");
 let paused = false;
@@ -40,11 +40,14 @@ function updateChildren(parent, fresh) {
   });
 }
 
+// An update would change the text that the viewer is about to copy.
+const holdingStill = () => paused || !getSelection().isCollapsed;
+
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(requestTimeout) });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!fresh.getElementById("live")) throw new Error("status " + response.status);
-  if (paused) return;
+  if (holdingStill()) return;
 
   const focused = document.activeElement;
   for (const id of ["sources", "updated", "live"]) update(document.getElementById(id), fresh.getElementById(id));
@@ -52,20 +55,22 @@ async function refresh() {
   if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // Its row has moved.
 }
 
-function showProblem(text) {
+// The notice floats, so it is in view at any scroll position, and moves no selected text.
+function showStale(cause, failed) {
+  const text = cause && `${cause}. This is the state at ${document.getElementById("updated").textContent}.`;
   offline.hidden = !text;
+  offline.className = failed ? "notice bad" : "notice warn";
   if (offline.textContent !== text) offline.textContent = text;
-  document.body.classList.toggle("outdated", Boolean(text));
+  document.body.classList.toggle("outdated", failed);
 }
 
 async function poll() {
-  const selecting = !getSelection().isCollapsed;
-  if (!paused && !selecting && !document.hidden) {
+  if (!document.hidden) {
     try {
-      await refresh();
-      showProblem("");
+      if (!paused) await refresh();
+      showStale(paused ? "Updates are paused" : holdingStill() ? "Updates wait while text is selected" : "", false);
     } catch (error) {
-      showProblem(`Cannot update (${error.message}). This is the state at ${document.getElementById("updated").textContent}.`);
+      showStale(`Cannot update (${error.message})`, true);
     }
   }
   setTimeout(poll, refreshEvery);
