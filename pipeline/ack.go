@@ -123,19 +123,14 @@ func (r *ackRecord[T]) settle(weight *token) {
 func (r *ackRecord[T]) addOrigins(set *originSet) bool { return r.addOrigin(set, r.value) }
 
 func (s *ackStep[T]) start() {
-	var batch []entry[*ackRecord[T]]
 	var records []*ackRecord[T]
 	s.caller.Go(func() {
-		s.run.runToEnd(func() {
-			for open := true; open; {
-				s.settled.await(1, nil)
-				batch, open = s.settled.take(2*maxUnacknowledged, batch[:0])
-				records = records[:0]
-				for _, e := range batch {
-					records = append(records, e.value)
-				}
-				s.answer(records)
+		s.settled.eachBatch(func(batch []entry[*ackRecord[T]]) {
+			records = records[:0]
+			for _, e := range batch {
+				records = append(records, e.value)
 			}
+			s.answer(records)
 		})
 	})
 }

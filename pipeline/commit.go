@@ -39,6 +39,7 @@ type Commits[T any] struct {
 // for the unfinished values, and not for the finished ones behind one that is stuck.
 func (s Stream[T]) Commit(c Commits[T]) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
+		sc.beforeCommit = true
 		upstream := s.plan(r, sc)
 		if c.Save == nil {
 			r.refuse(errors.New("Commits.Save is nil"))

@@ -2,7 +2,8 @@ package pipeline
 
 import (
 	"context"
-	"errors"
+	"slices"
+	"sync"
 )
 
 // DeadLetters gives fn the failures of the steps before it, back to the previous
@@ -12,57 +13,112 @@ import (
 // An error or a panic from fn stops the pipeline. fn is not called again, and the
 // failure is in [Error.Unfinished].
 func (s Stream[T]) DeadLetters(fn func(context.Context, Failure) error) Stream[T] {
+	if fn == nil {
+		return refused[T]("the function of DeadLetters is nil")
+	}
 	return Stream[T]{func(r *run, sc scope) flow[T] {
-		if fn == nil {
-			r.refuse(errors.New("the function of DeadLetters is nil"))
-		}
-		if r.letterLock == nil {
-			r.letterLock = make(chan struct{}, 1)
-		}
-		sc.deadLetters = &deadLetters{fn: fn}
+		sc.deadLetters = &deadLetters{run: r, store: func(ctx context.Context, one []Failure) error { return fn(ctx, one[0]) }}
 		return s.plan(r, sc)
 	}}
 }
 
-type deadLetters struct {
-	fn     func(context.Context, Failure) error
-	broken bool // fn has failed; guarded by run.letterLock
+// DeadLetterBatches is [Stream.DeadLetters] for a store that is slow. fn gets all the
+// failures that are waiting, in a slice that is its to keep, while later values go on.
+// If 4,096 are waiting, the step that fails next waits too.
+//
+// A value is finished only once fn has returned nil for its failure. After an error,
+// that slice and every failure that was waiting are in [Error.Unfinished].
+func (s Stream[T]) DeadLetterBatches(fn func(context.Context, []Failure) error) Stream[T] {
+	if fn == nil {
+		return refused[T]("the function of DeadLetterBatches is nil")
+	}
+	return Stream[T]{func(r *run, sc scope) flow[T] {
+		d := &deadLetters{run: r, store: fn}
+		sc.deadLetters = d
+		upstream := s.plan(r, sc)
+		d.waiting = newQueue[Failure](r, maxWaitingLetters, 1, tracking{ownContexts: upstream.ownContexts})
+		r.letterBatches = append(r.letterBatches, d)
+		return upstream
+	}}
 }
 
-// fail takes an item that a step gave up on, with its token. It reports whether
-// DeadLetters has accepted the item.
+const maxWaitingLetters = 4096
+
+// deadLetters is a DeadLetters or a DeadLetterBatches.
+type deadLetters struct {
+	run    *run
+	store  func(context.Context, []Failure) error
+	broken bool // store has failed; guarded by run.letterLock
+
+	waiting *queue[Failure] // nil for DeadLetters
+	writer  sync.WaitGroup  // the goroutine that empties waiting
+}
+
+// fail takes an item that a step gave up on, with its token. It reports false if the
+// item is known to be left unfinished.
 func (r *run) fail(sc scope, f Failure, t *token) (accepted bool) {
-	d := sc.deadLetters
-	if d != nil {
-		select {
-		case r.letterLock <- struct{}{}:
-			defer func() { <-r.letterLock }()
-		case <-t.done():
-		}
-	}
-	switch {
+	switch d := sc.deadLetters; {
 	case t.hasEnded():
 		r.drop(f, t)
 	case d == nil:
 		r.beginStop(f.Stage, f.Err, closeSink)
 		r.keep(f, t)
-	case d.broken:
-		r.keep(f, t)
+	case d.waiting != nil && !sc.beforeCommit:
+		d.waiting.push(f, t)
+		return true
 	default:
-		return d.post(r, f, t)
+		return d.post([]entry[Failure]{{f, t}}, t.done())
 	}
 	return false
 }
 
-func (d *deadLetters) post(r *run, f Failure, t *token) (accepted bool) {
-	f.Origins = t.origins()
-	accepted = try(func() error { return d.fn(r.sinkCtx, f) }, func(err error) {
+// post stores letters, and reports whether it did. abort is closed if the own contexts
+// of all of them have ended.
+func (d *deadLetters) post(letters []entry[Failure], abort <-chan struct{}) (stored bool) {
+	r := d.run
+	select {
+	case r.letterLock <- struct{}{}:
+		defer func() { <-r.letterLock }()
+	case <-abort:
+	}
+	letters = slices.DeleteFunc(letters, func(l entry[Failure]) bool {
+		ended := l.token.hasEnded()
+		if ended {
+			r.drop(l.value, l.token)
+		}
+		return ended
+	})
+	if len(letters) == 0 {
+		return false
+	}
+	defer func() { // Also after Goexit.
+		for _, l := range letters {
+			if stored {
+				l.token.release(finished, nil)
+			} else {
+				r.keep(l.value, l.token)
+			}
+		}
+	}()
+	failures := make([]Failure, len(letters))
+	for i, l := range letters {
+		failures[i] = l.value
+		failures[i].Origins = l.token.origins()
+	}
+	return !d.broken && try(func() error { return d.store(r.sinkCtx, failures) }, func(err error) {
 		d.broken = true
 		r.stop("dead letters", err, closeSink)
-		r.keep(f, t)
 	})
-	if accepted {
-		t.release(finished, nil)
-	}
-	return accepted
+}
+
+func (d *deadLetters) start() {
+	d.writer.Go(func() {
+		d.waiting.eachBatch(func(letters []entry[Failure]) { d.post(letters, nil) })
+	})
+}
+
+// finish returns once the last letter is stored or listed as unfinished.
+func (d *deadLetters) finish() {
+	d.waiting.close()
+	d.writer.Wait()
 }

@@ -112,6 +112,7 @@ func TestBadPipelinesAreRefusedBeforeAnyWork(t *testing.T) {
 			"Chunking.Size is 0":                  flat(pipeline.Chunking{}),
 			"Chunking.Linger is -1ns":             flat(pipeline.Chunking{Size: 1, Linger: -1}),
 			"channel of FromChan is nil":          pipeline.FromChan[int](nil),
+			"DeadLetterBatches is nil":            source.DeadLetterBatches(nil),
 			"DeadLetters is nil":                  source.DeadLetters(nil),
 			"replay: the reader is nil":           pipeline.Replay[int](nil, "a"),
 			"Acks.Done is nil":                    source.Ack(pipeline.Acks[int]{}),

@@ -214,6 +214,18 @@ func (q *queue[T]) each(emit emitter[T]) {
 	})
 }
 
+// eachBatch is the loop of a reader that handles all the entries at hand in one call.
+func (q *queue[T]) eachBatch(handle func([]entry[T])) {
+	q.run.runToEnd(func() {
+		var batch []entry[T]
+		for open := true; open; clear(batch) {
+			q.await(1, nil)
+			batch, open = q.take(q.limit, batch[:0])
+			handle(batch)
+		}
+	})
+}
+
 // sweep drops the values whose own contexts have ended.
 func (q *queue[T]) sweep() {
 	q.mu.Lock()

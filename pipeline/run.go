@@ -17,17 +17,18 @@ type run struct {
 	cancel context.CancelCauseFunc
 
 	// These are filled in while the streams are planned.
-	steps      []step
-	invalid    error
-	stages     []stageStarter
-	trackers   []tracker // from the sources on
-	sweeper    sweeper
-	letterLock chan struct{} // full while a DeadLetters function runs
+	steps         []step
+	invalid       error
+	stages        []stageStarter
+	trackers      []tracker // from the sources on
+	sweeper       sweeper
+	letterBatches []*deadLetters
 	shutdown
 
 	flows      sync.WaitGroup // the goroutines that move values
 	sources    atomic.Int32   // that are running
 	sinkClosed atomic.Bool
+	letterLock chan struct{} // full while a function stores dead letters
 
 	mu sync.Mutex
 	stopRecord
@@ -55,7 +56,7 @@ type tracker interface {
 const sinkName = "sink"
 
 func newRun(ctx context.Context) *run {
-	r := &run{parent: ctx}
+	r := &run{parent: ctx, letterLock: make(chan struct{}, 1)}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r
 }
@@ -111,12 +112,18 @@ func (r *run) start() error {
 	for _, t := range r.trackers {
 		t.start()
 	}
+	for _, d := range r.letterBatches {
+		d.start()
+	}
 	return nil
 }
 
 // finish waits until no value is left, and ends the trackers from the sink back.
 func (r *run) finish() {
 	r.flows.Wait()
+	for _, d := range r.letterBatches {
+		d.finish()
+	}
 	r.sweeper.wait()
 	r.noteFlowsEnded()
 	for _, t := range r.trackers {

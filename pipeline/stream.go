@@ -33,6 +33,9 @@ func (t tracking) or(other tracking) tracking {
 type scope struct {
 	deadLetters *deadLetters
 	until       []<-chan struct{}
+	// beforeCommit makes a step wait until its dead letter is stored. The Commit does
+	// not know of the failed value, and would save a position past it.
+	beforeCommit bool
 }
 
 func (s Stream[T]) plan(r *run, sc scope) flow[T] {
