@@ -1,10 +1,11 @@
 module github.com/retrypipe/retrypipe
 
-go 1.26
+go 1.26.0
 
 require (
 	github.com/benbjohnson/clock v1.3.5
 	github.com/stretchr/testify v1.12.1
+	golang.org/x/text v0.45.0
 	pgregory.net/rapid v1.3.0
 )
 

@@ -8,6 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // ErrTooLong is matched by the error for a line over the limit.
@@ -89,8 +92,9 @@ func (r *Reader) readLong(piece []byte) ([]byte, error) {
 // detectFormat finds the encoding and the line end. It waits for no more input than
 // the first LF. CR is the line end only if a full buffer, or the whole file, has no LF.
 func (r *Reader) detectFormat() {
-	if order := utf16Order(r.in); order != nil {
-		r.in = bufio.NewReaderSize(&utf16Reader{in: r.in, order: order}, bufferSize)
+	// The decoder copies each byte twice, and waits for three. No UTF-8 starts with these.
+	if first, _ := r.in.Peek(1); len(first) > 0 && first[0] >= 0xfe {
+		r.in = bufio.NewReaderSize(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)), bufferSize)
 	}
 	r.end = '\n'
 	for seen := 0; ; seen = r.in.Buffered() {

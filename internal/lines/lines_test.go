@@ -68,8 +68,11 @@ func TestALineOverTheLimitHidesNoLaterOne(t *testing.T) {
 func TestALineThatAnErrorCutShortIsNotReturned(t *testing.T) {
 	require.Equal(t, []string{"1 timeout"}, readAll(iotest.TimeoutReader(strings.NewReader("a"))))
 	require.Equal(t, []string{"1 a", "2 timeout"}, readAll(iotest.TimeoutReader(strings.NewReader("a\nb"))))
-	for _, end := range []string{"b", "\x00\xd8", "\x00\xd8b\x00"} {
-		got := readAll(strings.NewReader(inUTF16(binary.LittleEndian, "a\n") + end))
-		require.Equal(t, []string{"1 a", "2 the file starts as UTF-16, but this is not"}, got)
-	}
+	cut := io.MultiReader(strings.NewReader(inUTF16(binary.LittleEndian, "a\nb")), iotest.ErrReader(iotest.ErrTimeout))
+	require.Equal(t, []string{"1 a", "2 timeout"}, readAll(cut))
+}
+
+func TestWhatIsNotUTF16InSuchAFileIsMarkedAndHidesNoLaterLine(t *testing.T) {
+	got := readAll(strings.NewReader(inUTF16(binary.LittleEndian, "a\n") + "\x00\xd8\n\x00b\x00c"))
+	require.Equal(t, []string{"1 a", "2 \uFFFD", "3 b\uFFFD"}, got)
 }
