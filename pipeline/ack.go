@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
 
 // Acks says how [Stream.Ack] answers a source.
@@ -72,9 +75,9 @@ type ackRecord[T any] struct {
 	token
 	step   *ackStep[T]
 	value  T
-	weight *token         // see owner.settle
-	watch  *watch         // of token.ctx
-	linked *linkedContext // token.ctx, if the value had a context already
+	weight *token          // see owner.settle
+	watch  *watch          // of token.ctx
+	joined *itemctx.Joined // token.ctx, if the value had a context already
 }
 
 func newAckStep[T any](r *run, sc scope, a Acks[T]) *ackStep[T] {
@@ -83,7 +86,7 @@ func newAckStep[T any](r *run, sc scope, a Acks[T]) *ackStep[T] {
 		Acks: a, transformStep: step,
 		onDone: callback{step: step.name, name: "Done"}, onReturn: callback{step: step.name, name: "Return"},
 		settled: newQueue[*ackRecord[T]](r, maxUnacknowledged, 1, tracking{}),
-		watches: watchList{onEnd: r.sweeper.sweep, watches: map[<-chan struct{}]*watch{}},
+		watches: watchList{watches: itemctx.Watches[atomic.Int64]{OnEnd: func(*watch) { r.sweeper.sweep() }}},
 	}
 }
 
@@ -106,9 +109,9 @@ func (s *ackStep[T]) setContext(record *ackRecord[T]) bool {
 	if own == nil {
 		return ok
 	}
-	if record.ctx != nil && !isSameContext(own, record.ctx) {
-		record.linked = either(own, record.ctx)
-		own = record.linked
+	if record.ctx != nil && !itemctx.Same(own, record.ctx) {
+		record.joined = &itemctx.Joined{Own: own, Other: record.ctx}
+		own = record.joined
 	}
 	record.ctx, record.watch = own, s.watches.add(own)
 	return true
@@ -139,9 +142,13 @@ func (s *ackStep[T]) start() {
 func (s *ackStep[T]) answer(records []*ackRecord[T]) {
 	done := make([]T, 0, len(records))
 	var returned []T
-	for _, record := range records {
-		s.watches.remove(record.watch, 1)
-		record.linked.free()
+	uses := 0 // of one watch, in a row
+	for i, record := range records {
+		if uses++; i+1 == len(records) || records[i+1].watch != record.watch {
+			s.watches.remove(record.watch, uses)
+			uses = 0
+		}
+		record.joined.End()
 		if record.ending() == finished {
 			done = append(done, record.value)
 		} else if s.Return != nil {
@@ -171,7 +178,7 @@ func (s *ackStep[T]) recycle(records []*ackRecord[T]) {
 func (s *ackStep[T]) finish() {
 	s.settled.close()
 	s.caller.Wait()
-	s.watches.endRun()
+	s.watches.remove(s.watches.last, 1)
 	if s.Close != nil {
 		s.run.acknowledge(&callback{step: s.name, name: "Close"}, s.Close)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
 
 // Chunking says how [Chunk] gathers values.
@@ -136,8 +137,8 @@ func newChunk[T any](entries []entry[T]) ([]T, *token) {
 // chunkRecord owns the token of a chunk.
 type chunkRecord struct {
 	token
-	parts  []*token       // of the values that are tracked
-	linked *linkedContext // token.ctx, if the values have different contexts
+	parts  []*token // of the values that are tracked
+	endCtx func()   // frees token.ctx, if the values have different contexts
 }
 
 // setContext gives the chunk a context that ends when those of all its values have.
@@ -147,19 +148,20 @@ func (r *chunkRecord) setContext() {
 		switch {
 		case part.ctx == nil:
 			return
-		case len(contexts) == 0 || !isSameContext(part.ctx, contexts[len(contexts)-1]):
+		case len(contexts) == 0 || !itemctx.Same(part.ctx, contexts[len(contexts)-1]):
 			contexts = append(contexts, part.ctx)
 		}
 	}
 	r.ctx = contexts[0]
 	if len(contexts) > 1 {
-		r.linked = link(context.Background(), nil, contexts...)
-		r.ctx = r.linked
+		r.ctx, r.endCtx = itemctx.All(contexts)
 	}
 }
 
 func (r *chunkRecord) settle(weight *token) {
-	r.linked.free()
+	if r.endCtx != nil {
+		r.endCtx()
+	}
 	for _, part := range r.parts {
 		part.release(r.ending(), weight)
 	}

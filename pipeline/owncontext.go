@@ -2,9 +2,10 @@ package pipeline
 
 import (
 	"context"
-	"reflect"
 	"sync"
 	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
 
 // When a value's own context ends, the value is dropped wherever it waits:
@@ -80,130 +81,38 @@ func (s *sweeper) wait() {
 	s.queues = nil
 }
 
-// watchList calls onEnd when the context of an unsettled value ends. Values that
-// share a context share its watch. One goroutine adds, and any may remove.
+// watchList watches the contexts of the unsettled values. One goroutine
+// adds, and any may remove.
 type watchList struct {
-	onEnd func()
-
-	// Values tend to come in runs with one context. During a run, its watch has
-	// runBias uses in place of lastRun, so that a value needs no lock and no atomic write.
-	last     *watch
-	lastDone <-chan struct{}
-	lastRun  int64
+	last *watch // has one more use, so that the next value with its context needs no lock
 
 	mu      sync.Mutex
-	watches map[<-chan struct{}]*watch
+	watches itemctx.Watches[atomic.Int64]
 }
 
-type watch struct {
-	done <-chan struct{}
-	uses atomic.Int64
-	stop func() bool
-}
+// A watch counts the uses of a context.
+type watch = itemctx.Watch[atomic.Int64]
 
 // add returns the watch of ctx, for remove.
 func (l *watchList) add(ctx context.Context) *watch {
-	done := ctx.Done()
-	if done == nil {
-		return nil
+	if l.last == nil || !itemctx.Same(ctx, l.last.Context) {
+		l.remove(l.last, 1)
+		l.mu.Lock()
+		l.last = l.watches.Watch(ctx)
+		l.last.Users.Add(1)
+		l.mu.Unlock()
 	}
-	if done != l.lastDone {
-		l.endRun()
-		l.last, l.lastDone = l.beginRun(ctx), done
-	}
-	l.lastRun++
+	l.last.Users.Add(1)
 	return l.last
 }
 
-// runBias is more than the values of any run.
-const runBias = 1 << 60
-
-func (l *watchList) endRun() {
-	l.remove(l.last, runBias-l.lastRun)
-	l.last, l.lastDone, l.lastRun = nil, nil, 0
-}
-
-// beginRun returns a new or an existing watch of ctx.
-func (l *watchList) beginRun(ctx context.Context) *watch {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w := l.watches[ctx.Done()]
+func (l *watchList) remove(w *watch, uses int) {
 	if w == nil {
-		w = &watch{done: ctx.Done(), stop: context.AfterFunc(ctx, l.onEnd)}
-		l.watches[w.done] = w
-	}
-	w.uses.Add(runBias)
-	return w
-}
-
-func (l *watchList) remove(w *watch, uses int64) {
-	if w == nil || w.uses.Add(-uses) > 0 {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if w.uses.Load() == 0 && l.watches[w.done] == w {
-		w.stop()
-		delete(l.watches, w.done)
+	if w.Users.Add(int64(-uses)) == 0 {
+		l.watches.Forget(w)
 	}
-}
-
-// linkedContext is a child of one context that also ends when all of some others have.
-type linkedContext struct {
-	context.Context
-	cancel     context.CancelCauseFunc
-	others     []context.Context
-	stops      []func() bool
-	moreValues context.Context // asked for a value that the parent lacks; may be nil
-}
-
-func link(parent, moreValues context.Context, others ...context.Context) *linkedContext {
-	c := &linkedContext{others: others, moreValues: moreValues}
-	c.Context, c.cancel = context.WithCancelCause(parent)
-	for _, other := range others {
-		c.stops = append(c.stops, context.AfterFunc(other, c.endIfOthersHave))
-	}
-	return c
-}
-
-// either returns a context that ends when own or other does, with the values of both.
-func either(own, other context.Context) *linkedContext { return link(own, other, other) }
-
-func (c *linkedContext) endIfOthersHave() {
-	for _, other := range c.others {
-		if other.Err() == nil {
-			return
-		}
-	}
-	c.cancel(context.Cause(c.others[0]))
-}
-
-// Err does not wait for the goroutine of an AfterFunc, so that it agrees with the other contexts.
-func (c *linkedContext) Err() error {
-	c.endIfOthersHave()
-	return c.Context.Err()
-}
-
-func (c *linkedContext) Value(key any) any {
-	value := c.Context.Value(key)
-	if value == nil && c.moreValues != nil {
-		return c.moreValues.Value(key)
-	}
-	return value
-}
-
-// free ends c, and unhooks it from the other contexts. It is safe on nil.
-func (c *linkedContext) free() {
-	if c == nil {
-		return
-	}
-	for _, stop := range c.stops {
-		stop()
-	}
-	c.cancel(nil)
-}
-
-// isSameContext is a == b where that cannot panic, and otherwise false. a is not nil.
-func isSameContext(a, b context.Context) bool {
-	return reflect.TypeOf(a).Kind() == reflect.Pointer && a == b
 }

@@ -108,6 +108,7 @@ func TestBadPipelinesAreRefusedBeforeAnyWork(t *testing.T) {
 			`"b": Workers is -1`:                  pipeline.Then(pipeline.Then(source, named("a")), refusing(config{Name: "b", Workers: -1}, 0)),
 			"started before":                      pipeline.Then(source, used),
 			"stage of Then is nil":                pipeline.Then[int, int](source, nil),
+			"zero Stage":                          pipeline.Then(source, new(stage.Stage[int, int])),
 			"has no source":                       pipeline.Merge(source, pipeline.Stream[int]{}),
 			"Chunking.Size is 0":                  flat(pipeline.Chunking{}),
 			"Chunking.Linger is -1ns":             flat(pipeline.Chunking{Size: 1, Linger: -1}),

@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
 
 // ErrBreak is the cause of the stop when a loop over [Stream.All] ends early.
@@ -71,7 +72,7 @@ func (s Stream[T]) runInto(ctx context.Context, k *sink[T], err *error) {
 	k.run = r
 	defer func() {
 		*err = r.result()
-		k.linked.free()
+		k.joined.End()
 		r.stopWatching()
 	}()
 	defer r.finish()
@@ -86,10 +87,8 @@ type sink[T any] struct {
 	run         *run
 	fn          func(context.Context, T) error
 	usesContext bool
-	isLoop      bool // fn runs the body of a range loop, whose panic Go does not let us stop
-
-	own    context.Context // of the last value that had one
-	linked *linkedContext  // ends with own or with the sink's context
+	isLoop      bool            // fn runs the body of a range loop, whose panic Go does not let us stop
+	joined      *itemctx.Joined // the context of the last value that had one, and the sink's
 }
 
 // take is the emitter that feeds the sink.
@@ -133,11 +132,11 @@ func (k *sink[T]) take(value T, t *token) {
 }
 
 func (k *sink[T]) contextFor(own context.Context) context.Context {
-	if !isSameContext(own, k.own) {
-		k.linked.free()
-		k.own, k.linked = own, either(own, k.run.sinkCtx)
+	if k.joined == nil || !itemctx.Same(own, k.joined.Own) {
+		k.joined.End()
+		k.joined = &itemctx.Joined{Own: own, Other: k.run.sinkCtx}
 	}
-	return k.linked
+	return k.joined
 }
 
 func (k *sink[T]) fail(value T, t *token, err error, outcome hooks.Outcome) {

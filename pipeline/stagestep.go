@@ -6,7 +6,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -18,8 +18,8 @@ type stageStep[In, Out any] struct {
 	name      string
 	stage     *stage.Stage[In, Out]
 	isOrdered bool
-	options   door.Options[In]
-	door      door.Door[In, Out]
+	options   port.Options
+	port      port.Port[In, stage.Result[In, Out]]
 	fallback  *stageStep[In, Out] // gets the failures, if it is not nil
 
 	// holdsBack is set once an item of an Ordered stage has been cut off. It belongs to the receiver.
@@ -29,22 +29,22 @@ type stageStep[In, Out any] struct {
 	// where the end of its context would go unseen: in a Send that waits, or among the
 	// stage's results while the next step is blocked. So the sender waits for room by
 	// itself, and one more goroutine moves the results to a queue as they come.
-	results *queue[door.Result[In, Out]]
+	results *queue[stage.Result[In, Out]]
 	hasRoom <-chan struct{}
 	room    int // items that can be sent without asking again; belongs to the sender
 }
 
 func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tracking) *stageStep[In, Out] {
-	info := door.InfoOf(st)
+	info := port.InfoOf(st)
 	s := &stageStep[In, Out]{
 		run: r, scope: sc, name: r.register("stage", st.Name()), stage: st, isOrdered: info.Ordered,
-		options: door.Options[In]{Tagged: t.tracked, DefaultBreaker: t.acknowledged},
+		options: port.Options{Tagged: t.tracked, DefaultBreaker: t.acknowledged},
 	}
 	if t.ownContexts {
 		// A low MaxPending is there to bound memory, so add little to it.
-		s.results = newQueue[door.Result[In, Out]](r, min(handOff, st.MaxPending()/16+1), 1, t)
+		s.results = newQueue[stage.Result[In, Out]](r, min(handOff, st.MaxPending()/16+1), 1, t)
 		s.hasRoom, s.options.OnRoom = alarm.Signal()
-		s.options.Context = func(tag door.Tag) context.Context { return tag.(*token).context() }
+		s.options.Context = func(tag port.Tag) context.Context { return tag.(*token).context() }
 	}
 	r.stages = append(r.stages, s)
 	r.addClock(info.Clock, info.Grace)
@@ -52,19 +52,19 @@ func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tra
 }
 
 func (s *stageStep[In, Out]) start() (err error) {
-	s.door, err = door.Open(s.run.ctx, s.stage, s.options)
+	s.port, err = port.Open(s.run.ctx, s.stage, s.options)
 	return err
 }
 
 func (s *stageStep[In, Out]) abort() {
-	s.door.Stop(nil)
-	s.door.Receive()
+	s.port.Stop(nil)
+	s.port.Receive()
 }
 
 // fedBy returns the flow of the stage's successes.
 func (s *stageStep[In, Out]) fedBy(upstream flow[In]) flow[Out] {
 	return flow[Out]{func(emit emitter[Out]) {
-		spawn(s.run, upstream, s.send, s.door.CloseInput)
+		spawn(s.run, upstream, s.send, s.port.CloseInput)
 		s.forward(emit)
 	}, upstream.tracking}
 }
@@ -73,7 +73,7 @@ func (s *stageStep[In, Out]) fedBy(upstream flow[In]) flow[Out] {
 func (s *stageStep[In, Out]) send(item In, t *token) {
 	if s.results != nil && !s.waitForRoom(t) || t.has(flagHeldBack) {
 		s.reject(item, t)
-	} else if !s.door.Send(item, t) {
+	} else if !s.port.Send(item, t) {
 		s.passOnStop()
 		s.reject(item, t)
 	}
@@ -90,7 +90,7 @@ func (s *stageStep[In, Out]) waitForRoom(t *token) bool {
 		if t.hasEnded() {
 			break
 		}
-		s.room = min(s.door.Room(), handOff)
+		s.room = min(s.port.Room(), handOff)
 		if s.room == 0 {
 			select {
 			case <-s.hasRoom:
@@ -114,19 +114,19 @@ func (s *stageStep[In, Out]) reject(item In, t *token) {
 // forward sends each result on its way, until the stage has ended.
 func (s *stageStep[In, Out]) forward(emit emitter[Out]) {
 	if s.fallback != nil {
-		defer s.fallback.door.CloseInput()
+		defer s.fallback.port.CloseInput()
 	}
 	if s.results == nil {
 		s.receive(emit)
 		return
 	}
 	s.run.flows.Go(s.queueResults)
-	s.results.each(func(result door.Result[In, Out], t *token) { s.route(&result, t, emit) })
+	s.results.each(func(result stage.Result[In, Out], t *token) { s.route(&result, t, emit) })
 }
 
 func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
-	var results []door.Result[In, Out]
-	var tags []door.Tag
+	var results []stage.Result[In, Out]
+	var tags []port.Tag
 	next := 0
 	s.run.runToEnd(func() {
 		for {
@@ -142,10 +142,10 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 					s.route(result, t, emit)
 				}
 				if t != nil {
-					*result = door.Result[In, Out]{} // It may weigh nothing any more, so its memory must go too.
+					*result = stage.Result[In, Out]{} // It may weigh nothing any more, so its memory must go too.
 				}
 			}
-			results, tags = s.door.Receive()
+			results, tags = s.port.Receive()
 			next = 0
 			if len(results) == 0 {
 				s.reportStop()
@@ -157,7 +157,7 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 
 func (s *stageStep[In, Out]) queueResults() {
 	defer s.results.close()
-	for results, tags := s.door.Receive(); len(results) > 0; results, tags = s.door.Receive() {
+	for results, tags := s.port.Receive(); len(results) > 0; results, tags = s.port.Receive() {
 		prefetch(tags)
 		s.results.addAll(results, func(i int) *token { return tokenAt(tags, i) })
 	}
@@ -166,20 +166,20 @@ func (s *stageStep[In, Out]) queueResults() {
 
 // prefetch reads tokens that are about to be used. Most are in another core's cache, and
 // read together, their waits overlap (bench/peers, acks).
-func prefetch(tags []door.Tag) {
+func prefetch(tags []port.Tag) {
 	for _, tag := range tags {
 		tag.(*token).has(flagCutOff)
 	}
 }
 
-func tokenAt(tags []door.Tag, i int) *token {
+func tokenAt(tags []port.Tag, i int) *token {
 	if len(tags) == 0 {
 		return nil
 	}
 	return tags[i].(*token)
 }
 
-func (s *stageStep[In, Out]) route(result *door.Result[In, Out], t *token, emit emitter[Out]) {
+func (s *stageStep[In, Out]) route(result *stage.Result[In, Out], t *token, emit emitter[Out]) {
 	switch {
 	case result.Outcome == hooks.Succeeded && s.holdsBack:
 		emit(result.Value, holdBack(t))
@@ -192,11 +192,11 @@ func (s *stageStep[In, Out]) route(result *door.Result[In, Out], t *token, emit 
 		if !accepted && s.scope.deadLetters != nil {
 			s.noteCutOff()
 		}
-	case result.Cause == door.Stopped:
+	case port.Stopped(result.Outcome, result.Err):
 		s.passOnStop()
 		s.noteCutOff()
 		s.run.keep(s.failure(result), t)
-	case result.Cause == door.ContextEnded:
+	case port.OwnContextEnded(result.Outcome, result.Err):
 		s.noteCutOff()
 		s.run.drop(s.failure(result), t)
 	default: // It was superseded or withdrawn.
@@ -204,7 +204,7 @@ func (s *stageStep[In, Out]) route(result *door.Result[In, Out], t *token, emit 
 	}
 }
 
-func (s *stageStep[In, Out]) failure(result *door.Result[In, Out]) Failure {
+func (s *stageStep[In, Out]) failure(result *stage.Result[In, Out]) Failure {
 	return newFailure(s.name, result.Input, result.Err, result.Attempts, result.Outcome)
 }
 
