@@ -155,6 +155,7 @@ func TestWithGivesEachGroupABreakerUnlessTheStageHasOne(t *testing.T) {
 
 func TestValidateRefusesBadSettingsThatWereMadeInCode(t *testing.T) {
 	for want, s := range map[string]stage.Settings{
+		"Attempts":        {Attempts: "lots"},
 		"Workers is -1":   {Workers: -1},
 		"has no curve":    {Backoff: &strategy.Backoff{}},
 		"Ratio is -1":     {Budget: &stage.BudgetSettings{Ratio: -1}},

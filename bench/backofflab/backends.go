@@ -21,7 +21,7 @@ func backendScenarios() []scenario {
 	for i, b := range backend.Ten(backend.Params{}) {
 		all = append(all, scenario{
 			name: "backend-" + b.Name, about: strings.ToLower(b.About[:1]) + strings.TrimSuffix(b.About[1:], "."),
-			attempts: 10, strategies: []namedBackoff{defaultBackoff}, isBackend: true,
+			attempts: "10", strategies: []namedBackoff{defaultBackoff}, isBackend: true,
 			bind: func(f *flag.FlagSet) func() (model, error) {
 				var p backend.Params
 				f.Float64Var(&p.Size, "size-factor", 1, "multiplies the capacity, from 0.1 to 10")

@@ -100,7 +100,7 @@ func TestBestGivesOneAnswerOnAnyNumberOfCores(t *testing.T) {
 func TestTheLabsDefaultIsAStagesDefault(t *testing.T) {
 	options := sim.Options{Trials: 1}
 	s := sim.Flaky{Clients: 10, Probability: 1}
-	for zero, named := range map[stage.AttemptLimit]stage.AttemptLimit{0: defaultAttempts, 30: 30} {
+	for zero, named := range map[stage.AttemptLimit]stage.AttemptLimit{"": defaultAttempts, "30": "30"} {
 		want, err := sim.Run(t.Context(), s, policyOf(stage.Settings{Attempts: zero}), options)
 		require.NoError(t, err)
 		got, err := sim.Run(t.Context(), s, policyOf(stage.Settings{Attempts: named, Backoff: &defaultBackoff.backoff}), options)

@@ -6,6 +6,8 @@ import (
 	_ "embed"
 	"html/template"
 	"slices"
+
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 //go:embed page.html
@@ -57,7 +59,7 @@ func page(e *experiment) ([]byte, error) {
 	}
 	view.Charts = append(view.Charts, figure{"Over time, as the mean of all trials", inline(loadChart(e))})
 	for i, r := range e.results {
-		chart := inline(delayChart(i, *r.settings.Backoff, int(cmp.Or(r.settings.Attempts, defaultAttempts))))
+		chart := inline(delayChart(i, *r.settings.Backoff, policyOf(stage.Settings{Attempts: cmp.Or(r.settings.Attempts, defaultAttempts)}).MaxAttempts))
 		view.Delays = append(view.Delays, figure{r.label, chart})
 	}
 	var out bytes.Buffer

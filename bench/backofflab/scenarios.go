@@ -29,7 +29,7 @@ type model struct {
 }
 
 // defaultAttempts and defaultBackoff are those of a zero stage.Policy.
-const defaultAttempts = 4
+const defaultAttempts stage.AttemptLimit = "4"
 
 var defaultBackoff = mustParse("exponential(100ms, max=30s, jitter=full)")[0]
 
@@ -64,14 +64,14 @@ func builtIn(name, about string, attempts stage.AttemptLimit, strategies []named
 }
 
 var scenarios = append([]scenario{
-	builtIn("contention", "clients race to update one row", stage.Unlimited, articleStrategies, func(f *flag.FlagSet) sim.Scenario {
+	builtIn("contention", "clients race to update one row", "unlimited", articleStrategies, func(f *flag.FlagSet) sim.Scenario {
 		s := sim.DefaultContention()
 		f.IntVar(&s.Clients, "clients", s.Clients, "clients, who all start at once")
 		f.DurationVar(&s.Hop, "hop", s.Hop, "mean time of a network hop")
 		f.DurationVar(&s.Deviation, "deviation", s.Deviation, "standard deviation of a hop")
 		return &s
 	}),
-	builtIn("outage", "a server is down for a while, then faces all the retries", 10, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+	builtIn("outage", "a server is down for a while, then faces all the retries", "10", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
 		s := sim.DefaultOutage()
 		bindArrivals(f, &s.Clients, &s.Duration)
 		bindCapacity(f, &s.Capacity)
@@ -80,7 +80,7 @@ var scenarios = append([]scenario{
 		f.DurationVar(&s.Down, "down", s.Down, "how long it is down")
 		return &s
 	}),
-	builtIn("overload", "a spike fills a queue, and retries keep it full", 4, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+	builtIn("overload", "a spike fills a queue, and retries keep it full", "4", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
 		s := sim.DefaultOverload()
 		bindArrivals(f, &s.Clients, &s.Duration)
 		bindCapacity(f, &s.Capacity)
@@ -89,7 +89,7 @@ var scenarios = append([]scenario{
 		f.DurationVar(&s.At, "at", s.At, "when the spike starts")
 		return &s
 	}),
-	builtIn("ratelimit", "a token bucket answers with Retry-After", 10, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+	builtIn("ratelimit", "a token bucket answers with Retry-After", "10", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
 		s := sim.DefaultRateLimit()
 		bindArrivals(f, &s.Clients, &s.Duration)
 		bindCapacity(f, &s.Capacity)
@@ -97,7 +97,7 @@ var scenarios = append([]scenario{
 		f.IntVar(&s.Burst, "burst", s.Burst, "calls that the server takes at once")
 		return &s
 	}),
-	builtIn("flaky", "calls fail at random", 4, usualStrategies, func(f *flag.FlagSet) sim.Scenario {
+	builtIn("flaky", "calls fail at random", "4", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
 		s := sim.DefaultFlaky()
 		bindArrivals(f, &s.Clients, &s.Duration)
 		bindLatency(f, &s.Latency)

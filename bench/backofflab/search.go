@@ -17,7 +17,7 @@ import (
 
 // What --best tries, beside the scenario's own strategies. Within each list, an earlier value wins a tie.
 var (
-	searchedAttempts = []stage.AttemptLimit{defaultAttempts, 2, 6, 10, 20, stage.Unlimited, 50}
+	searchedAttempts = []stage.AttemptLimit{defaultAttempts, "2", "6", "10", "20", "unlimited", "50"}
 	searchedBudgets  = []*stage.BudgetSettings{nil, {Ratio: 0.1}, {Ratio: 0.5, Burst: 100}}
 	searchedBreakers = []*stage.BreakerSettings{nil, {}}
 	searchedBackoffs = mustParse(

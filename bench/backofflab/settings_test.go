@@ -34,10 +34,10 @@ func TestSettingsMakeTheRoundTripThroughEachLibrary(t *testing.T) {
 	second := &stage.Duration{Duration: time.Second}
 	for _, want := range []stage.Settings{
 		{},
-		{Attempts: stage.Unlimited, Budget: &stage.BudgetSettings{}, Breaker: &stage.BreakerSettings{}},
+		{Attempts: "unlimited", Budget: &stage.BudgetSettings{}, Breaker: &stage.BreakerSettings{}},
 		{Adaptive: new(false), MaxElapsed: &stage.Duration{}, Budget: &stage.BudgetSettings{Disabled: true}, Breaker: &stage.BreakerSettings{Disabled: true}},
 		{
-			Attempts: 7, Backoff: new(strategy.Schedule(time.Second, time.Hour)), AttemptTimeout: second, MaxElapsed: second, MaxRetryAfter: second,
+			Attempts: "7", Backoff: new(strategy.Schedule(time.Second, time.Hour)), AttemptTimeout: second, MaxElapsed: second, MaxRetryAfter: second,
 			Budget:  &stage.BudgetSettings{Ratio: 0.1, MinPerSecond: 2, Burst: 3},
 			Breaker: &stage.BreakerSettings{Threshold: 4, Cooldown: *second, MaxHold: *second},
 			Workers: 5, Adaptive: new(true), MaxPending: 6_000_000, Grace: second,
@@ -60,7 +60,7 @@ func TestSettingsMakeTheRoundTripThroughEachLibrary(t *testing.T) {
 }
 
 func TestSettingsFilesAreReadAsPeopleSaveThem(t *testing.T) {
-	want := stage.Settings{Attempts: 6, Backoff: new(strategy.Fixed(time.Second)), Breaker: &stage.BreakerSettings{Cooldown: stage.Duration{Duration: time.Minute}}}
+	want := stage.Settings{Attempts: "6", Backoff: new(strategy.Fixed(time.Second)), Breaker: &stage.BreakerSettings{Cooldown: stage.Duration{Duration: time.Minute}}}
 	const asTOML = "attempts = 6\nbackoff = \"fixed(1s)\"\n\n[breaker]\ncooldown = \"1m\"\n"
 	for name, text := range map[string]string{
 		"s.JSON": `{"Attempts": 6, "backoff": "fixed(1s)",` + "\n" + `"breaker": {"cooldown": "1m"}}`,

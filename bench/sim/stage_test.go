@@ -143,7 +143,7 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 		}), usual},
 		"a held item, which needs no budget": {evenly(2, time.Minute), failingWhen(func(c sim.Call) error {
 			return errorIf(c.At < 5*sec, errDown)
-		}), stage.Settings{Attempts: 2, Breaker: breaker, Budget: &stage.BudgetSettings{Burst: 1, MinPerSecond: 0.001}}},
+		}), stage.Settings{Attempts: "2", Breaker: breaker, Budget: &stage.BudgetSettings{Burst: 1, MinPerSecond: 0.001}}},
 		"a bad last item, which is not held once the input has ended": {evenly(10, sec), failingWhen(func(c sim.Call) error {
 			return errorIf(c.Client == 9, errDown)
 		}), stage.Settings{Backoff: new(strategy.Fixed(sec)), Breaker: breaker}},
@@ -153,7 +153,7 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 		"most calls fail for a while, so a breaker adds attempts": {evenly(2000, 10*ms), failingWhen(func(c sim.Call) error {
 			return errorIf(c.At < 10*sec && chance(c, 2) < 0.6, errDown)
 		}), stage.Settings{Workers: 16, Breaker: breaker, Backoff: new(strategy.Fixed(100 * ms))}},
-		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: 6, MaxPending: 300}},
+		"workers alone": {steady, outage, stage.Settings{Workers: 4, Attempts: "6", MaxPending: 300}},
 		"an adaptive limit under a cap": {evenly(4000, 0), func(*rand.Rand) sim.Server {
 			// A real stage's workers start in any order, and the limit's path depends on every latency. So the
 			// latencies follow the order of the calls, whichever client makes them.
@@ -161,7 +161,7 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 			return func(c sim.Call) (time.Duration, error) {
 				return 10*ms + time.Duration(random.Int64N(int64(20*ms))), errorIf(c.Running >= 20, errDown)
 			}
-		}, stage.Settings{Adaptive: new(true), Attempts: 10, Backoff: new(strategy.Fixed(10 * ms))}},
+		}, stage.Settings{Adaptive: new(true), Attempts: "10", Backoff: new(strategy.Fixed(10 * ms))}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := sim.Custom{Arrivals: c.arrivals, NewServer: c.server}
@@ -226,7 +226,7 @@ func TestAnAdaptiveStageFindsABackendsCapacity(t *testing.T) {
 		if b.Name != "timeouts" && b.Name != "bucket" && b.Name != "outage" {
 			continue
 		}
-		r := runStage(t, sim.Backlog{Backend: b}, stage.Settings{Adaptive: new(true), Attempts: 10})
+		r := runStage(t, sim.Backlog{Backend: b}, stage.Settings{Adaptive: new(true), Attempts: "10"})
 		t.Logf("%-10s goodput %.3f, refused %.3f, slowdown %.2f, success %.6f", b.Name, r.Goodput.Mean, r.Refused.Mean, r.Slowdown.Mean, r.SuccessRate.Mean)
 		require.Greater(t, r.Goodput.Mean, 0.8, b.Name)
 		require.Less(t, r.Refused.Mean, 0.15, b.Name)
@@ -256,7 +256,7 @@ func TestABadStageOrBacklogIsRefusedByName(t *testing.T) {
 
 // One trial runs on one core, whatever -cpu is.
 func BenchmarkStage(b *testing.B) {
-	usual := stage.Settings{Workers: 64, Attempts: 10, Breaker: &stage.BreakerSettings{}, Budget: &stage.BudgetSettings{Ratio: 0.5, Burst: 1000}}
+	usual := stage.Settings{Workers: 64, Attempts: "10", Breaker: &stage.BreakerSettings{}, Budget: &stage.BudgetSettings{Ratio: 0.5, Burst: 1000}}
 	benchmark := func(name string, s sim.Scenario, settings stage.Settings) {
 		b.Run(name, func(b *testing.B) {
 			var attempts float64
@@ -275,5 +275,5 @@ func BenchmarkStage(b *testing.B) {
 		length := time.Duration(rows) * 10 * ms
 		benchmark(fmt.Sprint("Trace-", rows), newTrace(b, requestLog(rows, downBetween(length/4, length/3))), usual)
 	}
-	benchmark("Backlog-adaptive", sim.Backlog{Backend: backend.Ten(backend.Params{})[0]}, stage.Settings{Adaptive: new(true), Attempts: 10})
+	benchmark("Backlog-adaptive", sim.Backlog{Backend: backend.Ten(backend.Params{})[0]}, stage.Settings{Adaptive: new(true), Attempts: "10"})
 }
