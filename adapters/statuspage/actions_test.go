@@ -329,3 +329,26 @@ func TestRetryUnderAHintSaysThatNoWaitEndedAndUntilWhen(t *testing.T) {
 		require.NotContains(t, retry("group=other"), "The server has told")
 	})
 }
+
+func TestRetryCountsOnlyTheWaitsThatItCanEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, c := range []struct {
+			status stage.Status[any]
+			count  int
+		}{
+			{stage.Status[any]{State: stage.Waiting}, 1},
+			{stage.Status[any]{State: stage.Waiting, Hold: stage.HeldByAgain}, 1},
+			{stage.Status[any]{State: stage.Ready, Hold: stage.HeldByBreaker}, 1},
+			{stage.Status[any]{State: stage.Waiting, Progress: stage.Progress{NotBefore: time.Now().Add(-time.Second)}}, 1},
+			{stage.Status[any]{State: stage.Waiting, Progress: stage.Progress{NotBefore: time.Now().Add(time.Second)}}, 0},
+			{stage.Status[any]{State: stage.Waiting, Hold: stage.HeldByNotBefore}, 0},
+			{stage.Status[any]{State: stage.Queued, Hold: stage.HeldByKey}, 0},
+		} {
+			store := newStore()
+			store.put(1, "", nil)
+			store.pending[0].Status = c.status
+			got := post(pageOf(t, withActions, store), "/?action=retry&format=json").Body.String()
+			require.JSONEq(t, fmt.Sprintf(`{"count": %d}`, c.count), got, "%+v", c.status)
+		}
+	})
+}

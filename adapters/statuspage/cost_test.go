@@ -209,3 +209,27 @@ func TestAPartialResultDoesNotChangeWhileItIsShown(t *testing.T) {
 		require.Equal(t, []uint64{10, 9, 8, 7, 6, 5, 4, 3, 2, 1}, column(items, func(r row) uint64 { return r.ID }))
 	})
 }
+
+func TestTheCountsAddUpWhileAListIsBeingRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := slowStore()
+		store.pending[0].Input = 1
+		slowly := func(any) string {
+			time.Sleep(time.Second)
+			return ""
+		}
+		got := getSource(t, pageOf(t, statuspage.Config{Describe: slowly}, store), "")
+		require.Equal(t, []int{100, 9, 91}, []int{got.Pending, got.Reasons["ready"], got.Other})
+	})
+}
+
+func TestSearchesDoNotDisplaceTheScanOfAnOpenPage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := pageOf(t, statuspage.Config{}, slowStore())
+		for i := range 10 {
+			get(page, "/")
+			get(page, fmt.Sprint("/?q=", i))
+		}
+		require.True(t, getSource(t, page, "").List.Complete)
+	})
+}

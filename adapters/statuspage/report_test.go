@@ -68,6 +68,7 @@ func TestErrorsThatDifferOnlyInVariableWordsAreOneCause(t *testing.T) {
 		{`400 {"error":"failed"}`, `500 {"error":"failed"}`, 2},
 		{`api: 400 {"error":"failed"}`, `api: 500 {"error":"failed"}`, 2},
 		{`{"error_code":40001}`, `{"error_code":40002}`, 2},
+		{"17", "", 2},
 		{"订单17不存在", "订单17已取消", 2},
 		{"订单17已取消", "订单17签名无效", 2},
 		{"订单17不存在", "订单2048不存在", 1},

@@ -102,6 +102,7 @@ type memoryStore struct {
 	readErr, writeErr   error
 	beforeWrite         func()
 	successesSinceStart int64
+	breakerErrs         map[string]error
 }
 
 func newStore() *memoryStore {
@@ -146,7 +147,8 @@ func (s *memoryStore) Figures() (inspect.Figures, error) {
 		return inspect.Figures{}, s.readErr
 	}
 	outcomes := map[hooks.Outcome]int64{hooks.Succeeded: s.successesSinceStart}
-	return inspect.Figures{Stats: stage.Stats{Pending: len(s.pending), Outcomes: outcomes}, Dead: len(s.dead)}, nil
+	stats := stage.Stats{Pending: len(s.pending), Outcomes: outcomes, BreakerErrs: s.breakerErrs}
+	return inspect.Figures{Stats: stats, Dead: len(s.dead)}, nil
 }
 
 func (s *memoryStore) Pending(ctx context.Context) iter.Seq2[inspect.Item, error] {

@@ -151,3 +151,36 @@ func TestWithoutABreakerItemsAreStuckAfterAMinuteOfFailing(t *testing.T) {
 		require.Equal(t, []string{"|backoff|3|" + errDown.Error()}, banner(getSource(t, page, "")))
 	})
 }
+
+func TestBlockedItemsComeFirstInTheBannerAndHealthyOnesNotAtAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		store.put(1, "", errDown)
+		store.put(2, "", nil)
+		store.put(3, "", nil)
+		store.pending[0].State, store.pending[0].Progress.Began = stage.Waiting, time.Now().Add(-time.Hour)
+		store.pending[1].Hold, store.pending[1].Progress.Began = stage.HeldByAgain, time.Now().Add(-time.Hour)
+		store.pending[2].Hold = stage.HeldByGate
+		got := getSource(t, pageOf(t, statuspage.Config{}, store), "")
+		require.Equal(t, []string{"|gate|1|", "|backoff|1|" + errDown.Error()}, banner(got))
+	})
+}
+
+func TestAnOpenBreakerDescribesOnlyPendingItemsAndOnlyWhileItIsOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		store.put(1, "", errors.New("old"))
+		store.putDead(2, "", errors.New("dead"))
+		store.pending[0].Group, store.pending[0].State, store.dead[0].Group = "acme", stage.Waiting, "acme"
+		store.breakerErrs = map[string]error{"acme": errors.New("new")}
+		page := pageOf(t, statuspage.Config{}, store)
+		group := func(query string) string {
+			g := getSource(t, page, query).List.Groups[0]
+			return g.Reason + "|" + g.Error
+		}
+		require.Equal(t, "breaker|new", group(""))
+		require.Equal(t, "exhausted|dead", group("list=dead"))
+		store.locked(func() { store.breakerErrs = nil })
+		require.Equal(t, "backoff|old", group(""))
+	})
+}
