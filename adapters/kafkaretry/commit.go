@@ -17,11 +17,24 @@ const (
 	commitRetryDelay = 100 * time.Millisecond
 )
 
+const cannotCommit = "a commit failed"
+
+var notCommitted = committed{EpochOffset: kgo.EpochOffset{Epoch: -1, Offset: -1}}
+
 // A snapshot is one partition's part of a commit.
 type snapshot struct {
 	partition *partition
-	version   int
 	committed
+}
+
+// snapshot returns what to commit now, with at most limit bytes of metadata.
+func (p *partition) snapshot(limit int) committed {
+	at := p.ledger.commitOffset()
+	note := encodeCrashNote(commitID{p.group, p.topicPartition, at.Offset}, p.crashNote(at.Offset))
+	if len(note) > limit {
+		note = ""
+	}
+	return committed{at, note + p.ledger.metadata(p.group, p.topicPartition, limit-len(note))}
 }
 
 // commitOffsets has an offset for each topic and partition, as the client takes them.
@@ -36,9 +49,7 @@ func (o commitOffsets) set(id topicPartition, offset kgo.EpochOffset) {
 
 func (m *member) commitPeriodically() {
 	for sleep(m.ctx, m.config.CommitEvery) {
-		if err := m.commit(m.ctx, m.assigned()); err != nil {
-			m.warn("a commit failed", err)
-		}
+		m.noteError(cannotCommit, m.commit(m.ctx, m.assigned()))
 	}
 }
 
@@ -109,9 +120,8 @@ func (m *member) snapshots(partitions []*partition) map[topicPartition]snapshot 
 	defer m.mu.Unlock()
 	snapshots := map[topicPartition]snapshot{}
 	for _, p := range partitions {
-		if l := &p.ledger; m.owns(p) && l.version != p.committedVersion {
-			metadata := l.metadata(m.config.Group, p.topicPartition, m.metadataLimit)
-			snapshots[p.topicPartition] = snapshot{p, l.version, committed{l.commitOffset(), metadata}}
+		if now := p.snapshot(m.metadataLimit); m.owns(p) && now.Offset >= 0 && now != p.stored {
+			snapshots[p.topicPartition], p.stored = snapshot{p, now}, notCommitted // A commit that fails may still be stored.
 		}
 	}
 	return snapshots
@@ -156,7 +166,7 @@ func (m *member) recordCommit(snapshots map[topicPartition]snapshot, request *km
 			s, sent := snapshots[id]
 			switch err := kerr.ErrorForCode(p.ErrorCode); {
 			case err == nil && sent:
-				s.partition.committedVersion = s.version
+				s.partition.stored = s.committed
 			case err != nil && !isPermanent(worst):
 				worst = fmt.Errorf("%v: %w", id, err)
 			}

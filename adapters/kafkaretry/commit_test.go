@@ -24,7 +24,7 @@ func TestARestartDeliversOnlyWhatWasNotFinished(t *testing.T) {
 		p.CommitEvery = time.Hour
 		first := r.start(p)
 		first.awaitResults(4)
-		require.EqualValues(r, -1, r.offset(0))
+		require.EqualValues(r, 0, r.offset(0))
 		first.stop()
 		require.EqualValues(r, 1, r.offset(0))
 
@@ -255,5 +255,67 @@ func TestARecordMayBeAlteredOrProducedAgain(t *testing.T) {
 		r.start(p)
 		r.awaitOffsets(50, 30)
 		require.EqualValues(r, 80, forwarded.Load())
+	})
+}
+
+func TestAQuietPartitionOfAGroupThatStartsAtTheEndLosesNothing(t *testing.T) {
+	for name, start := range map[string]func() kgo.Opt{
+		"at the end":    func() kgo.Opt { return kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()) },
+		"reset to it":   func() kgo.Opt { return kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()) },
+		"with no reset": func() kgo.Opt { return kgo.ConsumeStartOffset(kgo.NoResetOffset()) },
+		"from now on":   func() kgo.Opt { return kgo.ConsumeStartOffset(kgo.NewOffset().AfterMilli(time.Now().UnixMilli() + 1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withEachProtocol(t, setup{partitions: 3}, func(r *rig) {
+				r.produce(0, "old")
+				r.produce(1, "old", "old")
+				p := r.plan(nil, start())
+				p.CommitEvery = time.Hour // A crash may come at any time.
+				first := r.start(p)
+				r.awaitOffsets(1, 2, 0)
+				first.stop()
+				for partition := range int32(3) {
+					r.produce(partition, "new")
+				}
+				r.idle(time.Second)
+				second := r.start(r.plan(nil, start()))
+				r.awaitOffsets(2, 3, 1)
+				require.Empty(r, first.calls())
+				require.Equal(r, []string{"new", "new", "new"}, second.calls())
+			})
+		})
+	}
+}
+
+func TestAStartThatLiesBeforeTheEndIsKept(t *testing.T) {
+	for name, c := range map[string]struct {
+		start kgo.Offset
+		want  []string
+	}{
+		"two before the end":  {kgo.NewOffset().AtEnd().Relative(-2), []string{"a.2", "a.3"}},
+		"one after the start": {kgo.NewOffset().AtStart().Relative(1), []string{"a.1", "a.2", "a.3"}},
+		"an offset":           {kgo.NewOffset().At(3), []string{"a.3"}},
+		"a time":              {kgo.NewOffset().AfterMilli(2), numbered("a.%d", 4)},
+		"an hour back":        {kgo.LookbackOffset(time.Hour), numbered("a.%d", 4)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{partitions: 2}, func(r *rig) {
+				r.produce(0, numbered("a.%d", 4)...)
+				s := r.start(r.plan(nil, kgo.ConsumeStartOffset(c.start)))
+				r.awaitOffsets(4)
+				require.Equal(r, c.want, s.calls())
+			})
+		})
+	}
+}
+
+func TestAStartAtTheEndWaitsUntilTheEndIsKnown(t *testing.T) {
+	withRig(t, setup{fake: true, virtual: true, patient: true}, func(r *rig) {
+		r.produce(0, "old")
+		refusal := r.refuse(kerr.OffsetNotAvailable, kmsg.ListOffsets)
+		r.start(r.plan(nil, kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd())))
+		r.idle(time.Minute)
+		refusal.Remove()
+		r.awaitOffsets(1)
 	})
 }

@@ -88,6 +88,7 @@ type (
 // consumerOptions is what Config.Client says of the group and of fetching.
 type consumerOptions struct {
 	sessionTimeout, heartbeatInterval, rebalanceTimeout time.Duration
+	usesPatterns                                        bool
 
 	// Ours replace these, and call them.
 	decompressor  kgo.Decompressor
@@ -130,6 +131,7 @@ func (c Config) readOptions() (consumerOptions, error) {
 		sessionTimeout:    option[time.Duration](probe, kgo.SessionTimeout),
 		heartbeatInterval: option[time.Duration](probe, kgo.HeartbeatInterval),
 		rebalanceTimeout:  option[time.Duration](probe, kgo.RebalanceTimeout),
+		usesPatterns:      option[bool](probe, kgo.ConsumeRegex),
 		decompressor:      option[kgo.Decompressor](probe, kgo.WithDecompressor),
 		revoked:           option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
 		lost:              option[partitionsFunc](probe, kgo.OnPartitionsLost),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,63 +18,50 @@ import (
 // The stream has no end of its own. Cancel the sink's context to stop at once, or
 // use [pipeline.Stream.Until] to finish the records that were delivered.
 func Consume(c Config) pipeline.Stream[*kgo.Record] {
-	s := &source{config: c.withDefaults()}
-	acks := pipeline.Acks[*kgo.Record]{Done: s.done, Return: s.giveBack, Context: recordContext, Close: s.close}
-	// MaxBytes needs no MaxWeight step, since the member counts each partition's bytes anyway.
-	return pipeline.Generate(s.run).Ack(acks)
+	c = c.withDefaults()
+	var running atomic.Bool
+	return pipeline.PerRun(func() pipeline.Stream[*kgo.Record] {
+		var m *member // nil until this run has a client
+		run := func(ctx context.Context, yield func(*kgo.Record) bool) (err error) {
+			if running.Swap(true) {
+				return named(errors.New("this stream is already running; call Consume once for each member, or use pipeline.Fork"))
+			}
+			if m, err = newMember(ctx, c); err != nil {
+				running.Store(false)
+				return named(err)
+			}
+			return named(m.run(ctx, yield))
+		}
+		// MaxBytes needs no MaxWeight step, since the member counts each partition's bytes anyway.
+		return pipeline.Generate(run).Ack(pipeline.Acks[*kgo.Record]{
+			Context: recordContext,
+			Done: func(_ context.Context, records []*kgo.Record) error {
+				m.settle(records, true)
+				return named(m.unreportedFailure())
+			},
+			Return: func(_ context.Context, records []*kgo.Record) error {
+				m.settle(records, false)
+				return nil
+			},
+			Close: func(ctx context.Context) error {
+				if m == nil {
+					return nil
+				}
+				defer running.Store(false)
+				return named(m.close(ctx))
+			},
+		})
+	})
 }
 
-// source connects a stream's callbacks with the member of the current run.
-type source struct {
-	config Config
-	member atomic.Pointer[member] // nil between runs
-
-	mu   sync.Mutex
-	runs int // that have begun and are not closed; all but the first were refused
-}
-
-func (s *source) run(ctx context.Context, yield func(*kgo.Record) bool) error {
-	s.mu.Lock()
-	s.runs++
-	refused := s.runs > 1
-	s.mu.Unlock()
-	if refused {
-		return named(errors.New("this stream is already running; call Consume once for each member, or use pipeline.Fork"))
+// recordContext panics for a poison record. That makes the record a failure before any
+// of the user's code sees it, and costs other records no step of their own.
+func recordContext(r *kgo.Record) context.Context {
+	e := entryOf(r)
+	if e.poison {
+		panic(named(fmt.Errorf("%v: %w", originOf(r), ErrPoison)))
 	}
-
-	m, err := newMember(ctx, s.config)
-	if err != nil {
-		return named(err)
-	}
-	s.member.Store(m)
-	return named(m.run(ctx, yield))
-}
-
-func (s *source) done(_ context.Context, records []*kgo.Record) error {
-	m := s.member.Load()
-	m.settle(records, true)
-	return named(m.unreportedFailure())
-}
-
-func (s *source) giveBack(_ context.Context, records []*kgo.Record) error {
-	s.member.Load().settle(records, false)
-	return nil
-}
-
-func recordContext(r *kgo.Record) context.Context { return entryOf(r).callContext() }
-
-func (s *source) close(ctx context.Context) error {
-	var m *member
-	s.mu.Lock()
-	s.runs = max(s.runs-1, 0)
-	if s.runs == 0 {
-		m = s.member.Swap(nil)
-	}
-	s.mu.Unlock()
-	if m == nil {
-		return nil
-	}
-	return named(m.close(ctx))
+	return e.callContext()
 }
 
 // named puts the package's name before err, if there is one.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -104,11 +105,8 @@ func TestARecordWhoseLetterIsRefusedIsNotCommitted(t *testing.T) {
 		"no such topic": {kerr.UnknownTopicOrPartition, false, func(r *rig, p *plan) {
 			p.dead = kafkaretry.DeadLetters(r.client(kgo.UnknownTopicRetries(0)), r.dead+".misspelt")
 		}},
-		"too large for the producer": {kerr.MessageTooLarge, false, func(r *rig, p *plan) {
-			p.dead = kafkaretry.DeadLetters(r.client(kgo.ProducerBatchMaxBytes(2000)), r.dead)
-		}},
-		"too large for the topic": {kerr.MessageTooLarge, false, func(r *rig, p *plan) {
-			r.createTopic(r.dead+".small", 1, kmsg.CreateTopicsRequestTopicConfig{Name: "max.message.bytes", Value: new("2000")})
+		"no room for any letter": {kerr.MessageTooLarge, false, func(r *rig, p *plan) {
+			r.createTopic(r.dead+".small", 1, topicConfig("max.message.bytes", "100"))
 			p.dead = kafkaretry.DeadLetters(r.admin, r.dead+".small")
 		}},
 	} {
@@ -171,6 +169,121 @@ func TestALetterThatCouldNotBeTrustedIsAnError(t *testing.T) {
 			"was made from a string":          {r.admin, r.dead, pipeline.Failure{Origins: append(good.Origins, "x")}},
 		} {
 			require.ErrorContains(r, kafkaretry.DeadLetters(c.producer, c.topic)(r.Context(), c.failure), want)
+		}
+	})
+}
+
+func TestTheLetterOfARecordThatIsTooLargeSaysWhereItIs(t *testing.T) {
+	withRig(t, setup{}, func(r *rig) {
+		r.produce(0, "k."+strings.Repeat("x", 999_798), "small")
+		p := r.plan(refuseAll)
+		p.stage.Workers = 1
+		r.start(p)
+		r.awaitOffsets(2)
+		letters := r.letters(2)
+		require.Subset(r, headerLines(letters[0]), []string{"Retrypipe-Topic: " + r.topic, "Retrypipe-Offset: 0", "Retrypipe-Omitted: 999801"})
+		require.Contains(r, string(letters[0].Value), "offset 0 in partition 0")
+		require.Equal(r, "small", string(letters[1].Value))
+	})
+}
+
+func TestLettersThatAreOnlyTooLargeTogetherStayWhole(t *testing.T) {
+	withRig(t, setup{}, func(r *rig) {
+		r.dead += ".small"
+		r.createTopic(r.dead, 1, topicConfig("max.message.bytes", "2000"))
+		var failures []pipeline.Failure
+		for _, record := range r.records(0, strings.Repeat("a", 1200), strings.Repeat("b", 3000), strings.Repeat("c", 1200)) {
+			failures = append(failures, pipeline.Failure{Err: errDown, Origins: []any{record}})
+		}
+		require.NoError(r, kafkaretry.DeadLetterBatches(r.admin, r.dead)(r.Context(), failures))
+		var starts []string
+		for _, letter := range r.letters(3) {
+			starts = append(starts, string(letter.Value[:3]))
+		}
+		require.ElementsMatch(r, []string{"aaa", "The", "ccc"}, starts)
+	})
+}
+
+func TestACompactedTopicGetsNoLetter(t *testing.T) {
+	for _, policy := range []string{"compact", "compact,delete"} {
+		t.Run(policy, func(t *testing.T) {
+			withRig(t, setup{fake: true}, func(r *rig) {
+				r.dead += ".compacted"
+				r.createTopic(r.dead, 1, topicConfig("cleanup.policy", policy))
+				r.produce(0, "a.1")
+				require.ErrorContains(r, r.start(r.plan(refuseAll)).wait(), "is compacted")
+				require.Zero(r, r.offset(0))
+				require.Zero(r, r.cluster.PartitionInfo(r.dead, 0).HighWatermark)
+			})
+		})
+	}
+}
+
+func TestCompactionIsFoundAfterAnOutageToo(t *testing.T) {
+	withRig(t, setup{virtual: true, patient: true}, func(r *rig) {
+		r.createTopic(r.dead+".compacted", 1, topicConfig("cleanup.policy", "compact"))
+		network := &link{dial: r.dial, cut: true}
+		p := r.plan(refuseAll)
+		p.dead = kafkaretry.DeadLetters(r.client(network.option()), r.dead+".compacted")
+		r.produce(0, "a.1")
+		s := r.start(p)
+		r.idle(2 * time.Minute)
+		network.setCut(false)
+		require.ErrorContains(r, s.wait(), "is compacted")
+		require.Zero(r, r.offset(0))
+	})
+}
+
+func TestAProducerThatMayNotReadTheTopicsSettingsWritesLetters(t *testing.T) {
+	withRig(t, setup{fake: true}, func(r *rig) {
+		refusal := r.refuse(kerr.TopicAuthorizationFailed, kmsg.DescribeConfigs)
+		r.produce(0, "1", "2")
+		r.start(r.plan(refuseAll))
+		r.awaitOffsets(2)
+		require.Equal(r, 1, refusal.Hits())
+	})
+}
+
+func TestALetterThatFails20ReplaysHasItsFirstOriginAndItsLast(t *testing.T) {
+	withRig(t, setup{}, func(r *rig) {
+		record := r.records(0, "1")[0]
+		for replay := range 21 {
+			f := pipeline.Failure{Stage: "handle", Err: fmt.Errorf("failure %d", replay), Origins: []any{record}}
+			require.NoError(r, kafkaretry.DeadLetters(r.admin, r.dead)(r.Context(), f))
+			record = r.letters(replay + 1)[replay]
+			record.Topic = "replayed"
+		}
+		require.Len(r, record.Headers, 18)
+		require.Subset(r, headerLines(record), []string{
+			"Retrypipe-Original-Retrypipe-Topic: " + r.topic, "Retrypipe-Original-Retrypipe-Error: failure 0",
+			"Retrypipe-Topic: replayed", "Retrypipe-Error: failure 20",
+		})
+	})
+}
+
+func TestAPatternThatMatchesTheLettersTopicDoesNotDeliverThem(t *testing.T) {
+	withEachProtocol(t, setup{}, func(r *rig) {
+		r.produce(0, "bad")
+		run := func(group, pattern string, call handler) *service {
+			p := r.plan(call, kgo.ConsumeRegex())
+			p.Group, p.Topics = group, []string{pattern}
+			return r.start(p)
+		}
+		first := run(r.group, r.topic+".*", refuseAll)
+		letter := r.letters(1)[0]
+		other := run(r.group+".other", r.topic+".*", nil)
+		letter.Topic, letter.Value = r.topic, []byte("sent back")
+		r.send(letter)
+		r.letters(2)
+		replay := run(r.group+".replay", r.topic+`\.dead`, nil)
+		replay.awaitResults(2)
+		other.awaitResults(2)
+
+		r.topic = r.dead
+		r.awaitOffsets(2)
+		for _, s := range []*service{first, other, replay} {
+			s.stop()
+			require.Equal(r, []string{"bad", "sent back"}, slices.Sorted(slices.Values(s.calls())))
 		}
 	})
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // deliverAtOnce is the most records that a partition delivers before the next one does.
@@ -65,24 +68,27 @@ func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
 		size += e.size + recordOverhead
 		records = append(records, e.record)
 	}
+	p.lastDelivery = time.Now()
 	wasFull := m.backlogsAreFull()
 	m.growBacklog(p, -size)
 	wantsMore := p.backlogSize <= m.refillAt()
-	if wantsMore {
+	if wantsMore && !p.evicted {
 		m.setPaused(p, false)
 	}
 	if wantsMore || wasFull {
-		wake(m.pollWake)
+		broker.Wake(m.pollWake)
 	}
 	return records
 }
 
-// canDeliver reports whether p has a record, and is within its own limits with it.
 func (m *member) canDeliver(p *partition) bool {
-	if p.backlog == nil || p.inFlight >= m.config.MaxRecords {
-		return false
-	}
-	return len(m.partitions) == 1 || p.inFlightSize == 0 || p.inFlightSize+p.backlog.size <= m.config.MaxBytes/2
+	return p.backlog != nil && p.backlog.offset < p.limit && (m.alone == nil || m.alone == p) && !m.isAtLimit(p)
+}
+
+// isAtLimit reports whether p's own records in flight leave no room for its backlog's first.
+func (m *member) isAtLimit(p *partition) bool {
+	isOverHalf := p.inFlightSize > 0 && p.inFlightSize+p.backlog.size > m.config.MaxBytes/2
+	return p.inFlight >= m.config.MaxRecords || (isOverHalf && len(m.partitions) > 1)
 }
 
 // fits reports whether all partitions together are within MaxBytes with e.
@@ -93,7 +99,15 @@ func (m *member) fits(e *entry) bool {
 func (m *member) markReady(p *partition) {
 	if !p.queued && m.canDeliver(p) {
 		p.queued, m.ready = true, append(m.ready, p)
-		wake(m.deliverWake)
+		broker.Wake(m.deliverWake)
+	} else if p.needsAdmission() {
+		broker.Wake(m.admitWake)
+	}
+}
+
+func (m *member) markAllReady() {
+	for _, p := range m.partitions {
+		m.markReady(p)
 	}
 }
 
@@ -112,14 +126,19 @@ func (m *member) settle(records []*kgo.Record, finished bool) {
 		p.inFlight--
 		p.inFlightSize -= e.size
 		m.inFlightSize -= e.size
-		if p.inFlight == 0 && p.drained != nil {
+		if p.evicted && m.owns(p) {
+			p.evicted = false
+			m.setPaused(p, p.suspended)
+			broker.Wake(m.pollWake)
+		}
+		if p.inFlight == 0 && p.isWithdrawn() {
 			close(p.drained)
 			delete(m.draining, p)
 		}
 		m.markReady(p)
 	}
 	if len(m.ready) > 0 {
-		wake(m.deliverWake)
+		broker.Wake(m.deliverWake)
 	}
 }
 

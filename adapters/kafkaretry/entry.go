@@ -17,6 +17,7 @@ type entry struct {
 	partition       *partition
 	buffer          *fetchBuffer // nil if the record is a copy
 	size            int
+	poison          bool
 	context.Context // what a client hook gave the record, or noValues
 }
 

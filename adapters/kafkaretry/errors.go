@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,9 +20,8 @@ const (
 	// startTimeout is how long a member waits at its start for the brokers, and
 	// for a topic that was only just created.
 	startTimeout = 3 * time.Second
-	// deletedAfter is how long a topic must stay unknown to count as deleted. A
-	// broker that has just restarted may not know it yet.
-	deletedAfter = time.Minute
+	// lastingAfter is how long a temporary error goes on before it is reported.
+	lastingAfter = time.Minute
 )
 
 // recoverableErrors are not retriable as requests, but the client recovers from them,
@@ -47,7 +48,7 @@ func (m *member) checkTopics(ctx context.Context) error {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = option[bool](m.client, kgo.AllowAutoTopicCreation)
 	request.Topics = []kmsg.MetadataRequestTopic{} // Nil would ask for all.
-	if !option[bool](m.client, kgo.ConsumeRegex) {
+	if !m.options.usesPatterns {
 		for _, topic := range m.config.Topics {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 		}
@@ -74,30 +75,56 @@ func (m *member) requestTopics(ctx context.Context, request *kmsg.MetadataReques
 	return nil
 }
 
-// missingTopics has, for each topic that the brokers say they do not know, when
-// they first and last said so.
-type missingTopics map[string]struct{ first, last time.Time }
+// errorLog keeps temporary errors from being silent for ever. It is also a client hook.
+type errorLog struct {
+	group   string
+	mu      sync.Mutex
+	logger  kgo.Logger        // of kgo.WithLogger; may be nil
+	streaks map[string]streak // by message
+}
 
-// deleted notes one more such answer, and reports whether they have gone on for deletedAfter.
-func (missing missingTopics) deleted(topic string) bool {
-	seen, now := missing[topic], time.Now()
-	if now.Sub(seen.last) > deletedAfter/2 {
-		seen.first = now
+// A streak is errors of one kind with short gaps between.
+type streak struct{ first, last time.Time }
+
+// noteError gives err to the client's logger. It also goes to slog each time that its
+// message has kept coming for lastingAfter, which the result reports.
+func (l *errorLog) noteError(message string, err error) (isLasting bool) {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return false
 	}
-	seen.last = now
-	missing[topic] = seen
-	return now.Sub(seen.first) >= deletedAfter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.logger != nil && l.logger.Level() >= kgo.LogLevelWarn {
+		l.logger.Log(kgo.LogLevelWarn, "kafkaretry: "+message, "group", l.group, "err", err)
+	}
+	s, now := l.streaks[message], time.Now()
+	if now.Sub(s.last) > lastingAfter/2 {
+		s.first = now
+	}
+	if isLasting = now.Sub(s.first) >= lastingAfter; isLasting {
+		slog.Warn("kafkaretry: "+message, "group", l.group, "err", err)
+		s.first = now
+	}
+	l.streaks[message] = streak{s.first, now}
+	return isLasting
+}
+
+// OnBrokerConnect implements kgo.HookBrokerConnect. No poll reports a leader that cannot be reached.
+func (l *errorLog) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	l.noteError("cannot connect to "+broker.Host, err)
 }
 
 // checkFetchError returns nil for an error of a poll that the client recovers from.
-func (m *member) checkFetchError(failure kgo.FetchError, missing missingTopics) error {
+func (m *member) checkFetchError(failure kgo.FetchError) error {
 	err := failure.Err
 	var passes bool
 	switch {
 	case errors.Is(err, errPollFull):
 		return nil
-	case isUnknownTopic(err) && failure.Topic != "":
-		passes = option[bool](m.client, kgo.ConsumeRegex) || !missing.deleted(failure.Topic)
+	case isUnknownTopic(err) && failure.Topic != "": // A broker that has just restarted may not know it yet.
+		passes = !m.noteError("the brokers do not know the topic "+failure.Topic, err)
+	case errors.Is(err, kerr.UnreleasedInstanceID): // After a crash, the old session has yet to end.
+		passes = !m.noteError("another member has this InstanceID", err)
 	case is[*kerr.Error](err), is[*kgo.ErrGroupSession](err):
 		passes = !isPermanent(err)
 	default:
@@ -106,7 +133,7 @@ func (m *member) checkFetchError(failure kgo.FetchError, missing missingTopics) 
 	}
 	switch {
 	case passes:
-		m.warn("a poll returned an error, and the client goes on", err)
+		m.noteError("polls keep failing, and the client goes on", err)
 		return nil
 	case failure.Topic == "":
 		return fmt.Errorf("group %q: %w", m.config.Group, err)

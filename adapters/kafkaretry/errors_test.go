@@ -3,8 +3,10 @@ package kafkaretry_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -241,6 +243,10 @@ func TestAStreamRunsAgainButNotTwiceAtOnce(t *testing.T) {
 			require.NoError(r, records.Until(stop).ForEach(r.Context(), func(ctx context.Context, record *kgo.Record) error {
 				require.Equal(r, round, record.Offset)
 				require.ErrorContains(r, records.Drain(ctx), "already running")
+				ended := make(chan struct{})
+				close(ended)
+				require.NoError(r, records.Until(ended).Drain(ctx)) // This run closes without having opened.
+				require.NoError(r, ctx.Err())
 				close(stop)
 				return nil
 			}))
@@ -268,4 +274,83 @@ func TestACallGetsTheValuesThatAClientHookGaveItsRecord(t *testing.T) {
 		}, kgo.WithHooks(tracingHook{})))
 		r.awaitOffsets(2)
 	})
+}
+
+func TestATopicOfAPatternThatIsMadeAgainIsReadFromItsStartOrIsAnError(t *testing.T) {
+	for _, gap := range []time.Duration{0, 3 * time.Second, 12 * time.Second, 20 * time.Second, 5 * time.Minute} {
+		t.Run(gap.String(), func(t *testing.T) {
+			withEachProtocol(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
+				r.produce(0, "old", "stuck")
+				p := r.plan(failing("stuck"), kgo.ConsumeRegex(), kgo.MetadataMaxAge(30*time.Second))
+				p.Topics = []string{"^" + r.topic + "$"}
+				s := r.start(p)
+				r.awaitOffsets(1)
+				require.NoError(r, r.cluster.DeleteTopic(r.topic))
+				time.Sleep(gap)
+				r.createTopic(r.topic, 1)
+				require.NoError(r, r.client().ProduceSync(r.Context(), r.records(0, "new.1", "new.2")...).FirstErr())
+				time.Sleep(3 * time.Minute)
+				if s.hasEnded() {
+					require.Less(r, gap, time.Minute, "a pattern's topic may be deleted")
+					require.ErrorContains(r, s.err, fmt.Sprintf("topic %q: UNKNOWN_TOPIC", r.topic))
+					s = r.start(p)
+					s.awaitResults(2)
+				}
+				require.Subset(r, s.results(), []string{"new.1", "new.2"})
+			})
+		})
+	}
+}
+
+// warnings keeps what slog writes.
+type warnings struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (w *warnings) Write(line []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.text.Write(line)
+}
+
+// about returns the lines that name the rig's topic or group.
+func (w *warnings) about(r *rig) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return strings.Join(slices.DeleteFunc(strings.Split(w.text.String(), "\n"), func(line string) bool { return !strings.Contains(line, r.group) }), "\n")
+}
+
+var logged = &warnings{}
+
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.NewTextHandler(logged, nil)))
+	m.Run()
+}
+
+func TestATemporaryErrorThatLastsIsLogged(t *testing.T) {
+	for want, spoil := range map[string]func(*rig, *link){
+		"a commit failed":    func(r *rig, _ *link) { r.refuse(kerr.UnknownServerError, kmsg.OffsetCommit) },
+		"polls keep failing": func(r *rig, _ *link) { r.refuse(kerr.KafkaStorageError, kmsg.Fetch) },
+		"cannot connect to":  func(_ *rig, network *link) { network.setCut(true) },
+		"have not confirmed a dead letter": func(r *rig, _ *link) {
+			r.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: r.dead, Err: kerr.NotEnoughReplicas, Count: -1})
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			withRig(t, setup{patient: true, fake: true, virtual: true}, func(r *rig) {
+				network := &link{dial: r.dial}
+				s := r.start(r.plan(refuseAll, network.option()))
+				r.awaitOffsets(0)
+				spoil(r, network)
+				r.produce(0, "1")
+				time.Sleep(50 * time.Second)
+				require.Empty(r, logged.about(r))
+				time.Sleep(100 * time.Second)
+				require.Contains(r, logged.about(r), want)
+				require.LessOrEqual(r, strings.Count(logged.about(r), want), 2)
+				s.requireRunning()
+			})
+		})
+	}
 }

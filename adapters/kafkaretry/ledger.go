@@ -14,7 +14,6 @@ type ledger struct {
 	first, last *entry
 	position    int64 // the offset after the last one read; negative if that is not known yet
 	epoch       int32 // the leader epoch of the last record read, or of the commit that it started from
-	version     int   // grows with each change
 
 	// inherited is the part of the previous owner's progress that lies past position.
 	inherited progress
@@ -44,7 +43,6 @@ func (l *ledger) read(r *kgo.Record) bool {
 	}
 	skip := len(l.inherited.finished) > 0 && l.finishedEarlier(r)
 	l.position, l.epoch = r.Offset+1, r.LeaderEpoch
-	l.version++
 	l.dropPassedRanges()
 	return !skip && !r.Attrs.IsControl()
 }
@@ -87,6 +85,15 @@ func (l *ledger) truncate(offset int64) {
 	}
 }
 
+// rewind forgets e and the entries after it, so that they can be read again.
+func (l *ledger) rewind(e *entry) {
+	l.forgetInherited()
+	l.position, l.epoch = e.offset, e.epoch
+	for e.references > 0 {
+		l.release(l.last)
+	}
+}
+
 // add makes e the entry of r, which is unfinished until e is released.
 func (l *ledger) add(e *entry, r *kgo.Record) {
 	e.ledgerLinks = ledgerLinks{previous: l.last, offset: r.Offset, epoch: r.LeaderEpoch, references: 1}
@@ -126,7 +133,6 @@ func (l *ledger) release(e *entry) {
 		e.next.previous = e.previous
 	}
 	e.previous, e.next = nil, nil
-	l.version++
 }
 
 // unfinished yields the entries that hold the commit back, by ascending offset.

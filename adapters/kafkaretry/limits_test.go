@@ -232,3 +232,36 @@ func TestABatchOverMaxDecompressBatchBytesIsAnError(t *testing.T) {
 		require.ErrorIs(r, r.start(r.plan(nil, kgo.MaxDecompressBatchBytes(1000))).wait(), kgo.ErrMaxDecompress)
 	})
 }
+
+func TestStuckPartitionsLeaveRoomToReadTheOthersAndLoseNothing(t *testing.T) {
+	withEachProtocol(t, setup{partitions: 13, patient: true}, func(r *rig) {
+		const stuck, each = 12, 40
+		for partition := range int32(stuck) {
+			for range each {
+				r.send(&kgo.Record{Topic: r.topic, Partition: partition, Key: []byte{byte(partition)}, Headers: []kgo.RecordHeader{{Value: make([]byte, 20_000)}}})
+			}
+		}
+		var healthy atomic.Bool
+		var next [stuck]atomic.Int64
+		p := r.plan(func(_ context.Context, record *kgo.Record) error {
+			switch {
+			case record.Partition == stuck:
+			case !healthy.Load():
+				return errDown
+			case next[record.Partition].Add(1) != record.Offset+1:
+				r.Errorf("offset %d of partition %d is out of turn", record.Offset, record.Partition)
+			}
+			return nil
+		}, kgo.FetchMaxWait(100*time.Millisecond))
+		p.MaxRecords, p.MaxBytes, p.stage.Policy.Backoff = 2, smallMemory, strategy.Fixed(time.Second)
+		s := r.start(p)
+		for round := range 3 {
+			r.idle(5 * time.Second)
+			r.produce(stuck, "fine")
+			s.awaitResults(round + 1)
+		}
+		healthy.Store(true)
+		r.awaitOffsets(slices.Repeat([]int64{each}, stuck)...)
+		require.Len(r, s.results(), stuck*each+3)
+	})
+}

@@ -2,7 +2,6 @@ package kafkaretry
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,10 +14,11 @@ import (
 // leaveTimeout is how long a member tries to tell the group that it is leaving.
 const leaveTimeout = 5 * time.Second
 
-// A member is one client's part in a consumer group. Five goroutines share it:
+// A member is one client's part in a consumer group. These goroutines share it:
 //
 //	poll     reads records into each partition's backlog (poll.go)
 //	deliver  moves them from there into the pipeline (deliver.go)
+//	admit    says how far each may be delivered (poison.go)
 //	commit   commits what the ledgers allow (commit.go)
 //	session  suspends the partitions while the coordinator is silent (session.go)
 //	group    is franz-go's, and adds and removes partitions (rebalance.go)
@@ -30,6 +30,7 @@ type member struct {
 	options consumerOptions
 	client  *kgo.Client
 	sizer   *fetchSizer
+	*errorLog
 
 	ctx         context.Context // ends when the member is closed
 	cancel      context.CancelFunc
@@ -39,6 +40,7 @@ type member struct {
 	reported    atomic.Bool   // the pipeline has been given that error
 	deliverWake chan struct{} // there may be a record to deliver
 	pollWake    chan struct{} // the backlogs have shrunk
+	admitWake   chan struct{} // a partition needs its next step
 	sourceEnded chan struct{} // closed once no poll will begin
 
 	// commitLock is full during a commit, and guards metadataLimit. It is not a
@@ -54,6 +56,7 @@ type member struct {
 	ready        []*partition        // those that may have a record to deliver, in turn
 	assignment   *assignment         // waits for the poll goroutine to apply it
 	resumable    []*partition        // suspended, and waiting for the poll goroutine to resume them
+	alone        *partition          // if set, no other delivers
 	cancelPoll   context.CancelFunc
 	cancelCommit context.CancelFunc
 	inFlightSize int // the sum of the partitions' inFlightSize
@@ -71,8 +74,9 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	}
 	m := &member{
 		config: c, options: options, metadataLimit: defaultMetadataLimit,
+		errorLog:    &errorLog{group: c.Group, streaks: map[string]streak{}},
 		sizer:       &fetchSizer{target: c.readAhead() / 4, responses: map[int32]int{}},
-		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1),
+		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1), admitWake: make(chan struct{}, 1),
 		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
 		partitions: map[topicPartition]*partition{}, draining: map[*partition]bool{},
 		cancelPoll: func() {}, cancelCommit: func() {},
@@ -80,15 +84,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.failed, m.fail = context.WithCancelCause(context.Background())
 
-	// The group callbacks may run before NewClient returns. They lock mu first.
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	watch := newSessionWatch(options)
-	m.client, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
+	_, err = kgo.NewClient(slices.Concat(clientDefaults, c.Client, []kgo.Opt{
 		kgo.WithContext(m.ctx), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...), kgo.DisableAutoCommit(),
 		kgo.KeepControlRecords(),       // so that a commit can pass a transaction's marker at the end of the log
 		kgo.KeepRetryableFetchErrors(), // so that a deleted topic is noticed
-		kgo.WithHooks(m.sizer, watch), kgo.WithDecompressor(m.sizer),
+		kgo.WithHooks(m, m.sizer, watch), kgo.WithDecompressor(m.sizer),
 		kgo.OnOffsetsFetched(m.onOffsetsFetched), kgo.AdjustFetchOffsetsFn(m.onStart),
 		kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
 	})...)
@@ -97,9 +98,16 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		return nil, fmt.Errorf("Client: %w", err)
 	}
 	m.sizer.start(m.client, options.decompressor)
+	m.background.Go(m.admitWhenNeeded)
 	m.background.Go(m.commitPeriodically)
+	m.background.Go(func() { m.heartbeatWhileJoining(watch) })
 	m.background.Go(func() { m.suspendWhenSilent(watch) })
 	return m, nil
+}
+
+// OnNewClient implements kgo.HookNewClient. It runs before any of the group's callbacks.
+func (m *member) OnNewClient(client *kgo.Client) {
+	m.client, m.logger = client, option[kgo.Logger](client, kgo.WithLogger)
 }
 
 // run delivers records until ctx ends, the pipeline wants no more, or the member fails.
@@ -134,7 +142,7 @@ func (m *member) unreportedFailure() error {
 
 // close commits, and leaves the group. No record is in the pipeline any more.
 func (m *member) close(ctx context.Context) error {
-	err := m.commitAndRemove(ctx, m.assigned())
+	err := m.commitAndRemove(ctx, m.withdrawWhere(anyPartition))
 	if m.failed.Err() != nil {
 		err = m.unreportedFailure() // The commit's error would only repeat it.
 	}
@@ -144,22 +152,6 @@ func (m *member) close(ctx context.Context) error {
 	m.cancel()
 	m.background.Wait()
 	return err
-}
-
-// warn writes to the logger of kgo.WithLogger, if there is one.
-func (m *member) warn(message string, err error) {
-	logger := option[kgo.Logger](m.client, kgo.WithLogger)
-	if logger != nil && logger.Level() >= kgo.LogLevelWarn && !errors.Is(err, context.Canceled) {
-		logger.Log(kgo.LogLevelWarn, "kafkaretry: "+message, "group", m.config.Group, "err", err)
-	}
-}
-
-// wake signals on a channel with room for one, unless a signal is there already.
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // sleep reports whether d passed before ctx ended.

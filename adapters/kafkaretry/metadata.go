@@ -23,6 +23,12 @@ import (
 // finished range has empty metadata.
 const metadataPrefix = "retrypipe1:"
 
+// Version 2 puts a crashNote before that, and is only written if there is one. The
+// checksum is of the text between the colon and the last comma:
+//
+//	retrypipe2:CRASHES,STEP,ALONE,CHECKSUM;
+const crashNotePrefix = "retrypipe2:"
+
 // defaultMetadataLimit is the default of the broker's offset.metadata.max.bytes.
 const defaultMetadataLimit = 4096
 
@@ -53,6 +59,24 @@ type topicPartition struct {
 func (id commitID) checksum(payload []byte) uint32 {
 	identity := fmt.Appendf(nil, "%s\x00%s\x00%d\x00%d\x00", id.group, id.topic, id.number, id.offset)
 	return crc32.Update(crc32.ChecksumIEEE(identity), crc32.IEEETable, payload)
+}
+
+func encodeCrashNote(id commitID, note crashNote) string {
+	if note.crashes <= 0 {
+		return ""
+	}
+	text := fmt.Appendf(nil, "%d,%d,%t", note.crashes, note.step, note.alone)
+	return fmt.Sprintf("%s%s,%08x;", crashNotePrefix, text, id.checksum(text))
+}
+
+// decodeCrashNote returns the note that metadata starts with, if it is whole and for this commit.
+func decodeCrashNote(id commitID, metadata string) (note crashNote, rest string) {
+	_, err := fmt.Sscanf(metadata, crashNotePrefix+"%d,%d,%t", &note.crashes, &note.step, &note.alone)
+	rest, isWhole := strings.CutPrefix(metadata, encodeCrashNote(id, note))
+	if err != nil || !isWhole || note.crashes <= 0 {
+		return crashNote{}, metadata
+	}
+	return note, rest
 }
 
 // encodeMetadata returns at most limit bytes. It leaves out the last ranges if

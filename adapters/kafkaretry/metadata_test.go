@@ -96,6 +96,35 @@ func TestMetadataThatIsNotOursForThisCommitIsIgnored(t *testing.T) {
 	}
 }
 
+// These were written by version 2, and must never change.
+func TestMetadataOfVersion2IsRead(t *testing.T) {
+	const note, ranges = "retrypipe2:11,105,true,e838f04f;", "retrypipe1:BICJep1dq4w"
+	got, rest := decodeCrashNote(someCommit, note+ranges)
+	require.Equal(t, crashNote{11, 105, true}, got)
+	require.Equal(t, ranges, rest)
+
+	got, rest = decodeCrashNote(someCommit, ranges)
+	require.Zero(t, got)
+	require.Equal(t, ranges, rest)
+
+	got, _ = decodeCrashNote(commitID{"payments", topicPartition{"orders", 3}, 99}, note)
+	require.Zero(t, got)
+	for i := range note {
+		got, _ = decodeCrashNote(someCommit, note[:i]+string([]byte{note[i] ^ 1})+note[i+1:])
+		require.Zero(t, got)
+	}
+}
+
+func FuzzCrashNote(f *testing.F) {
+	f.Add(encodeCrashNote(someCommit, crashNote{3, 105, false}) + "rest")
+	f.Add("retrypipe2:-1,0,true,0;")
+	f.Fuzz(func(t *testing.T, metadata string) {
+		note, rest := decodeCrashNote(someCommit, metadata)
+		require.GreaterOrEqual(t, note.crashes, 0)
+		require.Equal(t, metadata, encodeCrashNote(someCommit, note)+rest)
+	})
+}
+
 // Each input is also tried with a right checksum, or the fuzzer would never get past that.
 func FuzzMetadata(f *testing.F) {
 	f.Add(int64(100), []byte(encode(someCommit, progress{[]offsetRange{{101, 150}}, 2}, defaultMetadataLimit)))

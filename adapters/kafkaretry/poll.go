@@ -1,8 +1,10 @@
 package kafkaretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -32,12 +34,11 @@ func (m *member) poll(ctx context.Context) error {
 	if err := m.checkTopics(ctx); err != nil {
 		return err
 	}
-	missing := missingTopics{}
 	for ctx.Err() == nil {
 		fetches := m.pollOnce(ctx)
 		m.read(fetches)
 		for _, failure := range fetches.Errors() {
-			if err := m.checkFetchError(failure, missing); err != nil {
+			if err := m.checkFetchError(failure); err != nil {
 				return err
 			}
 		}
@@ -51,15 +52,13 @@ func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
 	defer cancel()
 	m.mu.Lock()
 	m.cancelPoll = cancel
-	m.mu.Unlock()
 	m.resume()
-
-	m.mu.Lock()
 	m.applyAssignment()
+	m.evictStuck()
 	wanted := m.wantsRecords()
 	if wanted {
 		for _, p := range m.partitions {
-			m.setPaused(p, p.suspended || p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
+			m.setPaused(p, p.suspended || p.evicted || p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
 		}
 	}
 	m.mu.Unlock()
@@ -70,9 +69,39 @@ func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
 	}
 	select {
 	case <-m.pollWake:
+	case <-time.After(stuckAfter):
 	case <-ctx.Done():
 	}
 	return nil
+}
+
+// stuckAfter is how long a partition at its limit must have delivered nothing to count as stuck.
+const stuckAfter = time.Second
+
+// evictStuck drops the backlogs of stuck partitions, if the others have no room. Their records are
+// fetched again. It runs between two polls, and holds mu so that no partition changes hands meanwhile.
+func (m *member) evictStuck() {
+	if !m.backlogsAreFull() {
+		return
+	}
+	offsets := commitOffsets{}
+	for _, p := range m.partitions {
+		if first := p.backlog; first != nil && !first.truncated && m.isAtLimit(p) && time.Since(p.lastDelivery) >= stuckAfter {
+			m.dropBacklog(p)
+			p.ledger.rewind(first)
+			p.evicted = true
+			m.setPaused(p, true)
+			offsets.set(p.topicPartition, kgo.EpochOffset{Epoch: first.epoch, Offset: first.offset})
+		}
+	}
+	m.client.SetOffsets(offsets)
+}
+
+func (m *member) dropBacklog(p *partition) {
+	for ; p.backlog != nil; p.backlog = p.backlog.next {
+		m.releaseRecord(p.backlog)
+	}
+	m.growBacklog(p, -p.backlogSize)
 }
 
 // wantsRecords reports whether to poll. Not polling is cheaper than pausing,
@@ -91,14 +120,15 @@ func (m *member) wantsRecords() bool {
 
 // read adds the records of a poll to the ledgers and the backlogs.
 func (m *member) read(fetches kgo.Fetches) {
-	buffer := m.newBuffer()
+	buffer, isOwnLetter := m.newBuffer(), m.ownLetters()
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
 		entries, size := newEntries(fetched.Records, buffer)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		added := 0
-		if p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]; p != nil && p.drained == nil {
-			added = m.addToBacklog(p, entries)
+		if p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]; p != nil && !p.isWithdrawn() && len(entries) > 0 {
+			p.readUpTo = cmp.Or(p.readUpTo, fetched.HighWatermark)
+			added = m.addToBacklog(p, entries, isOwnLetter)
 		}
 		m.useBuffer(buffer, added, size)
 	})
@@ -130,11 +160,11 @@ func newEntries(records []*kgo.Record, buffer *fetchBuffer) (entries []*entry, s
 }
 
 // addToBacklog adds the entries that the ledger does not skip, and returns how many those are.
-func (m *member) addToBacklog(p *partition, entries []*entry) (added int) {
+func (m *member) addToBacklog(p *partition, entries []*entry, skip func(*kgo.Record) bool) (added int) {
 	size := 0
 	for _, e := range entries {
 		mustDeliver := p.ledger.read(e.record)
-		if !mustDeliver {
+		if !mustDeliver || skip(e.record) {
 			continue
 		}
 		p.ledger.add(e, e.record)

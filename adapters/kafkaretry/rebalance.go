@@ -3,12 +3,13 @@ package kafkaretry
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // maxRevokeWait is how long a revoke waits for running calls. With commitTimeout,
@@ -59,15 +60,19 @@ func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffs
 			return nil, err
 		}
 	}
+	if err := pinStart(ctx, m.client, offsets); err != nil {
+		return nil, err
+	}
 	a := &assignment{applied: make(chan struct{})}
 	for topic, numbers := range offsets {
-		for number := range numbers {
+		for number, start := range numbers {
 			id := topicPartition{topic, number}
 			from, found := m.fetched[id]
-			if !found {
-				from.Offset = -1
+			p := m.newPartition(id, committed{kgo.EpochOffset{Epoch: start.EpochOffset().Epoch, Offset: exactOffset(start)}, from.metadata})
+			if found {
+				p.stored = from
 			}
-			a.partitions = append(a.partitions, m.newPartition(id, from))
+			a.partitions = append(a.partitions, p)
 		}
 	}
 	m.mu.Lock()
@@ -82,8 +87,10 @@ func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffs
 }
 
 func (m *member) newPartition(id topicPartition, from committed) *partition {
-	p := &partition{topicPartition: id, group: m.config.Group, ledger: ledger{
-		position: from.Offset, epoch: from.Epoch, inherited: decodeMetadata(commitID{m.config.Group, id, from.Offset}, from.metadata),
+	commit := commitID{m.config.Group, id, from.Offset}
+	note, ranges := decodeCrashNote(commit, from.metadata)
+	p := &partition{topicPartition: id, group: m.config.Group, stored: notCommitted, admission: admission{inherited: note}, ledger: ledger{
+		position: from.Offset, epoch: from.Epoch, inherited: decodeMetadata(commit, ranges),
 	}}
 	p.ctx, p.cancel = context.WithCancelCause(m.ctx)
 	return p
@@ -104,6 +111,7 @@ func (m *member) applyAssignment() {
 	for _, p := range m.assignment.partitions {
 		m.add(p)
 	}
+	broker.Wake(m.admitWake) // so that the new positions are committed at once
 	close(m.assignment.applied)
 	m.assignment = nil
 }
@@ -112,9 +120,7 @@ func (m *member) applyAssignment() {
 func (m *member) onRevoked(ctx context.Context, client *kgo.Client, revoked map[string][]int32) {
 	partitions := m.withdrawWhere(func(p *partition) bool { return slices.Contains(revoked[p.topic], p.number) })
 	m.awaitCalls(partitions)
-	if err := m.commitAndRemove(m.ctx, partitions); err != nil {
-		m.warn("the next owner will repeat some records", err)
-	}
+	m.noteError("the next owner will repeat some records", m.commitAndRemove(m.ctx, partitions))
 	m.options.revoked(ctx, client, revoked)
 }
 
@@ -122,28 +128,37 @@ func (m *member) onRevoked(ctx context.Context, client *kgo.Client, revoked map[
 // partitions already, so it commits nothing. It still waits for running calls,
 // since it may be the next owner itself.
 func (m *member) onLost(ctx context.Context, client *kgo.Client, lost map[string][]int32) {
-	partitions := m.withdrawWhere(func(*partition) bool { return true })
+	partitions := m.withdrawWhere(anyPartition)
 	m.remove(partitions)
 	m.abortCommit()
 	m.awaitCalls(partitions)
 	m.options.lost(ctx, client, lost)
 }
 
+func anyPartition(*partition) bool { return true }
+
+func (m *member) partitionsWhere(match func(*partition) bool) (partitions []*partition) {
+	for _, p := range m.partitions {
+		if match(p) {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
 func (m *member) assigned() []*partition {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Collect(maps.Values(m.partitions))
+	return m.partitionsWhere(anyPartition)
 }
 
 // withdrawWhere withdraws the partitions that match, and returns them.
-func (m *member) withdrawWhere(match func(*partition) bool) (partitions []*partition) {
+func (m *member) withdrawWhere(match func(*partition) bool) []*partition {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, p := range m.partitions {
-		if match(p) {
-			m.withdraw(p, errReassigned)
-			partitions = append(partitions, p)
-		}
+	partitions := m.partitionsWhere(match)
+	for _, p := range partitions {
+		m.withdraw(p, errReassigned)
 	}
 	return partitions
 }
@@ -157,7 +172,7 @@ func (m *member) awaitCalls(partitions []*partition) {
 		select {
 		case <-p.drained:
 		case <-ctx.Done():
-			m.warn("calls still run for a partition that is given up", ctx.Err())
+			m.noteError("calls still run for a partition that is given up", ctx.Err())
 			return
 		}
 	}
@@ -173,9 +188,7 @@ func (m *member) remove(partitions []*partition) {
 			delete(m.partitions, p.topicPartition)
 		}
 	}
-	for _, p := range m.partitions {
-		m.markReady(p) // A lone partition may take all of MaxBytes.
-	}
+	m.markAllReady() // A lone partition may take all of MaxBytes.
 }
 
 func (m *member) owns(p *partition) bool { return m.partitions[p.topicPartition] == p }

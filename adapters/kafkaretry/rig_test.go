@@ -3,6 +3,7 @@ package kafkaretry_test
 import (
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"os"
@@ -174,6 +175,10 @@ func (r *rig) createTopic(name string, partitions int32, configs ...kmsg.CreateT
 	}
 }
 
+func topicConfig(name, value string) kmsg.CreateTopicsRequestTopicConfig {
+	return kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value}
+}
+
 // records makes one of each value. The key is what stands before a dot: "a.1" has
 // the key "a", and "7" has none.
 func (r *rig) records(partition int32, values ...string) (records []*kgo.Record) {
@@ -238,9 +243,12 @@ func (r *rig) idle(d time.Duration) {
 type link struct {
 	dial func(context.Context, string, string) (net.Conn, error)
 
-	mu    sync.Mutex
-	cut   bool
-	conns []net.Conn
+	mu  sync.Mutex
+	cut bool
+	// dropFrom, if set, is a kind of request. From the first one on, all that is written vanishes.
+	dropFrom *kmsg.Key
+	dropping bool
+	conns    []net.Conn
 }
 
 func (l *link) option() kgo.Opt {
@@ -256,8 +264,31 @@ func (l *link) option() kgo.Opt {
 			return nil, &net.OpError{Op: "dial", Net: network, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
 		}
 		l.conns = append(l.conns, conn)
-		return conn, nil
+		return lossyConn{conn, l}, nil
 	})
+}
+
+type lossyConn struct {
+	net.Conn
+	link *link
+}
+
+func (c lossyConn) Write(request []byte) (int, error) {
+	l := c.link
+	l.mu.Lock()
+	l.dropping = l.dropping || (l.dropFrom != nil && kmsg.Key(binary.BigEndian.Uint16(request[4:])) == *l.dropFrom)
+	dropping := l.dropping
+	l.mu.Unlock()
+	if dropping {
+		return len(request), nil
+	}
+	return c.Conn.Write(request)
+}
+
+func (l *link) dropFromNext(key kmsg.Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dropFrom = &key
 }
 
 func (l *link) setCut(cut bool) {

@@ -3,7 +3,7 @@ package kafkaretry
 import (
 	"errors"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,7 +13,7 @@ import (
 // A group gives a silent member's partitions to others after the session timeout. The
 // client reports that loss seconds later, and under KIP-848 only when it reaches a broker
 // again. Until then, the member's old records could land after the new owner's. So a member
-// suspends its partitions once the coordinator has been silent for most of the timeout.
+// suspends its partitions once its session has not been renewed for most of the timeout.
 
 // defaultSessionTimeout is that of KIP-848, where it is a setting of the brokers.
 const defaultSessionTimeout = 45 * time.Second
@@ -21,57 +21,87 @@ const defaultSessionTimeout = 45 * time.Second
 var errSilent = errors.New("the group's coordinator does not answer")
 
 // A sessionWatch is a client hook whose timer fires when the member's session may soon end.
+//
+// A hook cannot read an answer. But one such as NOT_COORDINATOR, which renews nothing, makes
+// the client look for the coordinator. So an answer does not count if such a search comes
+// right before or after it.
 type sessionWatch struct {
-	timer            *time.Timer
-	classicLimit     time.Duration // on silence, under the classic protocol
-	rebalanceTimeout time.Duration
-	isKIP848         atomic.Bool
+	timer        *time.Timer
+	classicLimit time.Duration // on the time since a renewal, under the classic protocol
+
+	mu        sync.Mutex
+	latest    time.Time // when to suspend, if the latest answer has renewed the session
+	confirmed time.Time // the same, by the last answer that no search has followed
+	searched  bool      // since the latest answer
+	joining   time.Time // since when a JoinGroup or SyncGroup is unanswered; zero if none is
 }
 
 func newSessionWatch(o consumerOptions) *sessionWatch {
-	return &sessionWatch{
-		timer:            time.NewTimer(o.rebalanceTimeout),
-		classicLimit:     max(o.sessionTimeout*2/3, (o.sessionTimeout+o.heartbeatInterval)/2),
-		rebalanceTimeout: o.rebalanceTimeout,
-	}
+	limit := max(o.sessionTimeout*2/3, (o.sessionTimeout+o.heartbeatInterval)/2)
+	return &sessionWatch{timer: time.NewTimer(limit), classicLimit: limit, confirmed: time.Now().Add(limit)}
 }
 
-// heard restarts the timer, for an answer to a request that was sent some time ago.
-func (w *sessionWatch) heard(ago time.Duration) {
-	limit := w.classicLimit
-	if w.isKIP848.Load() {
-		limit = defaultSessionTimeout * 2 / 3
-	}
-	w.timer.Reset(limit - ago)
-}
-
-func isRebalanceRequest(key int16) bool {
-	return kmsg.Key(key) == kmsg.JoinGroup || kmsg.Key(key) == kmsg.SyncGroup
-}
-
-// OnBrokerWrite implements kgo.HookBrokerWrite. In a rebalance, the coordinator holds
-// its answer until all members have joined, and drops none that waits for it.
-func (w *sessionWatch) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
-	if err == nil && isRebalanceRequest(key) {
-		w.timer.Reset(w.rebalanceTimeout)
+// OnBrokerWrite implements kgo.HookBrokerWrite.
+func (w *sessionWatch) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch key := kmsg.Key(key); {
+	case key == kmsg.FindCoordinator:
+		w.latest, w.searched = w.confirmed, true
+		w.timer.Reset(time.Until(w.latest))
+	case (key == kmsg.JoinGroup || key == kmsg.SyncGroup) && w.joining.IsZero():
+		w.joining = time.Now()
 	}
 }
 
 // OnBrokerE2E implements kgo.HookBrokerE2E.
 func (w *sessionWatch) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	isKIP848 := kmsg.Key(key) == kmsg.ConsumerGroupHeartbeat
-	switch {
-	case isRebalanceRequest(key) && e2e.WriteErr == nil: // The member was known to be waiting until now.
-		w.isKIP848.Store(false)
-		w.heard(0)
-	case e2e.Err() == nil && (isKIP848 || kmsg.Key(key) == kmsg.Heartbeat):
-		w.isKIP848.Store(isKIP848)
-		w.heard(e2e.DurationE2E())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var left time.Duration
+	switch key := kmsg.Key(key); {
+	case e2e.Err() != nil:
+		return
+	case key == kmsg.JoinGroup || key == kmsg.SyncGroup: // The coordinator renews when it answers.
+		left, w.joining = w.classicLimit, time.Time{}
+	case key == kmsg.Heartbeat:
+		left = w.classicLimit - e2e.DurationE2E()
+	case key == kmsg.ConsumerGroupHeartbeat:
+		left = defaultSessionTimeout*2/3 - e2e.DurationE2E()
+	default:
+		return
+	}
+	if !w.searched {
+		w.confirmed = w.latest
+		w.timer.Reset(left)
+	}
+	w.latest, w.searched = time.Now().Add(left), false
+}
+
+func (w *sessionWatch) times() (latest, confirmed, joining time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.latest, w.confirmed, w.joining
+}
+
+// heartbeatWhileJoining sends the heartbeats that the client leaves out in a rebalance. The
+// coordinator may keep a join waiting for long, and only they show that it can be reached. They
+// end early enough for w to fire before the rebalance timeout, in case the join alone was lost.
+func (m *member) heartbeatWhileJoining(w *sessionWatch) {
+	interval := m.options.heartbeatInterval
+	for sleep(m.ctx, interval) {
+		_, _, joining := w.times()
+		if time.Since(joining) < m.options.rebalanceTimeout-w.classicLimit-2*interval && len(m.assigned()) > 0 {
+			request := kmsg.NewPtrHeartbeatRequest()
+			request.Group = m.config.Group
+			request.MemberID, request.Generation = m.client.GroupMetadata()
+			_, _ = request.RequestWith(m.ctx, m.client) // w sees the answer.
+		}
 	}
 }
 
-// suspendWhenSilent suspends the partitions each time that w's timer fires. It resumes
-// them after a commit, since only a member of the group can make one.
+// suspendWhenSilent suspends the partitions each time that w's timer fires. It resumes them
+// once the session is renewed and a commit has succeeded, since only a member can make one.
 func (m *member) suspendWhenSilent(w *sessionWatch) {
 	defer w.timer.Stop()
 	for {
@@ -80,37 +110,36 @@ func (m *member) suspendWhenSilent(w *sessionWatch) {
 		case <-m.ctx.Done():
 			return
 		}
-		partitions := m.suspend()
-		if len(partitions) == 0 {
-			continue
+		for partitions := m.suspend(); len(m.assigned()) > 0; {
+			m.awaitCalls(partitions)
+			if _, confirmed, _ := w.times(); time.Now().Before(confirmed) && m.commit(m.ctx, partitions) == nil {
+				m.mu.Lock()
+				m.resumable = partitions
+				m.cancelPoll()
+				m.mu.Unlock()
+				break
+			}
+			m.noteError("the partitions wait, since others may get them", errSilent)
+			if !sleep(m.ctx, time.Second) {
+				return
+			}
+			if latest, _, _ := w.times(); time.Now().After(latest) {
+				partitions = m.suspend() // More positions may be known by now.
+			}
 		}
-		m.warn("the partitions wait, since others may get them", errSilent)
-		m.awaitCalls(partitions)
-		for m.commit(m.ctx, partitions) != nil && m.ctx.Err() == nil {
-			sleep(m.ctx, time.Second)
-		}
-		w.heard(0)
-		m.mu.Lock()
-		m.resumable = append(m.resumable, partitions...)
-		m.cancelPoll()
-		m.mu.Unlock()
 	}
 }
 
-// suspend withdraws the partitions, but keeps them. It leaves out those that have had no
-// record and whose position is not known, since they could not be read again from there.
-func (m *member) suspend() (partitions []*partition) {
+// suspend withdraws the partitions, but keeps them. It leaves out those whose position is
+// not known yet, since they could not be read again from there.
+func (m *member) suspend() []*partition {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.resumable = nil
-	for _, p := range m.partitions {
-		knowsPosition := p.ledger.position >= 0 && (p.ledger.version > 0 || m.options.adjust == nil)
-		if knowsPosition && (p.drained == nil || p.suspended) {
-			m.withdraw(p, errSilent)
-			p.suspended = true
-			p.ledger.version++ // so that there is something to commit
-			partitions = append(partitions, p)
-		}
+	partitions := m.partitionsWhere(func(p *partition) bool { return p.ledger.position >= 0 && (!p.isWithdrawn() || p.suspended) })
+	for _, p := range partitions {
+		m.withdraw(p, errSilent)
+		p.suspended, p.stored = true, notCommitted // so that there is something to commit
 	}
 	return partitions
 }
@@ -118,13 +147,11 @@ func (m *member) suspend() (partitions []*partition) {
 // resume starts suspended partitions again, as a restart would. It runs between two polls.
 func (m *member) resume() {
 	offsets := commitOffsets{}
-	m.mu.Lock()
 	for _, p := range slices.DeleteFunc(m.resumable, func(p *partition) bool { return !p.suspended }) {
-		from := committed{p.ledger.commitOffset(), p.ledger.metadata(m.config.Group, p.topicPartition, defaultMetadataLimit)}
+		from := p.snapshot(defaultMetadataLimit)
 		m.add(m.newPartition(p.topicPartition, from))
 		offsets.set(p.topicPartition, from.EpochOffset)
 	}
 	m.resumable = nil
-	m.mu.Unlock()
 	m.client.SetOffsets(offsets)
 }

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -88,5 +90,63 @@ func TestARebalanceThatWaitsForADeadMemberStopsNoOtherMembersCalls(t *testing.T)
 		r.start(r.plan(failAll)) // The rebalance for this one lasts until the first one's session ends.
 		r.idle(40 * time.Second)
 		require.False(r, cancelled.Load())
+	})
+}
+
+// untilCancelled returns a handler that waits for the end of its context, and then counts itself.
+func untilCancelled(ended *atomic.Int32) handler {
+	return func(ctx context.Context, _ *kgo.Record) error {
+		<-ctx.Done()
+		ended.Add(1)
+		return ctx.Err()
+	}
+}
+
+func TestAMemberWhoseJoinIsLostStopsCallingBeforeTheGroupCanReplaceIt(t *testing.T) {
+	withRig(t, setup{virtual: true}, func(r *rig) {
+		r.produce(0, "1")
+		var ended atomic.Int32
+		network, session := &link{dial: r.dial}, []kgo.Opt{kgo.SessionTimeout(6 * time.Second), kgo.HeartbeatInterval(3 * time.Second)}
+		r.start(r.plan(untilCancelled(&ended), append(session, network.option())...)).awaitCalls(1)
+		network.dropFromNext(kmsg.JoinGroup)
+		r.start(r.plan(func(context.Context, *kgo.Record) error {
+			if ended.Load() == 0 {
+				r.Error("the new owner's call overlaps the old one's")
+			}
+			return nil
+		}, session...)).awaitResults(1)
+	})
+}
+
+func TestHeartbeatsThatAreRefusedDoNotCountAsASession(t *testing.T) {
+	for _, refusal := range []*kerr.Error{kerr.NotCoordinator, kerr.CoordinatorLoadInProgress} {
+		t.Run(refusal.Message, func(t *testing.T) {
+			withEachProtocol(t, setup{virtual: true, patient: true, fake: true}, func(r *rig) {
+				r.produce(0, "1")
+				var ended atomic.Int32
+				s := r.start(r.plan(onlyFirst(untilCancelled(&ended))))
+				s.awaitCalls(1)
+				refused := r.refuse(refusal, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat)
+				r.idle(31 * time.Second)
+				require.EqualValues(r, 1, ended.Load())
+				r.idle(10 * time.Second)
+				require.Len(r, s.calls(), 1, "commits succeed, but they renew no session")
+				refused.Remove()
+				r.awaitOffsets(1)
+			})
+		})
+	}
+}
+
+func TestARestartWaitsForTheSessionOfItsInstanceID(t *testing.T) {
+	withRig(t, setup{virtual: true, patient: true, protocol: protocols["KIP-848"]}, func(r *rig) {
+		r.produce(0, "1")
+		network := &link{dial: r.dial}
+		r.start(r.plan(failAll, kgo.InstanceID("a"), network.option())).awaitCalls(1)
+		network.setCut(true)
+		r.start(r.plan(nil, kgo.InstanceID("a"))).awaitResults(1)
+
+		duplicate := r.start(r.plan(nil, kgo.InstanceID("a")))
+		require.ErrorIs(r, duplicate.wait(), kerr.UnreleasedInstanceID)
 	})
 }

@@ -132,7 +132,7 @@ func withSyncer(s settings, out io.Writer, use func(syncer) error) error {
 		source.Client = append(source.Client, kgo.InstanceID(s.instance))
 	}
 
-	page := statuspage.New(statuspage.Config{Describe: describe})
+	page := statuspage.New(statuspage.Config{Describe: describe, Hosts: []string{s.status}})
 	if s.status != "" {
 		server, err := serve(page, s.status, out)
 		if err != nil {

@@ -37,5 +37,5 @@ func (s syncer) run(ctx context.Context, stop <-chan struct{}) error {
 	records := kafkaretry.Consume(s.source).Until(stop)
 	rows := pipeline.Then(pipeline.Parse(records, parse), enrich)
 	saved := pipeline.Then(rows, save)
-	return saved.DeadLetters(kafkaretry.DeadLetters(s.producer, s.dead)).Drain(ctx)
+	return saved.DeadLetterBatches(kafkaretry.DeadLetterBatches(s.producer, s.dead)).Drain(ctx)
 }

@@ -1,0 +1,143 @@
+package kafkaretry_test
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+	"github.com/retrypipe/retrypipe/pipeline"
+)
+
+// A crashLoop restarts a member each time that it dies. To the brokers, a death is a link that is cut for good.
+type crashLoop struct {
+	*rig
+	call func(ctx context.Context, record *kgo.Record, die func()) error
+
+	mu       sync.Mutex
+	landed   map[string]bool
+	failures []pipeline.Failure
+}
+
+// run returns the number of deaths before a member got so far that done was true.
+func (c *crashLoop) run(done func() bool) (deaths int) {
+	c.landed = map[string]bool{}
+	for ; ; deaths++ {
+		require.Less(c, deaths, 50)
+		network := &link{dial: c.dial}
+		life, kill := context.WithCancel(c.Context())
+		die := func() { network.setCut(true); kill() }
+		p := c.plan(func(ctx context.Context, record *kgo.Record) error { return c.call(ctx, record, die) }, network.option(), kgo.InstanceID("a"))
+		note := func(write func()) error {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if life.Err() == nil {
+				write()
+			}
+			return life.Err()
+		}
+		p.sink = func(_ context.Context, record *kgo.Record) error {
+			return note(func() { c.landed[string(record.Value)] = true })
+		}
+		p.dead = func(_ context.Context, f pipeline.Failure) error {
+			return note(func() { c.failures = append(c.failures, f) })
+		}
+		s := c.start(p)
+		for started := time.Now(); life.Err() == nil; time.Sleep(time.Second) {
+			require.Less(c, time.Since(started), time.Hour)
+			if done() {
+				s.stop()
+				return deaths
+			}
+		}
+		s.cancel()
+		<-s.ended
+	}
+}
+
+func (c *crashLoop) hasLanded(n int) func() bool {
+	return func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return len(c.landed)+len(c.failures) >= n
+	}
+}
+
+func (c *crashLoop) letters() (values []string) {
+	for _, f := range c.failures {
+		require.ErrorIs(c, f.Err, kafkaretry.ErrPoison)
+		values = append(values, string(f.Origins[0].(*kgo.Record).Value))
+	}
+	return values
+}
+
+func TestARecordThatKillsTheProcessBecomesALetterAndItsNeighboursDoNot(t *testing.T) {
+	for name, c := range map[string]struct {
+		poison, stuck []string
+		killsAfter    time.Duration
+	}{
+		"the first":                  {poison: []string{"a0"}},
+		"one far in":                 {poison: []string{"a254"}},
+		"the last":                   {poison: []string{"b299"}},
+		"one in each partition":      {poison: []string{"a6", "b2"}},
+		"two in a row":               {poison: []string{"a6", "a7"}},
+		"behind records that wait":   {poison: []string{"a100"}, stuck: []string{"a0", "a99", "b0"}},
+		"one that takes 20s to kill": {poison: []string{"a5"}, killsAfter: 20 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{partitions: 3, virtual: true, patient: true}, func(r *rig) {
+				r.produce(0, numbered("a%d", 300)...)
+				r.produce(1, numbered("b%d", 300)...)
+				loop := &crashLoop{rig: r, call: func(_ context.Context, record *kgo.Record, die func()) error {
+					if slices.Contains(c.poison, string(record.Value)) {
+						time.Sleep(c.killsAfter)
+						die()
+					}
+					return failing(c.stuck...)(r.Context(), record)
+				}}
+				r.Log(loop.run(loop.hasLanded(600-len(c.stuck))), "deaths")
+				require.ElementsMatch(r, c.poison, slices.Compact(loop.letters()))
+				require.Len(r, loop.landed, 600-len(c.poison)-len(c.stuck))
+				if len(c.stuck) == 0 {
+					offset, metadata := r.committed(0)
+					require.EqualValues(r, 300, offset)
+					require.Empty(r, metadata)
+				}
+			})
+		})
+	}
+}
+
+func TestARecordThatWaitsThroughManyStopsIsNoPoison(t *testing.T) {
+	withRig(t, setup{virtual: true, patient: true}, func(r *rig) {
+		r.produce(0, "1")
+		for range 15 {
+			s := r.start(r.plan(failAll))
+			s.awaitCalls(1)
+			s.stop()
+		}
+		_, metadata := r.committed(0)
+		require.Empty(r, metadata)
+	})
+}
+
+func TestARecordThatWaitsWhileTheProcessIsKilledForOtherReasonsIsNoPoison(t *testing.T) {
+	withRig(t, setup{virtual: true, patient: true}, func(r *rig) {
+		r.produce(0, "1")
+		calls := 0
+		loop := &crashLoop{rig: r, call: func(_ context.Context, _ *kgo.Record, die func()) error {
+			if calls++; calls > 15 {
+				return nil
+			}
+			time.AfterFunc(time.Minute, die)
+			return errDown
+		}}
+		require.Equal(r, 15, loop.run(loop.hasLanded(1)))
+		require.Empty(r, loop.letters())
+	})
+}
