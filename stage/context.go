@@ -2,9 +2,10 @@ package stage
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/itemctx"
+	"github.com/retrypipe/retrypipe/internal/meter"
 )
 
 type attemptKey struct{}
@@ -47,73 +48,20 @@ func (a *attemptContexts) get(attempt int) context.Context {
 	return a.cached[attempt]
 }
 
-// joinedContext is an item's own context that also ends when one of the stage's
-// does. It has the values of both, the item's first. It makes a real context only
-// when someone waits on it or finds it over, which would double the cost of a Call.
-type joinedContext struct {
-	own, stage context.Context
+// joinedContext is an item's own context, joined to one of the stage's as Other.
+type joinedContext struct{ itemctx.Joined }
 
-	once         sync.Once
-	built, ended atomic.Bool
-	inner        context.Context
-	cancel       context.CancelCauseFunc
-	unwatch      func() bool
-}
-
-func (c *joinedContext) build() context.Context {
-	c.once.Do(func() {
-		c.inner, c.cancel = context.WithCancelCause(c.own)
-		c.unwatch = context.AfterFunc(c.stage, c.followStage)
-		c.built.Store(true)
-		if c.ended.Load() {
-			c.end()
-		}
-	})
-	if c.stage.Err() != nil {
-		c.followStage() // AfterFunc will, but on another goroutine.
-	}
-	return c.inner
-}
-
-func (c *joinedContext) followStage() { c.cancel(context.Cause(c.stage)) }
-
-// end cancels c, and frees what it holds in its parents.
-func (c *joinedContext) end() {
-	c.ended.Store(true)
-	if c.built.Load() {
-		c.unwatch()
-		c.cancel(nil)
-	}
-}
-
-func (c *joinedContext) Deadline() (time.Time, bool) {
-	own, hasOwn := c.own.Deadline()
-	if outer, ok := c.stage.Deadline(); ok && (!hasOwn || outer.Before(own)) {
-		return outer, true
-	}
-	return own, hasOwn
-}
-
-func (c *joinedContext) Done() <-chan struct{} { return c.build().Done() }
-
-func (c *joinedContext) Err() error {
-	if c.ended.Load() || c.own.Err() != nil || c.stage.Err() != nil {
-		return c.build().Err()
-	}
-	return nil
+func join(own, stage context.Context) *joinedContext {
+	return &joinedContext{itemctx.Joined{Own: own, Other: stage}}
 }
 
 func (c *joinedContext) Value(key any) any {
-	first := c.own
-	if key == (attemptKey{}) {
-		first = c.stage // The caller may be the function of another stage.
-	} else if c.built.Load() {
-		first = c.inner
+	if key == (attemptKey{}) || key == (meter.Key{}) {
+		if value := c.Other.Value(key); value != nil { // The caller's may be of another stage.
+			return value
+		}
 	}
-	if value := first.Value(key); value != nil {
-		return value
-	}
-	return c.stage.Value(key)
+	return c.Joined.Value(key)
 }
 
 // withoutDeadline hides a deadline, on which rate.Limiter would fail early.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
 
@@ -58,26 +58,10 @@ func (e *PanicError) Unwrap() error {
 }
 
 // newPanicError describes what recover has returned, where nil stands for runtime.Goexit.
-func newPanicError(value any) *PanicError {
-	if value == nil {
-		value = "runtime.Goexit was called"
-	}
-	return &PanicError{Value: value, Stack: debug.Stack()}
-}
-
-// catch, when deferred, turns a panic into *into.
-func catch(into **PanicError) {
-	if value := recover(); value != nil {
-		*into = newPanicError(value)
-	}
-}
+func newPanicError(value any) *PanicError { return (*PanicError)(guard.Recovered(value)) }
 
 // try runs the user's code, and returns its panic.
-func try(f func()) (panicked *PanicError) {
-	defer catch(&panicked)
-	f()
-	return nil
-}
+func try(f func()) *PanicError { return (*PanicError)(guard.Try(f)) }
 
 // compoundError has the text of lead, and of detail in brackets, and matches both.
 type compoundError struct {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/meter"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
 
@@ -28,6 +29,7 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 		return results, err
 	}
 
+	meter.From(ctx).Add(meter.Counts{Total: int64(len(items))})
 	m := mapping[In, Out]{run: r, items: items, results: make([]Result[In, Out], len(items))}
 	if len(items) <= min(minInbox, r.config.maxPending()) && !r.asksAboutItems() {
 		m.send() // This cannot block, so it needs no goroutine.

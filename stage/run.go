@@ -12,6 +12,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/breaker"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/meter"
 	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
@@ -51,6 +52,7 @@ type run[In, Out any] struct {
 	// callCtx, after Grace; and saveCtx, after the journal's time as well.
 	ctx, callCtx, saveCtx            context.Context
 	cancel, cancelCalls, cancelSaves context.CancelCauseFunc
+	endProgress                      func() // nil unless a progress line shows the run
 	skipWindDown                     func() bool
 	stopErr                          atomic.Pointer[error]
 
@@ -71,6 +73,7 @@ type run[In, Out any] struct {
 	outlet      outlet[In, Out]
 	ownContexts ownContexts
 	callers     callers
+	demand      demandWatch
 
 	sawCancel, stopped bool
 	intakeOpen, ended  bool
@@ -106,6 +109,7 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 	r.initInbox()
 	r.initOutlet()
 
+	shown, ctx := meter.Claim(ctx)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.callCtx, r.cancelCalls = r.ctx, r.cancel
 	if c.Grace > 0 {
@@ -117,6 +121,9 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 	}
 
 	r.lock() // Those who can end the run must find it whole.
+	if shown != nil {
+		r.endProgress = shown.Follow(r.progress)
+	}
 	r.goroutines.Add(1)
 	r.skipWindDown = context.AfterFunc(r.ctx, r.windDown)
 	if c.Gate != nil {
@@ -185,6 +192,9 @@ func (r *run[In, Out]) end() {
 	}
 	if r.breaker != nil {
 		r.breaker.stages.remove(r)
+	}
+	if r.endProgress != nil {
+		r.endProgress()
 	}
 	if r.skipWindDown() {
 		r.goroutines.Done()

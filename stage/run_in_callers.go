@@ -143,9 +143,9 @@ func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
 
 // callAll fills in results, each of which has its input.
 func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[In, Out]) {
-	c.caller, c.unanswered = c, 1
+	c.Users.caller, c.unanswered = c, 1
 	if ctx != context.Background() {
-		c.ctx = ctx
+		c.Context = ctx
 		if deadline, ok := ctx.Deadline(); ok && alarm.IsReal(r.config.Policy.Clock) {
 			c.deadline, c.since = deadline, r.line.Now()
 		}
@@ -215,7 +215,7 @@ func refuse[In, Out any](results []Result[In, Out], err error) {
 func (r *run[In, Out]) answerCallers(finished []engine.Finished) {
 	for i := range finished {
 		f := &finished[i]
-		c, into := (*r.ownContexts.owners.At(f.ID)).caller, r.takeTag(f.ID).(*Result[In, Out])
+		c, into := (*r.ownContexts.owners.At(f.ID)).Users.caller, r.takeTag(f.ID).(*Result[In, Out])
 		var result Result[In, Out]
 		r.takeResult(&result, f)
 		if !c.gone {
@@ -240,9 +240,9 @@ func (r *run[In, Out]) leave(c *caller) {
 	r.withdrawAll(&c.ownContext)
 	r.collect()
 	c.gone = true
-	for id := c.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
+	for id := c.Users.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
 		result := (*r.tags.At(id)).(*Result[In, Out])
 		result.Outcome, result.Attempts = hooks.Canceled, r.engine.Attempts(id)
-		result.Err = canceled(c.ctx, r.slots.At(id).err)
+		result.Err = canceled(c.Context, r.slots.At(id).err)
 	}
 }

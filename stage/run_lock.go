@@ -165,6 +165,7 @@ func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
 	if r.outlet.readerWaits && (len(r.outlet.results) > 0 || r.ended) {
 		r.outlet.readerWaits, w.reader = false, true
 	}
+	r.publishDemand()
 	w.callers, r.callers.answered = r.callers.answered, nil
 }
 

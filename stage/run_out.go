@@ -120,10 +120,10 @@ func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) er
 	case engine.Withdrawn:
 		return interrupted(ErrWithdrawn, err)
 	case engine.ContextEnded:
-		if own.caller != nil {
-			return canceled(own.ctx, err)
+		if own.Users.caller != nil {
+			return canceled(own.Context, err)
 		}
-		return port.OwnContextError{Err: canceled(own.ctx, err)}
+		return port.OwnContextError{Err: canceled(own.Context, err)}
 	case engine.Superseded:
 		return ErrSuperseded
 	case engine.NoAttempts:
@@ -154,7 +154,7 @@ func (r *run[In, Out]) trim() {
 	if r.byTag != nil {
 		r.byTag = maps.Collect(maps.All(r.byTag))
 	}
-	r.ownContexts.watched = maps.Collect(maps.All(r.ownContexts.watched))
+	r.ownContexts.watches.Trim()
 }
 
 // Receive implements port.Port.

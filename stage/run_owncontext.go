@@ -2,9 +2,9 @@ package stage
 
 import (
 	"context"
-	"reflect"
 
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/itemctx"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
@@ -12,17 +12,16 @@ import (
 type ownContexts struct {
 	owners   slab.Column[*ownContext] // by item
 	siblings slab.Chains              // the items that share a context
-	watched  map[context.Context]*ownContext
-	latest   *ownContext // of those, which the next item tends to have too
+	watches  itemctx.Watches[contextUsers]
 }
 
-// ownContext is a context, and the items that have it.
-type ownContext struct {
-	ctx     context.Context // nil for a caller whose context has no values and no end
-	items   slab.Chain
-	unwatch func() bool // nil unless the stage watches it
-	shared  bool        // it is in ownContexts.watched
-	caller  *caller     // who waits for the items and watches the context, or nil
+// ownContext is a context, and the items that have it. The Context is nil for a caller
+// whose context has no values and no end.
+type ownContext = itemctx.Watch[contextUsers]
+
+type contextUsers struct {
+	items  slab.Chain
+	caller *caller // who waits for the items and watches the context, or nil if the stage does
 }
 
 func (r *run[In, Out]) hasOwnContexts() bool {
@@ -31,39 +30,22 @@ func (r *run[In, Out]) hasOwnContexts() bool {
 
 // watch returns the record of ctx. When ctx ends, its items are withdrawn.
 func (r *run[In, Out]) watch(ctx context.Context) *ownContext {
-	if r.ownContexts.latest != nil && r.ownContexts.latest.ctx == ctx {
-		return r.ownContexts.latest
-	}
-	// Only a pointer is sure to work as a map's key. The standard contexts that can end are.
-	shared := reflect.TypeOf(ctx).Kind() == reflect.Pointer
-	var own *ownContext
-	if shared {
-		own = r.ownContexts.watched[ctx]
-	}
-	if own == nil {
-		own = &ownContext{ctx: ctx, shared: shared}
-		if ctx.Done() != nil {
-			own.unwatch = context.AfterFunc(ctx, func() {
-				r.lockAndSync()
-				defer r.unlock()
-				r.withdrawAll(own)
-			})
+	watches := &r.ownContexts.watches
+	if watches.OnEnd == nil {
+		watches.OnEnd = func(own *ownContext) {
+			r.lockAndSync()
+			defer r.unlock()
+			r.withdrawAll(own)
 		}
 	}
-	if shared {
-		if r.ownContexts.watched == nil {
-			r.ownContexts.watched = map[context.Context]*ownContext{}
-		}
-		r.ownContexts.watched[ctx], r.ownContexts.latest = own, own
-	}
-	return own
+	return watches.Watch(ctx)
 }
 
 // adopt gives a new item its own context.
 func (r *run[In, Out]) adopt(own *ownContext, id engine.ID) {
 	*r.ownContexts.owners.At(id) = own
-	r.ownContexts.siblings.Add(&own.items, id)
-	if own.unwatch != nil && own.ctx.Err() != nil {
+	r.ownContexts.siblings.Add(&own.Users.items, id)
+	if own.Users.caller == nil && own.Context.Err() != nil {
 		r.engine.Withdraw(id, engine.ContextEnded)
 	}
 }
@@ -74,23 +56,16 @@ func (r *run[In, Out]) disown(id engine.ID) *ownContext {
 	if own == nil {
 		return nil
 	}
-	r.ownContexts.siblings.Remove(&own.items, id)
-	if own.items.First() != 0 || own.caller != nil {
-		return own
-	}
-	if own.unwatch != nil {
-		own.unwatch()
-	}
-	if own.shared {
-		delete(r.ownContexts.watched, own.ctx)
-		r.ownContexts.latest = nil
+	r.ownContexts.siblings.Remove(&own.Users.items, id)
+	if own.Users.items.First() == 0 && own.Users.caller == nil {
+		r.ownContexts.watches.Forget(own)
 	}
 	return own
 }
 
 // withdrawAll withdraws the items of a context that has ended.
 func (r *run[In, Out]) withdrawAll(own *ownContext) {
-	for id := own.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
+	for id := own.Users.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
 		r.withdraw(id, engine.ContextEnded)
 	}
 }
@@ -103,7 +78,7 @@ func (r *run[In, Out]) withdraw(id engine.ID, why engine.Reason) bool {
 	if live && r.engine.IsRunning(id) && (why == engine.Withdrawn || r.batchFn != nil) {
 		cause := ErrWithdrawn
 		if why == engine.ContextEnded {
-			cause = context.Cause((*r.ownContexts.owners.At(id)).ctx)
+			cause = context.Cause((*r.ownContexts.owners.At(id)).Context)
 		}
 		r.cancelCallIfAllWithdrawn(id, cause)
 	}

@@ -218,7 +218,7 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 // ownContextOf returns the own context of job i, or nil.
 func (w *worker[In, Out]) ownContextOf(i int) context.Context {
 	if extras := w.current.extras; len(extras) > 0 && extras[i].own != nil {
-		return extras[i].own.ctx
+		return extras[i].own.Context
 	}
 	return nil
 }
@@ -229,16 +229,16 @@ func (w *worker[In, Out]) joinOwn(ctx context.Context) *joinedContext {
 	if own == nil {
 		return nil
 	}
-	if owner := w.call.extras[w.from].own; owner != w.joinedOwner || ctx != w.joined.stage {
+	if owner := w.call.extras[w.from].own; owner != w.joinedOwner || ctx != w.joined.Other {
 		w.endJoined()
-		w.joined, w.joinedOwner = &joinedContext{own: own, stage: ctx}, owner
+		w.joined, w.joinedOwner = join(own, ctx), owner
 	}
 	return w.joined
 }
 
 func (w *worker[In, Out]) endJoined() {
 	if w.joined != nil {
-		w.joined.end()
+		w.joined.End()
 		w.joined, w.joinedOwner = nil, nil
 	}
 }

@@ -92,7 +92,7 @@ func (w *worker[In, Out]) gatherFailures(kind failureKind) {
 	for i, j := range w.toCall {
 		f := failure{index: i, failureFacts: failureFacts{counted: int(j.Attempts - j.Probes), hint: hintOf(j.Err)}}
 		if w.run.use == throughCalls {
-			f.deadline = w.call.extras[i].own.caller.deadline
+			f.deadline = w.call.extras[i].own.Users.caller.deadline
 		}
 		if f.hint > 0 {
 			j.Hint = min(f.hint, w.run.config.Policy.maxRetryAfter())
@@ -163,7 +163,7 @@ func (w *worker[In, Out]) missedDeadline(f *failure) (had time.Duration, missed 
 		return 0, false
 	}
 	x := &w.call.extras[f.index]
-	return w.run.line.Instant(f.deadline) - x.started, errors.Is(x.own.ctx.Err(), context.DeadlineExceeded)
+	return w.run.line.Instant(f.deadline) - x.started, errors.Is(x.own.Context.Err(), context.DeadlineExceeded)
 }
 
 // planRetry chooses the wait of a job that has no outcome, or gives it one.

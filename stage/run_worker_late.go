@@ -22,7 +22,7 @@ type quotaLine struct {
 func (w *worker[In, Out]) dropLateCallers() {
 	need := w.run.callers.latency.P95() + time.Duration(w.run.callers.quotaLine.calls+1)*w.run.callers.quotaLine.grantEvery
 	for id := w.run.engine.NextReady(); id != 0; id = w.run.engine.NextReady() {
-		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).caller, need, w.run.callers.quotaLine.calls > 0) {
+		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).Users.caller, need, w.run.callers.quotaLine.calls > 0) {
 			return
 		}
 		w.run.engine.Expire(id)
@@ -35,10 +35,10 @@ func (w *worker[In, Out]) skipTooLate() {
 	for i, j := range w.toCall {
 		own := w.call.extras[i].own
 		switch {
-		case own == nil || own.ctx == nil:
-		case own.ctx.Err() != nil:
+		case own == nil || own.Context == nil:
+		case own.Context.Err() != nil:
 			skipCanceled(j, engine.ContextEnded)
-		case own.caller != nil && w.run.tooLate(own.caller, w.usualLatency, false):
+		case own.Users.caller != nil && w.run.tooLate(own.Users.caller, w.usualLatency, false):
 			j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.TooLate, true
 		}
 	}
@@ -47,7 +47,7 @@ func (w *worker[In, Out]) skipTooLate() {
 // tooLate reports whether c has less time left than it needs, and has queued or is about to.
 // Other callers are always served; their calls show when the service has become faster.
 func (r *run[In, Out]) tooLate(c *caller, need time.Duration, willQueue bool) bool {
-	if c.deadline.IsZero() || time.Until(c.deadline) >= need || c.ctx.Err() != nil {
+	if c.deadline.IsZero() || time.Until(c.deadline) >= need || c.Context.Err() != nil {
 		return false
 	}
 	const handOff = time.Millisecond

@@ -106,11 +106,11 @@ func (w *worker[In, Out]) awaitQuota() {
 }
 
 func (w *worker[In, Out]) waitForCost(i int) error {
-	ctx := &joinedContext{own: w.contexts.parent, stage: w.run.ctx} // Cancel ends the first, and a stop the second.
-	defer ctx.end()
+	ctx := join(w.contexts.parent, w.run.ctx) // Cancel ends the first, and a stop the second.
+	defer ctx.End()
 	if own := w.ownContextOf(i); own != nil {
-		ctx = &joinedContext{own: own, stage: ctx}
-		defer ctx.end()
+		ctx = join(own, ctx)
+		defer ctx.End()
 	}
 	q := &w.run.config.Quota
 	return q.Limiter.WaitN(withoutDeadline{ctx}, q.Cost(w.call.items[i].slot.input))
@@ -149,6 +149,6 @@ func (w *worker[In, Out]) hookContext(ctx context.Context, i int) (_ context.Con
 	if own == nil {
 		return ctx, func() {}
 	}
-	joined := &joinedContext{own: own, stage: ctx}
-	return joined, joined.end
+	joined := join(own, ctx)
+	return joined, joined.End
 }

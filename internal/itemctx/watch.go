@@ -2,6 +2,7 @@ package itemctx
 
 import (
 	"context"
+	"maps"
 	"reflect"
 )
 
@@ -64,3 +65,6 @@ func (l *Watches[Users]) Forget(w *Watch[Users]) {
 		l.latest = nil
 	}
 }
+
+// Trim gives back the memory of a peak.
+func (l *Watches[Users]) Trim() { l.byContext = maps.Collect(maps.All(l.byContext)) }

@@ -14,6 +14,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // Tag is the sender's note on an item. A pointer costs no allocation.
@@ -32,6 +33,9 @@ type Port[In, Result any] interface {
 	// Room returns how many items the stage wants now. That many can be sent
 	// without a wait. After it has returned 0, [Options.OnRoom] is called.
 	Room() int
+	// Demand says how many more items are of use now. Any goroutine may call it. onChange
+	// is called once, when the answer has changed; it must not block or call the stage.
+	Demand(onChange func()) engine.Demand
 	// CloseInput says that nothing more will be sent. The sender calls it, and
 	// need not after a stop.
 	CloseInput()

@@ -1,0 +1,30 @@
+package engine
+
+// Demand tells a source that leases its items how many more are of use now.
+type Demand struct {
+	// Room is the items that the idle workers would take, and one call's worth more.
+	// At 0 or less there is a backlog: items that were never called, and want only a worker.
+	Room int
+	// Capacity is the items in one call of each worker.
+	Capacity int
+	Paused   bool
+	// Probing says that the stage's breaker lets only probes start. Attempts is then
+	// the count of attempts so far, and otherwise 0.
+	Probing  bool
+	Attempts int64
+}
+
+// Demand returns the demand at this moment.
+func (e *Engine) Demand() Demand {
+	e.update()
+	workers, size := e.config.Workers, e.config.BatchSize
+	if e.config.Adaptive && !e.config.Grouped {
+		workers = min(workers, e.limitSum)
+	}
+	backlog := min(e.runnable, e.count[readyFresh]+e.count[readyFreed])
+	d := Demand{Room: min((max(workers-e.calls, 0)+1)*size-backlog, e.Free()), Capacity: workers * size, Paused: e.paused}
+	if !e.paused && e.allHeld() {
+		d.Probing, d.Attempts = true, e.attempts
+	}
+	return d
+}
