@@ -61,6 +61,8 @@ func (p Policy) Validate() error {
 
 func (p *Policy) validate() error {
 	switch {
+	case p.MaxAttempts == badAttemptLimit:
+		return fmt.Errorf("Settings.Attempts must be %s", attemptLimitRule)
 	case p.MaxAttempts < 0:
 		return negative("MaxAttempts", p.MaxAttempts)
 	case p.AttemptTimeout < 0:

@@ -147,3 +147,15 @@ type Progress struct {
 	// Previous is the last delay chosen.
 	Previous time.Duration
 }
+
+// AddTotals adds the Attempts, Retries and Outcomes of an earlier run to s.
+func (s *Stats) AddTotals(earlier Stats) {
+	s.Attempts += earlier.Attempts
+	s.Retries += earlier.Retries
+	if s.Outcomes == nil {
+		s.Outcomes = map[hooks.Outcome]int64{}
+	}
+	for outcome, n := range earlier.Outcomes {
+		s.Outcomes[outcome] += n
+	}
+}

@@ -64,6 +64,7 @@ type item struct {
 	state    state
 	outcome  hooks.Outcome // Pending until it ends
 	reason   Reason        // why it ends; or, while it runs, why it was withdrawn
+	hung     bool          // under Adaptive, a call of it has timed out while later calls succeeded
 }
 
 type marks uint16
