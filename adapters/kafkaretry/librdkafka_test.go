@@ -93,62 +93,68 @@ func (p *pythonProcess) values() (values []string) {
 // The cluster and the other client here share no code with franz-go.
 func TestLibrdkafkaSharesAGroupTakesItOverAndReadsTheLetters(t *testing.T) {
 	t.Parallel()
+	var both sync.WaitGroup // They mostly wait, so they take one of the parallel tests' places together.
 	for strategy, balancer := range map[string]kgo.GroupBalancer{"range": kgo.RangeBalancer(), "cooperative-sticky": kgo.CooperativeStickyBalancer()} {
-		t.Run(strategy, func(t *testing.T) {
-			t.Parallel()
-			r := &rig{T: t, topic: "orders", dead: "orders.dead", group: "payments", dial: new(net.Dialer).DialContext}
-			cluster := startPython(t, "cluster", r.topic, r.dead)
-			r.await("the mock cluster", func() bool { return len(cluster.output()) > 0 })
-			r.seeds = cluster.output()[0].Brokers
-			versions := kgo.MaxVersions(kversion.V2_3_0()) // The mock claims later ones that it gets wrong.
-			r.admin = r.client(versions)
-			inEach := func(format string) (values []string) {
-				for partition := range int32(4) {
-					values = append(values, fmt.Sprintf(format, partition))
-					r.produce(partition, values[partition])
-				}
-				return values
-			}
+		both.Go(func() { t.Run(strategy, func(t *testing.T) { shareWithLibrdkafka(t, strategy, balancer) }) })
+	}
+	both.Wait()
+}
 
-			inEach("done%d")
-			bad := inEach("bad%d")
-			p := r.plan(func(ctx context.Context, record *kgo.Record) error {
-				switch value := string(record.Value); {
-				case strings.HasPrefix(value, "bad"):
-					return refuseAll(ctx, record)
-				case strings.HasPrefix(value, "stuck"):
-					return errDown
-				}
-				return nil
-			}, versions, kgo.Balancers(balancer), kgo.SessionTimeout(3*time.Second))
-			ours := r.start(p)
-			letters := startPython(t, "consume", r.seeds[0], "readers", r.dead, strategy)
-			r.awaitOffsets(2, 2, 2, 2)
+func shareWithLibrdkafka(t *testing.T, strategy string, balancer kgo.GroupBalancer) {
+	r := &rig{T: t, topic: "orders", dead: "orders.dead", group: "payments", dial: new(net.Dialer).DialContext}
+	cluster := startPython(t, "cluster", r.topic, r.dead)
+	r.await("the mock cluster", func() bool { return len(cluster.output()) > 0 })
+	r.seeds = cluster.output()[0].Brokers
+	versions := kgo.MaxVersions(kversion.V2_3_0()) // With later ones, franz-go cannot read the mock's answers.
+	r.admin = r.client(versions)
+	inEach := func(format string) (values []string) {
+		for partition := range int32(4) {
+			values = append(values, fmt.Sprintf(format, partition))
+			r.produce(partition, values[partition])
+		}
+		return values
+	}
 
-			theirs := startPython(t, "consume", r.seeds[0], r.group, r.topic, strategy)
-			r.await("their half", func() bool {
-				return slices.ContainsFunc(theirs.output(), func(line pythonLine) bool { return line.Assigned == 2 })
-			})
-			shared := inEach("shared%d")
-			r.awaitOffsets(3, 3, 3, 3)
-			ours.awaitResults(6)
-			require.ElementsMatch(t, shared, append(ours.results()[4:], theirs.values()...))
+	inEach("done%d")
+	bad := inEach("bad%d")
+	p := r.plan(func(ctx context.Context, record *kgo.Record) error {
+		switch value := string(record.Value); {
+		case strings.HasPrefix(value, "bad"):
+			return refuseAll(ctx, record)
+		case strings.HasPrefix(value, "stuck"):
+			return errDown
+		}
+		return nil
+	}, versions, kgo.Balancers(balancer), kgo.SessionTimeout(3*time.Second))
+	ours := r.start(p)
+	letters := startPython(t, "consume", r.seeds[0], "readers", r.dead, strategy)
+	r.awaitOffsets(2, 2, 2, 2)
 
-			// Our commits now have metadata, which the other client must ignore.
-			rest := append(inEach("stuck%d"), inEach("later%d")...)
-			ours.awaitResults(8)
-			ours.stop()
-			r.awaitOffsets(5, 5, 5, 5)
-			require.ElementsMatch(t, rest, theirs.values()[2:])
+	theirs := startPython(t, "consume", r.seeds[0], r.group, r.topic, strategy)
+	r.await("their half", func() bool {
+		return slices.ContainsFunc(theirs.output(), func(line pythonLine) bool { return line.Assigned == 2 })
+	})
+	shared := inEach("shared%d")
+	r.awaitOffsets(3, 3, 3, 3)
+	ours.awaitResults(6)
+	require.ElementsMatch(t, shared, append(ours.results()[4:], theirs.values()...))
 
-			r.await("the letters", func() bool { return len(letters.records()) >= 4 })
-			require.ElementsMatch(t, bad, letters.values())
-			for _, letter := range letters.records() {
-				require.Subset(t, letter.Headers, map[string]string{
-					kafkaretry.HeaderTopic: "orders", kafkaretry.HeaderPartition: strings.TrimPrefix(letter.Value, "bad"),
-					kafkaretry.HeaderOffset: "1", kafkaretry.HeaderGroup: "payments", kafkaretry.HeaderError: "down",
-				})
-			}
+	// Our commits now have metadata, which the other client must ignore.
+	rest := append(inEach("stuck%d"), inEach("later%d")...)
+	ours.awaitResults(8)
+	r.await("their commits, which the mock refuses in a rebalance", func() bool {
+		return r.offset(0)+r.offset(1)+r.offset(2)+r.offset(3) == 3+3+5+5
+	})
+	ours.stop()
+	r.awaitOffsets(5, 5, 5, 5)
+	require.ElementsMatch(t, rest, theirs.values()[2:])
+
+	r.await("the letters", func() bool { return len(letters.records()) >= 4 })
+	require.ElementsMatch(t, bad, letters.values())
+	for _, letter := range letters.records() {
+		require.Subset(t, letter.Headers, map[string]string{
+			kafkaretry.HeaderTopic: "orders", kafkaretry.HeaderPartition: strings.TrimPrefix(letter.Value, "bad"),
+			kafkaretry.HeaderOffset: "1", kafkaretry.HeaderGroup: "payments", kafkaretry.HeaderError: "down",
 		})
 	}
 }

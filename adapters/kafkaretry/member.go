@@ -148,6 +148,8 @@ func (m *member) close(ctx context.Context) error {
 	}
 	giveUp := time.AfterFunc(leaveTimeout, m.cancel)
 	defer giveUp.Stop()
+	// An assignment that arrives during Close takes a lock that all clients share, which synctest forbids.
+	m.client.LeaveGroup()
 	m.client.Close()
 	m.cancel()
 	m.background.Wait()
