@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
@@ -90,6 +91,15 @@ func (p *pythonProcess) values() (values []string) {
 	return values
 }
 
+// slowLeader lets the other member's SyncGroup arrive first. The mock refuses one that follows the leader's.
+type slowLeader struct{}
+
+func (slowLeader) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, _ kgo.BrokerE2E) {
+	if kmsg.Key(key) == kmsg.JoinGroup {
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
 // The cluster and the other client here share no code with franz-go.
 func TestLibrdkafkaSharesAGroupTakesItOverAndReadsTheLetters(t *testing.T) {
 	t.Parallel()
@@ -125,7 +135,7 @@ func shareWithLibrdkafka(t *testing.T, strategy string, balancer kgo.GroupBalanc
 			return errDown
 		}
 		return nil
-	}, versions, kgo.Balancers(balancer), kgo.SessionTimeout(3*time.Second))
+	}, versions, kgo.Balancers(balancer), kgo.WithHooks(slowLeader{}), kgo.SessionTimeout(3*time.Second))
 	ours := r.start(p)
 	letters := startPython(t, "consume", r.seeds[0], "readers", r.dead, strategy)
 	r.awaitOffsets(2, 2, 2, 2)
