@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry/internal/local"
@@ -23,14 +24,15 @@ func TestNoAcknowledgementFollowsOneThatWasNotConfirmed(t *testing.T) {
 	_, err = conn.Subscribe("confirms", func(m *nats.Msg) { _ = m.Respond(nil) }) // A failure shows below.
 	require.NoError(t, err)
 
-	f := newFeeder(t.Context(), newSession(t.Context(), &source{conn: conn}))
+	f := newFeeder(t.Context(), newSession(t.Context(), &source{conn: conn, SourceConfig: SourceConfig{Exclusive: true}}))
 	stopped, stop := context.WithCancel(t.Context())
 	stop() // So each gets one try.
 	for i, reply := range []string{"confirms", "silent", "confirms"} {
-		d := &delivery{msg: &nats.Msg{Reply: reply}}
+		d := &delivery{msg: &nats.Msg{Reply: reply}, session: f.session, feeder: f}
 		d.meta.Sequence.Stream = uint64(i)
 		f.held.add(d)
-		f.ackConfirmed(stopped, []*delivery{d})
+		f.users.Add(1)
+		require.NoError(t, acknowledge(stopped, []jetstream.Msg{d}))
 		require.Equal(t, i, f.held.len())
 	}
 }

@@ -41,6 +41,10 @@ type Config struct {
 	// stops do not count. A low limit leaves too few crashes to tell it from the
 	// messages that were held with it; see docs/jetstream.md. Zero means 50.
 	MaxDeliveries int
+	// MaxBytes stops fetching once the held messages are this large together, so they pass
+	// it by one message at most. A process that takes over from another, to keep their
+	// order, also fetches all that the other held. Zero means 64 MiB.
+	MaxBytes int
 	// Stage holds the settings of the stage. Journal and Ordered must be unset.
 	// With no breaker it gets a default one; [stage.NoBreaker] turns that off.
 	// MaxPending is at most 1,048,576. Unset, it is 10,000 or the consumer's
@@ -59,6 +63,8 @@ func (c *Config) validate() error {
 		return fmt.Errorf("Stage.Journal is a %T; it must be nil, since the stream is the journal", c.Stage.Journal)
 	case c.Stage.Ordered:
 		return errors.New("Stage.Ordered is set, but Run has no results to order; Key orders the calls")
+	case c.Stage.Priority != nil, c.Stage.NotBefore != nil, c.Stage.Deadline != nil:
+		return errors.New("Stage.Priority, Stage.NotBefore and Stage.Deadline must be unset")
 	}
 	return c.Stage.Validate()
 }
@@ -71,6 +77,7 @@ type SourceConfig struct {
 	Filter        []string
 	AckWait       time.Duration
 	MaxDeliveries int
+	MaxBytes      int
 
 	// Exclusive lets one process at a time serve the consumer, while any others
 	// stand by, so that messages enter the pipeline in the stream's order. Set it
@@ -78,19 +85,13 @@ type SourceConfig struct {
 	Exclusive bool
 	// Key names the messages whose order matters under Exclusive. A finished message
 	// is acknowledged only after the earlier ones of its key, so that what a restart
-	// repeats ends with the newest. The empty string is no key.
-	//
-	// Nil means the subject. Since that may be the same for all, messages then wait
-	// for an earlier one only until they take up half of MaxPending or MaxBytes.
+	// repeats ends with the newest. Until then it counts towards MaxPending and MaxBytes.
+	// The empty string is no key, and nil means the subject.
 	Key func(jetstream.Msg) string
 	// MaxPending is the most messages held, at most 1,048,576. Zero means 10,000 or
 	// the consumer's MaxAckPending, whichever is less; with Exclusive the two are
 	// always equal.
 	MaxPending int
-	// MaxBytes stops fetching once the held messages are this large together, so
-	// they pass it by one message at most. Under Exclusive, a process also fetches all
-	// that its predecessor held. Zero means 64 MiB.
-	MaxBytes int
 }
 
 // settingNames is what the user calls the settings that Run and Consume name differently.

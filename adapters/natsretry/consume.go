@@ -3,11 +3,14 @@ package natsretry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // Consume returns a consumer's messages as the source of a pipeline. A message is
@@ -23,7 +26,7 @@ func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.M
 		defer stop()
 		from := &source{SourceConfig: c, js: js, names: settingNames{config: "SourceConfig", exclusive: "Exclusive", maxPending: "MaxPending"}}
 		return from.serve(ctx, func(s *session) error {
-			return newFeeder(ctx, s).feed(ctx, func(d *delivery) {
+			return newFeeder(ctx, s).run(ctx, func(d *delivery) {
 				wantsMore := yield(d)
 				if !wantsMore {
 					stop()
@@ -36,38 +39,38 @@ func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.M
 		Return:  handBack,
 		Context: func(m jetstream.Msg) context.Context { return m.(*delivery).feeder.usable },
 	}).MaxWeight(max(c.MaxBytes, 1), func(m jetstream.Msg) int { return m.(*delivery).size }) // The source refuses a negative limit.
-	return pipeline.Parse(messages, failPoison)
+	return pipeline.Parse(messages, failIfUnfit)
 }
 
-func failPoison(m jetstream.Msg) ([]jetstream.Msg, error) {
+// failIfUnfit fails a poison message, and one for which Key has panicked.
+func failIfUnfit(m jetstream.Msg) ([]jetstream.Msg, error) {
 	d := m.(*delivery)
 	d.self[0] = m
-	return d.self[:], d.poison
+	return d.self[:], cmp.Or(d.keyErr, d.session.checkPoison(d))
 }
 
 // feeder gives the messages of one session to a pipeline.
 type feeder struct {
 	*session
-	queue    chan *delivery // fetched, and not yet in the pipeline
-	pace     pace
-	order    *ackOrder // empty unless the source is exclusive
-	suspects suspectGroups
+	order ackOrder // empty unless the source is exclusive
+	// ackErr is from an acknowledgement that was not confirmed, after which no other may be
+	// sent. Only acknowledge uses it, whose calls do not overlap.
+	ackErr error
 
 	// usable is the context of the messages. When it ends, the pipeline drops them.
 	usable context.Context
 	drop   context.CancelFunc
 
-	// users counts the messages in the pipeline, and feed while it runs. The last to
+	// users counts the messages in the pipeline, and run while it yields. The last to
 	// leave closes the session, which may be long after a stop, within Grace.
 	users  atomic.Int64
 	closed chan struct{}
 }
 
 func newFeeder(ctx context.Context, s *session) *feeder {
-	f := &feeder{session: s, queue: make(chan *delivery, s.MaxPending), order: newAckOrder(&s.SourceConfig), closed: make(chan struct{})}
+	f := &feeder{session: s, order: ackOrder{queues: map[string][]*delivery{}}, closed: make(chan struct{})}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
-	f.suspects.left = make(chan struct{}, 1)
 	context.AfterFunc(s.ctx, func() {
 		if ctx.Err() == nil { // Otherwise the pipeline is stopping, and its calls keep their Grace.
 			f.drop()
@@ -79,11 +82,11 @@ func newFeeder(ctx context.Context, s *session) *feeder {
 	return f
 }
 
-// feed yields messages until the session stops, and returns the reason. If that is a
+// run yields messages until the session stops, and returns the reason. If that is a
 // lost lease, it waits until the pipeline has none of them left, or ctx ends.
-func (f *feeder) feed(ctx context.Context, yield func(*delivery)) error {
+func (f *feeder) run(ctx context.Context, yield func(*delivery)) error {
 	f.yieldAll(yield)
-	if f.lostLease() {
+	if errors.Is(f.err(), errLeaseLost) {
 		select {
 		case <-f.closed:
 		case <-ctx.Done():
@@ -93,57 +96,31 @@ func (f *feeder) feed(ctx context.Context, yield func(*delivery)) error {
 }
 
 func (f *feeder) yieldAll(yield func(*delivery)) {
-	f.start(f)
-	var unused []*delivery
-	defer func() { // Also after a panic in Key.
-		f.cancel()
-		for d := range f.queue {
-			unused = append(unused, d)
-		}
-		for _, d := range unused {
-			f.handBack(d)
-		}
-		f.leave(1)
-	}()
-	for d := range f.queue {
-		if d.suspect {
-			f.awaitGroup()
-			d.poison = f.checkPoison(d)
-		}
-		if f.ctx.Err() != nil {
-			unused = append(unused, d)
-			return
-		}
-		if f.Exclusive {
-			f.order.add(d, f.keyOf(d))
-		}
+	defer f.leave(1)
+	demand := func() int { return f.pace.demand(1, int(f.unfed.Load()), f.MaxPending) }
+	f.feed(demand, func(d *delivery) {
+		d.feeder = f
+		f.setKey(d)
+		f.order.add(d)
 		f.users.Add(1)
 		yield(d)
 		f.pace.used.Add(1)
 		f.wakeFetcher()
+	})
+}
+
+func (f *feeder) setKey(d *delivery) {
+	if f.Key != nil {
+		if panicked := guard.Try(func() { d.key = f.Key(d) }); panicked != nil {
+			d.keyErr = (*stage.PanicError)(panicked)
+		}
+	} else if f.Exclusive {
+		d.key = d.Subject()
 	}
 }
-
-func (f *feeder) keyOf(d *delivery) string {
-	if f.Key == nil {
-		return d.Subject()
-	}
-	return f.Key(d)
-}
-
-func (f *feeder) demand() int { return f.pace.demand(1, len(f.queue), f.MaxPending) }
-
-func (f *feeder) receive(d *delivery) {
-	d.feeder, d.suspect = f, f.isSuspect(d)
-	f.queue <- d
-}
-
-func (f *feeder) afterFetch() { close(f.queue) }
 
 func (f *feeder) leave(users int) {
-	left := f.users.Add(-int64(users))
-	wake(f.suspects.left)
-	if left == 0 {
+	if f.users.Add(-int64(users)) == 0 {
 		f.close()
 		f.drop()
 		close(f.closed)
@@ -153,19 +130,17 @@ func (f *feeder) leave(users int) {
 func acknowledge(ctx context.Context, finished []jetstream.Msg) error {
 	f := finished[0].(*delivery).feeder // A session's messages have all left before the next session begins.
 	defer f.leave(len(finished))
-	if f.Exclusive {
-		f.ackConfirmed(ctx, f.order.finish(finished))
-		return nil
-	}
-	var suspects []*delivery
+	ready := make([]*delivery, 0, len(finished))
 	for _, m := range finished {
-		if d := m.(*delivery); d.suspect { // The next crash must not lose its acknowledgement.
-			suspects = append(suspects, d)
-		} else {
-			f.ack(d)
-		}
+		ready = f.order.finish(m.(*delivery), ready)
 	}
-	f.ackConfirmed(ctx, suspects)
+	if f.ackErr == nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stop := context.AfterFunc(f.usable, cancel)
+		defer stop()
+		f.ackErr = f.ack(ctx, ready...) // It fails only when the session or the pipeline stops, or the connection is closed.
+	}
 	return nil
 }
 

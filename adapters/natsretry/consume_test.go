@@ -313,3 +313,24 @@ func TestGracefulStopsOfAPipelineDoNotCountAsCrashes(t *testing.T) {
 	}
 	require.Empty(t, r.dead())
 }
+
+func TestOneSourceValueRunsTwiceAtOnceAndAgainAfterwards(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig, from natsretry.SourceConfig) {
+		var landed landings
+		s := pipeline.Filter(natsretry.Consume(r.js, from), func(m jetstream.Msg) bool { return landed.take(t.Context(), m) == nil })
+		publish := func(key string) {
+			r.publish(numbered(key, 50)...)
+			r.drained()
+		}
+		first := drain(r, s)
+		publish("a")
+		second := drain(r, s)
+		publish("b")
+		second.stop()
+		publish("c")
+		first.stop()
+		drain(r, s)
+		publish("d")
+		require.ElementsMatch(t, interleaved(50, "a", "b", "c", "d"), landed.all())
+	})
+}

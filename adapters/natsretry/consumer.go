@@ -67,7 +67,7 @@ func (s *source) createConsumer(ctx context.Context) (jetstream.Consumer, error)
 		wanted.PriorityPolicy, wanted.PriorityGroups = jetstream.PriorityPolicyPinned, []string{priorityGroup}
 		wanted.PinnedTTL = max(wanted.AckWait, minPinnedTTL)
 	}
-	if err := s.checkLoop(s.deadLetters, &wanted); err != nil {
+	if err := s.checkLetters(s.deadLetters, &wanted); err != nil {
 		return nil, err
 	}
 	consumer, err := s.stream.CreateConsumer(ctx, wanted)
@@ -122,15 +122,29 @@ func (s *source) check(has *jetstream.ConsumerConfig) error {
 		return fmt.Errorf("its MaxAckPending is %d; it must be at least %s, which is %d",
 			has.MaxAckPending, s.names.maxPending, s.MaxPending)
 	}
-	return s.checkLoop(s.deadLetters, has)
+	return s.checkLetters(s.deadLetters, has)
 }
 
-// checkLoop refuses dead letters that would come back to a consumer. w may be nil.
-func (s *source) checkLoop(w *letterWriter, has *jetstream.ConsumerConfig) error {
-	if w != nil && feeds(w.subject, w.stream.Load().config, &s.stream.CachedInfo().Config, filterOf(has)) {
-		return fmt.Errorf("%s is %q, which feeds this same consumer; use another stream, or a Filter", w.setting, w.subject)
+// checkLetters refuses dead letters that would come back to a consumer, or that a
+// restart of the server would lose though it kept their originals. w may be nil.
+func (s *source) checkLetters(w *letterWriter, has *jetstream.ConsumerConfig) error {
+	if w == nil {
+		return nil
 	}
-	return nil
+	var fault string
+	switch own, dead := &s.stream.CachedInfo().Config, w.stream.Load().config; {
+	case feeds(w.subject, dead, own, filterOf(has)):
+		fault = "feeds this same consumer; use another stream, or a Filter"
+	case own.Storage == jetstream.MemoryStorage:
+		return nil
+	case dead.Storage == jetstream.MemoryStorage:
+		fault = fmt.Sprintf("stream %q keeps in MemoryStorage, though the messages are on disk; use FileStorage", dead.Name)
+	case dead.PersistMode == jetstream.AsyncPersistMode && own.PersistMode != jetstream.AsyncPersistMode:
+		fault = fmt.Sprintf("stream %q confirms before it writes; unset its PersistMode", dead.Name)
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s is %q, which %s", w.setting, w.subject, fault)
 }
 
 // filterOf returns the subjects that a consumer takes.

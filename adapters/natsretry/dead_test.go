@@ -101,12 +101,13 @@ func TestAMessageNearTheSizeLimitIsNotLost(t *testing.T) {
 		parts                        int
 		inlined                      bool
 	}{
-		"fits":                 {trace: 1, body: 1<<20 - 2000, parts: 1},
-		"at the limit":         {trace: 1, body: 1<<20 - traceSize - 1, parts: 2},
-		"a small server":       {payload: 1024, trace: 1, body: 1000, parts: 3},
-		"a smaller stream":     {stream: 4096, trace: 1, body: 10_000, parts: 4},
-		"the largest headers":  {trace: 1<<16 - 1 - traceSize, body: 5, parts: 1, inlined: true},
-		"nothing but a header": {payload: 4096, trace: 4096 - traceSize, parts: 2, inlined: true},
+		"fits":                           {trace: 1, body: 1<<20 - 2000, parts: 1},
+		"at the limit":                   {trace: 1, body: 1<<20 - traceSize - 1, parts: 2},
+		"a small server":                 {payload: 1024, trace: 1, body: 1000, parts: 3},
+		"a smaller stream":               {stream: 4096, trace: 1, body: 10_000, parts: 4},
+		"the largest headers":            {trace: 1<<16 - 1 - traceSize, body: 5, parts: 1, inlined: true},
+		"headers that leave little room": {stream: 4096, trace: 3000, body: 100_000, parts: 34, inlined: true},
+		"nothing but a header":           {payload: 4096, trace: 4096 - traceSize, parts: 2, inlined: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRigWith(t, &server.Options{MaxPayload: int32(tc.payload)}, jetstream.MemoryStorage)
@@ -225,6 +226,7 @@ func TestADeadStreamThatWouldDropLettersIsRefusedByTheSettingsName(t *testing.T)
 		{stream{MaxMsgs: 3}, "MaxMsgs"},
 		{stream{MaxBytes: 1 << 20}, "MaxBytes"},
 		{stream{MaxAge: time.Second}, "MaxAge"},
+		{stream{MaxMsgSize: 300}, "MaxMsgSize"},
 		{stream{Sealed: true}, "Sealed"},
 		{stream{AllowMsgCounter: true}, "AllowMsgCounter"},
 		{stream{MaxMsgsPerSubject: 64, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true}, ""},
@@ -260,4 +262,55 @@ func TestADeadStreamThatIsChangedToDropLettersEndsTheRun(t *testing.T) {
 	require.ErrorContains(t, w.ended(), "MaxMsgsPerSubject")
 	require.Equal(t, "a1", string(r.dead()[0].Data))
 	r.unacknowledged(1)
+}
+
+func TestADeadStreamThatARestartWouldEmptyIsRefusedIfTheMessagesAreOnDisk(t *testing.T) {
+	r := newRigOnDisk(t)
+	r.publish("a1")
+	for want, dead := range map[string]jetstream.StreamConfig{
+		"MemoryStorage": {Storage: jetstream.MemoryStorage}, "PersistMode": {PersistMode: jetstream.AsyncPersistMode},
+	} {
+		require.NoError(t, r.js.DeleteStream(t.Context(), "DEAD"))
+		dead.Name, dead.Subjects = "DEAD", []string{"dead"}
+		_, err := r.js.CreateStream(t.Context(), dead)
+		require.NoError(t, err)
+		require.ErrorContains(t, r.run(refuse, config(settings{})).ended(), want)
+		require.ErrorContains(t, r.consume(refuse, source(false), settings{}).ended(), want)
+		require.Zero(t, r.deadCount())
+		require.Zero(t, r.unacknowledged(1).AckFloor.Stream)
+	}
+}
+
+func TestALetterThatFailsTwentyReplaysKeepsItsFirstOriginAndItsLast(t *testing.T) {
+	r := newRig(t)
+	r.publishMsg(nats.Header{"Trace": {"x"}}, []byte("body"))
+	r.run(func(_ context.Context, m jetstream.Msg) error {
+		return strategy.Permanent(errors.New(strings.Repeat("long ", 1000)))
+	}, config(settings{}))
+	var letter *jetstream.RawStreamMsg
+	for replays := 0; replays <= 20; replays++ {
+		if letter != nil {
+			r.publishMsg(letter.Header, letter.Data)
+		}
+		r.eventually("it has failed", func() bool { return r.deadCount() > replays })
+		var err error
+		letter, err = r.deadStream().GetLastMsgForSubject(t.Context(), "dead")
+		require.NoError(t, err)
+	}
+	require.Equal(t, "21", letter.Header.Get(natsretry.HeaderSequence))
+	require.Equal(t, "1", letter.Header.Get(natsretry.OriginalPrefix+natsretry.HeaderSequence))
+	require.Equal(t, "x", letter.Header.Get("Trace"))
+	require.Less(t, (&nats.Msg{Header: letter.Header}).Size(), 3000)
+}
+
+func TestASubjectThatIsLongerThanALetterMayBeStopsNothing(t *testing.T) {
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead"}, MaxMsgSize: 1024})
+	_, err := r.js.Publish(t.Context(), "work."+strings.Repeat("x", 2000), pattern(500))
+	require.NoError(t, err)
+	r.consume(refuse, source(false), settings{})
+	r.drained()
+	_, body := rejoin(t, r.dead())
+	require.Equal(t, pattern(500), body)
+	require.Equal(t, "1", r.dead()[0].Header.Get(natsretry.HeaderSequence))
 }

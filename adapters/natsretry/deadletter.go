@@ -96,7 +96,7 @@ func (w *letterWriter) publishParts(ctx context.Context, d *delivery, why pipeli
 	if err := from.retryRequest(ctx, "a dead letter", w.checkStream); err != nil {
 		return err
 	}
-	if err := from.checkLoop(w, from.settings()); err != nil {
+	if err := from.checkLetters(w, from.settings()); err != nil {
 		return strategy.Permanent(err)
 	}
 	limit := int(w.js.Conn().MaxPayload())

@@ -14,8 +14,10 @@ import (
 
 var errNotStored = errors.New("no stream stores it")
 
-// minMaxAge is the least time for which a stream must keep a dead letter.
-const minMaxAge = time.Minute
+const (
+	minMaxAge     = time.Minute // the least time for which a stream must keep a dead letter
+	minMaxMsgSize = 1 << 10     // has room for a letter's own headers, and a part of its body
+)
 
 // openDeadStream returns the settings of the stream that stores subject. The error
 // is permanent if there is none, or if it would not keep every dead letter.
@@ -63,6 +65,8 @@ func lossySetting(dead *jetstream.StreamConfig) string {
 		return fmt.Sprintf(dropsOld, "MaxMsgs", dead.MaxMsgs, "Discard to DiscardNew")
 	case dead.MaxBytes > 0 && dead.Discard == jetstream.DiscardOld:
 		return fmt.Sprintf(dropsOld, "MaxBytes", dead.MaxBytes, "Discard to DiscardNew")
+	case dead.MaxMsgSize > 0 && dead.MaxMsgSize < minMaxMsgSize:
+		return fmt.Sprintf("MaxMsgSize %d, which is too small for a letter; it must be %d or more", dead.MaxMsgSize, minMaxMsgSize)
 	case dead.MaxAge > 0 && dead.MaxAge < minMaxAge:
 		return fmt.Sprintf("MaxAge %v, and would drop a letter before anyone saw it; it must be 0, or %v or more", dead.MaxAge, minMaxAge)
 	}

@@ -58,14 +58,18 @@ func (s *source) deliveredOver(d *delivery, limit uint64) bool {
 	return count > limit && count-limit > stopsSince(d.meta.Sequence.Stream, s.settings())
 }
 
-// isSuspect reports whether a message that has just been fetched may be crashing the process.
-func (s *session) isSuspect(d *delivery) bool {
+// markIfSuspect marks a message that has just been fetched, if it may be crashing the process.
+func (s *session) markIfSuspect(d *delivery) {
 	if s.deliveredOver(d, s.suspectAfter()) && !s.countsAreFresh {
 		s.countsAreFresh = true
 		s.inspect(s.ctx, requestTimeout)
 	}
-	return s.deliveredOver(d, s.suspectAfter())
+	if s.deliveredOver(d, s.suspectAfter()) {
+		d.released = make(chan struct{})
+	}
 }
+
+func (d *delivery) isSuspect() bool { return d.released != nil }
 
 // checkPoison returns a permanent error for the source's first message that is over MaxDeliveries.
 func (s *session) checkPoison(d *delivery) error {

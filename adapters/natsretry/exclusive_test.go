@@ -14,6 +14,8 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry"
 	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 func TestAnExclusiveSourceThatIsFullKeepsItsPin(t *testing.T) {
@@ -75,11 +77,26 @@ func TestAFinishedMessageComesAgainIfAnEarlierOneOfItsKeyDoes(t *testing.T) {
 	}
 }
 
-func TestAPanicInKeyStopsThePipelineAndHandsBack(t *testing.T) {
+func TestAMessageForWhichKeyPanicsIsADeadLetter(t *testing.T) {
+	r, from := newRig(t), source(true)
+	r.publish("a1", "bad1", "a2")
+	from.Key = func(m jetstream.Msg) string {
+		if m.Subject() == "work.bad" {
+			panic("in Key")
+		}
+		return m.Subject()
+	}
+	w := r.consume(succeed, from, settings{})
+	r.drained()
+	require.Equal(t, []string{"a1", "a2"}, w.called())
+	require.Contains(t, r.dead()[0].Header.Get(natsretry.HeaderError), "in Key")
+}
+
+func TestWithNoDeadLettersAPanicInKeyStopsThePipelineAndHandsBack(t *testing.T) {
 	r, from := newRig(t), source(true)
 	r.publish(numbered("a", 5)...)
 	from.Key = func(jetstream.Msg) string { panic("in Key") }
-	require.ErrorContains(t, r.consume(succeed, from, settings{}).ended(), "in Key")
+	require.ErrorContains(t, drain(r, natsretry.Consume(r.js, from)).ended(), "in Key")
 	second := r.consume(succeed, source(true), settings{})
 	r.drained()
 	require.Equal(t, numbered("a", 5), second.called())
@@ -111,31 +128,34 @@ func TestAPipelineThatIsCutOffDropsItsMessagesBeforeAnotherStartsAndLaterServesA
 	require.Empty(t, r.dead())
 }
 
-func TestABadMessageDoesNotStallTheRestOfItsSubject(t *testing.T) {
+func TestOldDataNeverLandsLastHoweverManyFinishedMessagesWait(t *testing.T) {
 	t.Parallel()
 	for name, limit := range map[string]func(*natsretry.SourceConfig){
-		"MaxPending": func(c *natsretry.SourceConfig) { c.MaxPending = 100 },
-		"MaxBytes":   func(c *natsretry.SourceConfig) { c.MaxBytes = 10_000 },
+		"MaxPending":         func(c *natsretry.SourceConfig) { c.MaxPending = 10 },
+		"MaxPending and Key": func(c *natsretry.SourceConfig) { c.MaxPending, c.Key = 10, keyOf },
+		"MaxBytes":           func(c *natsretry.SourceConfig) { c.MaxBytes = 1000 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, from := newRig(t), source(true)
 			limit(&from)
-			r.publish(numbered("a", 1000)...)
-			r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour)}).awaitCalls(1000)
+			r.publish(numbered("a", 40)...)
+			first := r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour), Grace: time.Hour})
+			first.awaitCalls(10)
+			first.stop()
+			second := r.consume(succeed, from, settings{})
+			r.drained()
+			require.Equal(t, numbered("a", 40), second.called())
 		})
 	}
 }
 
-func TestWithKeyAFinishedMessageWaitsHoweverManyDo(t *testing.T) {
+func TestABadMessageStallsItsSubjectOnlyUntilItGivesUp(t *testing.T) {
 	r, from := newRig(t), source(true)
-	from.Key, from.MaxPending = keyOf, 10
-	r.publish(numbered("a", 20)...)
-	first := r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour), Grace: time.Hour})
-	first.awaitCalls(10)
-	first.stop()
-	second := r.consume(succeed, from, settings{})
-	r.drained()
-	require.Equal(t, numbered("a", 20), second.called())
+	from.MaxPending = 100
+	r.publish(numbered("a", 1000)...)
+	r.consume(failOnly("a1"), from, settings{Policy: stage.Policy{Backoff: strategy.Fixed(100 * time.Millisecond)}, Breaker: stage.NoBreaker})
+	require.EqualValues(t, 1000, r.drained().Delivered.Consumer)
+	require.Equal(t, 1, r.deadCount())
 }
 
 func TestAnExclusiveSourceRepeatsAnAcknowledgementThatWasLost(t *testing.T) {
@@ -196,11 +216,13 @@ func TestAPipelineThatLostItsLeaseTakesNothingUntilItsLastCallHasEnded(t *testin
 }
 
 func TestAMessageThatALaterStepReturnsComesAgainInOrder(t *testing.T) {
-	r := newRig(t)
+	r, from := newRig(t), source(true)
+	from.MaxBytes = 1000
 	r.publish("a1", "a2")
+	r.publishMsg(nil, pattern(from.MaxBytes)) // It fills the source, and waits for a1.
 	own, drop := context.WithCancel(t.Context())
 	var landed landings
-	s := natsretry.Consume(r.js, source(true)).Ack(pipeline.Acks[jetstream.Msg]{
+	s := natsretry.Consume(r.js, from).Ack(pipeline.Acks[jetstream.Msg]{
 		Done: func(context.Context, []jetstream.Msg) error { return nil },
 		Context: func(m jetstream.Msg) context.Context {
 			if string(m.Data()) == "a1" && own.Err() == nil {
@@ -213,9 +235,14 @@ func TestAMessageThatALaterStepReturnsComesAgainInOrder(t *testing.T) {
 		if string(m.Data()) == "a1" && own.Err() == nil {
 			return errDown
 		}
-		defer drop()
+		if len(m.Data()) == from.MaxBytes {
+			return nil
+		}
 		return landed.take(ctx, m)
 	}, settings{Policy: every(time.Hour)}))
+	r.unacknowledged(3)
+	r.eventually("a2 has landed", func() bool { return len(landed.all()) == 1 })
+	drop()
 	r.drained()
 	require.Equal(t, []string{"a2", "a1", "a2"}, landed.all())
 }

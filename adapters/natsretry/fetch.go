@@ -21,40 +21,30 @@ const (
 	maxFetchBytes = 8 << 20
 )
 
-// receiver is what a session fetches for: a stage, or a pipeline. One goroutine calls its methods.
-type receiver interface {
-	// demand returns how many messages it wants now.
-	demand() int
-	// receive takes a held message.
-	receive(*delivery)
-	// afterFetch follows the last receive.
-	afterFetch()
-}
-
-// fetchAll gives the consumer's messages to r until the session stops.
-func (s *session) fetchAll(r receiver) {
+// fetchAll gives the consumer's messages to receive until the session stops.
+func (s *session) fetchAll(demand func() int, receive func(*delivery)) {
 	if s.lease != nil {
 		for _, d := range s.takeOver() {
-			r.receive(d)
+			receive(d)
 		}
 	}
-	for n := s.awaitDemand(r); n > 0; n = s.awaitDemand(r) {
-		s.fetch(n, s.MaxBytes-s.held.bytes(), r.receive)
+	for n := s.awaitDemand(demand); n > 0; n = s.awaitDemand(demand) {
+		s.fetch(n, max(s.MaxBytes-s.held.bytes(), 1), receive)
 	}
 	s.recordGracefulStop()
 	close(s.fetchEnded)
-	r.afterFetch()
 }
 
 // awaitDemand returns how many messages to fetch, or 0 once the session has stopped.
-func (s *session) awaitDemand(r receiver) int {
+func (s *session) awaitDemand(demand func() int) int {
 	pinRenewed := time.Now()
 	// Nothing tells us when a group's limit holds a message back, so look again in a while.
 	for again := time.Millisecond; s.ctx.Err() == nil; again = min(2*again, fetchWait) {
-		full := s.held.bytes() >= s.MaxBytes
+		// Under a lease, what is held may be waiting for a message that was handed back.
+		full := s.held.bytes() >= s.MaxBytes && (s.lease == nil || !s.handedBack.Load())
 		switch {
 		case s.lease == nil && !full:
-			if n := min(r.demand(), s.MaxPending-s.held.len()); n > 0 {
+			if n := min(demand(), s.MaxPending-s.held.len()); n > 0 {
 				return n
 			}
 		case !full:
@@ -103,14 +93,34 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 		err = s.request(1, 0, accept)
 	}
 
+	if arrived || errors.Is(err, errNextTooLarge) {
+		err = nil
+	}
+	s.fetchStall.note(s, err, s.heartbeat())
 	switch {
 	case errors.Is(err, jetstream.ErrBadRequest):
 		s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
-	case err != nil && !errors.Is(err, errNextTooLarge):
+	case err != nil:
 		s.inspect(s.ctx, requestTimeout)
 		_ = clockutil.Sleep(s.ctx, nil, fetchWait/4) // The caller looks at the context.
 	case arrived && s.lease != nil && s.pin == "":
 		s.recoverPin()
+	}
+}
+
+// stall logs a reason to wait that should have passed by itself, and has not.
+type stall struct{ warnAt time.Time }
+
+// note logs reason once it has lasted longer than usual, and then each minute. Nil ends the stall.
+func (w *stall) note(s *session, reason error, usual time.Duration) {
+	switch {
+	case reason == nil:
+		w.warnAt = time.Time{}
+	case w.warnAt.IsZero():
+		w.warnAt = time.Now().Add(usual)
+	case time.Now().After(w.warnAt):
+		w.warnAt = time.Now().Add(time.Minute)
+		s.log().WarnContext(s.ctx, "natsretry: gets no messages; trying again", "error", reason)
 	}
 }
 

@@ -34,7 +34,7 @@ type lease struct {
 	mu        sync.Mutex
 	lastPin   string    // the pin of the last delivery
 	delivered uint64    // the consumer's sequence number of the last delivery
-	newest    uint64    // the highest stream sequence number given to the receiver
+	newest    uint64    // the highest stream sequence number that was passed on
 	expires   time.Time // zero until the lease begins
 }
 
@@ -50,6 +50,7 @@ func (s *session) takeOver() []*delivery {
 	// New messages come whenever none of the predecessor's is due. They are fetched
 	// one at a time, ever more slowly, so that they do not pile up during the wait.
 	n, pause := 1, fetchWait/8
+	var waiting stall
 	for s.ctx.Err() == nil {
 		var lastCount uint64 // NumDelivered of the last message to arrive
 		s.fetch(n, maxFetchBytes, func(d *delivery) { lastCount = d.meta.NumDelivered })
@@ -65,6 +66,7 @@ func (s *session) takeOver() []*delivery {
 		if missing <= 0 && info.Delivered.Consumer == s.lease.delivered {
 			return s.beginLease(asked, info)
 		}
+		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing), 2*info.Config.AckWait)
 		if lastCount == 1 {
 			_ = clockutil.Sleep(s.ctx, nil, pause) // The loop looks at the context.
 			pause = min(2*pause, s.heartbeat(), info.Config.PinnedTTL/2)

@@ -6,13 +6,12 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/retrypipe/retrypipe/internal/broker"
 	"github.com/retrypipe/retrypipe/pipeline"
 )
 
@@ -22,21 +21,20 @@ const (
 	HeaderConsumer   = "Retrypipe-Consumer"
 	HeaderSubject    = "Retrypipe-Subject"
 	HeaderSequence   = "Retrypipe-Sequence"
-	HeaderTime       = "Retrypipe-Time"
-	HeaderStage      = "Retrypipe-Stage"
-	HeaderError      = "Retrypipe-Error"
-	HeaderOutcome    = "Retrypipe-Outcome"
-	HeaderAttempts   = "Retrypipe-Attempts"
+	HeaderTime       = broker.HeaderTime
+	HeaderStage      = broker.HeaderStage
+	HeaderError      = broker.HeaderError
+	HeaderOutcome    = broker.HeaderOutcome
+	HeaderAttempts   = broker.HeaderAttempts
 	HeaderDeliveries = "Retrypipe-Deliveries"
 	HeaderPart       = "Retrypipe-Part"
 	HeaderInlined    = "Retrypipe-Inlined"
 
 	// OriginalPrefix goes before each original header that starts with "Nats-" or "Retrypipe-".
-	OriginalPrefix = "Retrypipe-Original-"
+	OriginalPrefix = broker.OriginalPrefix
 )
 
 const (
-	maxErrorSize = 1 << 10
 	// maxHeaderSize is the most that a stream stores.
 	maxHeaderSize = math.MaxUint16
 	// spareSize is room for the headers that vary between two failures of one
@@ -52,33 +50,35 @@ func letter(subject string, d *delivery, why pipeline.Failure, limit int) ([]*na
 	if earlier := d.letters.Load(); earlier > 0 { // In a pipeline, one message can fail several times.
 		id += fmt.Sprint(" #", earlier+1)
 	}
-	origin := nats.Header{
+	ours := nats.Header{
 		jetstream.MsgIDHeader: {id},
 		HeaderStream:          {meta.Stream},
 		HeaderConsumer:        {meta.Consumer},
-		HeaderSubject:         {d.Subject()},
+		HeaderSubject:         {d.Subject()[:min(len(d.Subject()), limit/4)]},
 		HeaderSequence:        {strconv.FormatUint(meta.Sequence.Stream, 10)},
 		HeaderTime:            {meta.Timestamp.UTC().Format(time.RFC3339Nano)},
 	}
-	errorSize := min(maxErrorSize, limit/8)
-	ours := join(origin, nats.Header{
-		HeaderError:      {oneLine(fmt.Sprint(why.Err), errorSize)},
-		HeaderOutcome:    {why.Outcome.String()},
-		HeaderAttempts:   {strconv.Itoa(why.Attempts)},
-		HeaderDeliveries: {strconv.FormatUint(meta.NumDelivered, 10)},
-	})
-	theirs, body := originalHeaders(d), d.Data()
-
 	// Where a letter is cut must not depend on why the message failed, or the parts
 	// written before and after a crash would not fit together.
-	reserved := sizeOf(origin) + errorSize + spareSize
+	errorSize := min(broker.MaxErrorSize, limit/8)
+	reserved := sizeOf(ours) + errorSize + spareSize
 	if why.Stage != "" {
-		ours.Set(HeaderStage, oneLine(why.Stage, errorSize/4))
 		reserved += len(HeaderStage) + errorSize/4
+	}
+	ours.Set(HeaderDeliveries, strconv.FormatUint(meta.NumDelivered, 10))
+	for _, h := range broker.FailureHeaders(meta.Timestamp, why, errorSize) {
+		ours.Set(h.Name, h.Value)
+	}
+
+	theirs, body := nats.Header{}, d.Data()
+	for name, inLetter := range broker.NamesInLetter(maps.Keys(d.Headers()), "Nats-") {
+		theirs[inLetter] = d.Headers()[name]
 	}
 	size := sizeOf(theirs)
 	unsendable := size == 0 && len(theirs) > 0
-	if tooLarge := size > 0 && reserved+size > min(maxHeaderSize, limit-1); unsendable || tooLarge {
+	// Each part has only the room that the first has beside these headers, so they may take half at most.
+	tooLarge := reserved+size > maxHeaderSize || size > (limit-reserved)/2 && reserved+size+len(body) > limit
+	if unsendable || size > 0 && tooLarge {
 		lines := headerLines(theirs)
 		ours.Set(HeaderInlined, strconv.Itoa(len(lines)))
 		theirs, body = nil, append(lines, body...)
@@ -102,17 +102,6 @@ func letter(subject string, d *delivery, why pipeline.Failure, limit int) ([]*na
 	return parts, nil
 }
 
-func originalHeaders(m jetstream.Msg) nats.Header {
-	kept := nats.Header{}
-	for name, values := range m.Headers() {
-		if lower := strings.ToLower(name); strings.HasPrefix(lower, "nats-") || strings.HasPrefix(lower, "retrypipe-") {
-			name = OriginalPrefix + name
-		}
-		kept[name] = values
-	}
-	return kept
-}
-
 func headerLines(h nats.Header) (lines []byte) {
 	for _, name := range slices.Sorted(maps.Keys(h)) {
 		for _, value := range h[name] {
@@ -130,13 +119,3 @@ func join(a, b nats.Header) nats.Header {
 
 // sizeOf returns the bytes that h takes, or 0 if the client would refuse to send it.
 func sizeOf(h nats.Header) int { return (&nats.Msg{Header: h}).Size() }
-
-// oneLine returns at most size bytes of text, with nothing that could end a header.
-func oneLine(text string, size int) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, strings.ToValidUTF8(text[:min(len(text), size)], ""))
-}

@@ -32,13 +32,15 @@ type delivery struct {
 	// letters counts the dead letters that were written for it.
 	letters atomic.Int32
 
-	suspect bool // it has come so often that it may be crashing the process
+	// released is nil unless the message is a suspect: one that has come so often that it
+	// may be crashing the process. It closes when the message is no longer held.
+	released chan struct{}
 
 	// Only Consume uses these.
 	self     [1]jetstream.Msg // what Parse returns for it, so that this needs no allocation
-	poison   error            // from checkPoison
 	feeder   *feeder
 	key      string // see ackOrder
+	keyErr   error  // a panic in Key
 	finished bool
 
 	calls int // of Run's function

@@ -1,6 +1,7 @@
 package natsretry
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,8 +22,11 @@ const (
 	maxSilentLooks = 5
 )
 
-// errNextTooLarge ends a pull whose MaxBytes has no room for the next message.
-var errNextTooLarge = errors.New("the next message does not fit")
+var (
+	// errNextTooLarge ends a pull whose MaxBytes has no room for the next message.
+	errNextTooLarge = errors.New("the next message does not fit")
+	errNoAnswer     = errors.New("the server does not answer; is a permission missing?")
+)
 
 // pullRequest is the body of a request for messages.
 type pullRequest struct {
@@ -66,7 +70,7 @@ func (s *source) pull(req pullRequest, receive func(m *nats.Msg, size int)) erro
 			silentLooks++
 			wasCut := !s.conn.IsConnected() || s.conn.Stats().Reconnects != reconnects
 			if len(replies) == 0 && (wasCut || silentLooks >= maxSilentLooks) {
-				return status
+				return cmp.Or(status, errNoAnswer)
 			}
 		case m := <-replies:
 			if m.Reply == "" { // Every stored message has a subject to acknowledge it on.

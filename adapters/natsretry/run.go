@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"math"
 	"sync"
 	"sync/atomic"
 
@@ -55,7 +54,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	from := &source{
 		SourceConfig: SourceConfig{
 			Stream: c.Stream, Consumer: c.Consumer, Filter: c.Filter, AckWait: c.AckWait, MaxDeliveries: c.MaxDeliveries,
-			Exclusive: c.Stage.Key != nil, MaxPending: c.Stage.MaxPending, MaxBytes: math.MaxInt,
+			Exclusive: c.Stage.Key != nil, MaxPending: c.Stage.MaxPending, MaxBytes: cmp.Or(c.MaxBytes, defaultMaxBytes),
 		},
 		js:          r.js,
 		names:       settingNames{config: "Config", exclusive: "Stage.Key", maxPending: "Stage.MaxPending"},

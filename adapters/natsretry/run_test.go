@@ -220,3 +220,25 @@ func TestMessagesThatEndUncalledMakeRoomForMore(t *testing.T) {
 	r.drained()
 	require.Equal(t, 20, r.deadCount())
 }
+
+func TestRunHoldsNoMoreThanMaxBytesAndOneMessage(t *testing.T) {
+	t.Parallel()
+	for name, key := range map[string]func(jetstream.Msg) string{"shared": nil, "keyed": keyOf} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			for range 30 {
+				r.publishMsg(nil, pattern(30_000))
+			}
+			gate := new(stage.Gate)
+			gate.Pause()
+			c := config(settings{Workers: 64, Key: key, Gate: gate})
+			c.MaxBytes = 100_000
+			r.run(succeed, c)
+			r.unacknowledged(4)
+			time.Sleep(300 * time.Millisecond)
+			r.unacknowledged(4)
+			gate.Resume()
+			require.EqualValues(t, 30, r.drained().Delivered.Consumer)
+		})
+	}
+}

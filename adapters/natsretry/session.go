@@ -5,15 +5,17 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // session is the messages that a source holds, from the first fetch until it has
 // handed back the last. A source has one, unless it is exclusive and loses its lease.
 //
-//	server ─► fetch ─► held ─► stage or pipeline ─► Ack, after a dead letter if need be
-//	  ▲                 │        │
-//	  ├─── InProgress ──┘        │ a stop
-//	  └─────────── Nak ──────────┘
+//	server ─► fetch ─► held ─► feed ─► stage or pipeline ─► Ack, after a dead letter if need be
+//	  ▲                 │                │
+//	  ├─── InProgress ──┘                │ a stop
+//	  └─────────────── Nak ──────────────┘
 type session struct {
 	*source
 	ctx    context.Context // ends when the session stops
@@ -22,31 +24,69 @@ type session struct {
 	held   held
 	lease  *lease // nil unless the source is exclusive
 
-	changed       chan struct{} // makes awaitDemand look again
-	fetchEnded    chan struct{}
-	stopKeepAlive context.CancelFunc
-	goroutines    sync.WaitGroup
+	pace       pace
+	unfed      atomic.Int64 // the messages that are fetched, and that feed has yet to pass on
+	handedBack atomic.Bool
+	changed    chan struct{} // makes awaitDemand look again
+	fetchEnded chan struct{}
 
-	// countsAreFresh means that the consumer's record of graceful stops has been read
-	// during the current fetch. Only the goroutine that fetches uses it.
-	countsAreFresh bool
+	closing    context.Context // ends when close begins
+	beginClose context.CancelFunc
+	goroutines sync.WaitGroup // close waits for them
+
+	// Only the goroutine that fetches uses these.
+	countsAreFresh bool // the consumer's record of graceful stops has been read during this fetch
+	fetchStall     stall
 }
 
 func newSession(ctx context.Context, from *source) *session {
 	s := &session{source: from, changed: make(chan struct{}, 1), fetchEnded: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	s.closing, s.beginClose = context.WithCancel(context.WithoutCancel(ctx))
 	if from.Exclusive {
 		s.lease = newLease()
 	}
 	return s
 }
 
-// start begins to fetch for r. The caller must close the session.
-func (s *session) start(r receiver) {
-	var open context.Context
-	open, s.stopKeepAlive = context.WithCancel(context.WithoutCancel(s.ctx))
-	s.goroutines.Go(func() { s.keepAlive(open) })
-	s.goroutines.Go(func() { s.fetchAll(r) })
+// feed fetches as many messages as demand asks for, and yields them until the session
+// stops. The caller must close the session.
+func (s *session) feed(demand func() int, yield func(*delivery)) {
+	fetched := make(chan *delivery, s.MaxPending)
+	s.goroutines.Go(func() { s.keepAlive(s.closing) })
+	s.goroutines.Go(func() {
+		defer close(fetched)
+		s.fetchAll(demand, func(d *delivery) {
+			s.markIfSuspect(d)
+			s.unfed.Add(1)
+			fetched <- d
+		})
+	})
+
+	var unused []*delivery
+	defer func() { // Also if yield ends the goroutine.
+		s.cancel()
+		for d := range fetched {
+			unused = append(unused, d)
+		}
+		for _, d := range unused {
+			s.handBack(d)
+		}
+	}()
+	var suspects suspectGroups
+	for d := range fetched {
+		if d.isSuspect() {
+			suspects.admit(s.ctx, d)
+		}
+		if s.ctx.Err() != nil {
+			unused = append(unused, d)
+			return
+		}
+		yield(d)
+		if s.unfed.Add(-1) == 0 {
+			s.wakeFetcher()
+		}
+	}
 }
 
 // stop ends the fetching. An error that ends the source replaces a lost lease as the reason.
@@ -65,28 +105,16 @@ func (s *session) err() error {
 	return nil
 }
 
-func (s *session) lostLease() bool { return errors.Is(s.err(), errLeaseLost) }
+func (s *session) wakeFetcher() { broker.Wake(s.changed) }
 
-func (s *session) wakeFetcher() { wake(s.changed) }
-
-// wake signals on a channel with room for one, unless a signal is there already.
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+// release forgets a message, and reports whether it was held.
+func (s *session) release(d *delivery) bool {
+	wasHeld := s.held.remove(d)
+	if wasHeld && d.isSuspect() {
+		close(d.released)
 	}
-}
-
-// release forgets a message that has been acknowledged.
-func (s *session) release(d *delivery) {
-	s.held.remove(d)
 	s.wakeFetcher()
-}
-
-// ack acknowledges a message without waiting. If that is lost, the message comes again.
-func (s *session) ack(d *delivery) {
-	s.release(d)
-	_ = d.reply(replyAck)
+	return wasHeld
 }
 
 // handBack lets another process have a message at once.
@@ -94,10 +122,9 @@ func (s *session) handBack(d *delivery) {
 	if s.ctx.Err() != nil {
 		<-s.fetchEnded // Or the last fetch would bring it straight back.
 	}
-	wasHeld := s.held.remove(d)
-	if wasHeld {
+	s.handedBack.Store(true)
+	if wasHeld := s.release(d); wasHeld {
 		_ = d.reply(replyNak) // If it is lost, the message comes again after AckWait.
-		s.wakeFetcher()
 	}
 }
 
@@ -105,7 +132,7 @@ func (s *session) handBack(d *delivery) {
 func (s *session) close() {
 	s.cancel()
 	<-s.fetchEnded
-	s.stopKeepAlive()
+	s.beginClose()
 	s.goroutines.Wait()
 	for _, d := range s.held.all() {
 		s.handBack(d)

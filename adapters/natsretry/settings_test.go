@@ -68,6 +68,9 @@ func settingChecks() map[string]func(*rig) {
 	return map[string]func(*rig){
 		"Ordered":          refused("Stage.Ordered", settings{Ordered: true}),
 		"Journal":          refused("Stage.Journal", settings{Journal: journal{}}),
+		"Priority":         refused("Stage.Priority", settings{Priority: func(jetstream.Msg) int { return 0 }}),
+		"NotBefore":        refused("Stage.NotBefore", settings{NotBefore: func(jetstream.Msg) time.Time { return time.Time{} }}),
+		"Deadline":         refused("Stage.Deadline", settings{Deadline: func(jetstream.Msg) time.Time { return time.Time{} }}),
 		"Workers":          callsAre(settings{Workers: 2}, "a1", "a2"),
 		"MaxPending":       callsAre(settings{Workers: 3, MaxPending: 1}, "a1"),
 		"Key":              callsAre(settings{Workers: 3, Key: keyOf}, "a1", "b1"),

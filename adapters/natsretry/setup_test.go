@@ -32,6 +32,7 @@ func TestBadSettingsAreRefusedByNameAndCreateNothing(t *testing.T) {
 		`"UNREAD" has the Retention InterestPolicy`: func(c *natsretry.Config) { c.DeadSubject = "unread" },
 		"AckWait is -1s":                            func(c *natsretry.Config) { c.AckWait = -time.Second },
 		"MaxDeliveries is -1":                       func(c *natsretry.Config) { c.MaxDeliveries = -1 },
+		"MaxBytes is -1":                            func(c *natsretry.Config) { c.MaxBytes = -1 },
 		"Workers is -1":                             func(c *natsretry.Config) { c.Stage.Workers = -1 },
 		"MaxPending is 2000000":                     func(c *natsretry.Config) { c.Stage.MaxPending = 2_000_000 },
 		"Stage.Ordered":                             func(c *natsretry.Config) { c.Stage.Ordered = true },
