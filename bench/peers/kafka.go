@@ -124,7 +124,6 @@ type kafkaTrial struct {
 		next   uint32
 		failed bool
 	}
-	firstCall  sync.Once
 	start, end time.Time
 	succeeded  atomic.Int64
 	stop       context.CancelCauseFunc
@@ -133,7 +132,6 @@ type kafkaTrial struct {
 var errTimed = errors.New("enough records have succeeded")
 
 func (t *kafkaTrial) call(value []byte) error {
-	t.firstCall.Do(func() { t.start = time.Now() })
 	if t.callTime > 0 {
 		time.Sleep(t.callTime)
 	}
@@ -161,7 +159,8 @@ func (l kafkaLoad) contender(name string, member kafkaMember) contender {
 	return contender{name, func() ([]float64, error) { return l.run(member) }}
 }
 
-// run times the members from the first call to the last, so joining does not count.
+// run times the members until the last call. For one, the time starts before its client does, so that
+// no large first fetch is free. For several, it starts once they have shared out the partitions.
 func (l kafkaLoad) run(member kafkaMember) ([]float64, error) {
 	broker, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(int32(l.partitions), kafkaTopic))
 	if err != nil {
@@ -180,10 +179,12 @@ func (l kafkaLoad) run(member kafkaMember) ([]float64, error) {
 	}
 	if l.members == 1 {
 		err = t.fill(ctx)
+		t.start = time.Now()
 		join()
 	} else { // No record comes until the partitions are shared out.
 		join()
 		_, err = broker.WaitGroupInfo(ctx, kafkaTopic, l.isShared)
+		t.start = time.Now()
 		err = errors.Join(err, t.fill(context.Background()))
 	}
 	if err != nil {
