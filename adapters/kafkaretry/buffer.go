@@ -15,12 +15,12 @@ type fetchBuffer struct {
 	records int // that still point into it
 }
 
-// newBuffer returns the buffer for a poll. If those in use are over their limit, it
-// returns nil. The records must then be copied, or a few that wait could use up the memory.
+// newBuffer returns the buffer for a poll. If those in use, apart from the backlogs, are over their
+// limit, it returns nil. The records must then be copied, or a few that wait could use up the memory.
 func (m *member) newBuffer() *fetchBuffer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.bufferSize > m.config.readAhead() {
+	if m.bufferSize-m.backlogSize > m.config.readAhead() {
 		return nil
 	}
 	return &fetchBuffer{}

@@ -82,7 +82,7 @@ func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
 }
 
 func (m *member) canDeliver(p *partition) bool {
-	return p.backlog != nil && p.backlog.offset < p.limit && (m.alone == nil || m.alone == p) && !m.isAtLimit(p)
+	return p.backlog != nil && p.backlog.offset < p.admitBelow && (m.alone == nil || m.alone == p) && !m.isAtLimit(p)
 }
 
 // isAtLimit reports whether p's own records in flight leave no room for its backlog's first.

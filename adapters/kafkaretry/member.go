@@ -40,7 +40,7 @@ type member struct {
 	reported    atomic.Bool   // the pipeline has been given that error
 	deliverWake chan struct{} // there may be a record to deliver
 	pollWake    chan struct{} // the backlogs have shrunk
-	admitWake   chan struct{} // a partition needs its next step
+	admitWake   chan struct{} // a partition needs its next round
 	sourceEnded chan struct{} // closed once no poll will begin
 
 	// commitLock is full during a commit, and guards metadataLimit. It is not a

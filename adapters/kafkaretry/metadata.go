@@ -26,7 +26,7 @@ const metadataPrefix = "retrypipe1:"
 // Version 2 puts a crashNote before that, and is only written if there is one. The
 // checksum is of the text between the colon and the last comma:
 //
-//	retrypipe2:CRASHES,STEP,ALONE,CHECKSUM;
+//	retrypipe2:CRASHES,ROUND,ALONE,CHECKSUM;
 const crashNotePrefix = "retrypipe2:"
 
 // defaultMetadataLimit is the default of the broker's offset.metadata.max.bytes.
@@ -65,13 +65,13 @@ func encodeCrashNote(id commitID, note crashNote) string {
 	if note.crashes <= 0 {
 		return ""
 	}
-	text := fmt.Appendf(nil, "%d,%d,%t", note.crashes, note.step, note.alone)
+	text := fmt.Appendf(nil, "%d,%d,%t", note.crashes, note.round, note.alone)
 	return fmt.Sprintf("%s%s,%08x;", crashNotePrefix, text, id.checksum(text))
 }
 
 // decodeCrashNote returns the note that metadata starts with, if it is whole and for this commit.
 func decodeCrashNote(id commitID, metadata string) (note crashNote, rest string) {
-	_, err := fmt.Sscanf(metadata, crashNotePrefix+"%d,%d,%t", &note.crashes, &note.step, &note.alone)
+	_, err := fmt.Sscanf(metadata, crashNotePrefix+"%d,%d,%t", &note.crashes, &note.round, &note.alone)
 	rest, isWhole := strings.CutPrefix(metadata, encodeCrashNote(id, note))
 	if err != nil || !isWhole || note.crashes <= 0 {
 		return crashNote{}, metadata

@@ -89,7 +89,7 @@ func (m *member) onStart(ctx context.Context, offsets startOffsets) (_ startOffs
 func (m *member) newPartition(id topicPartition, from committed) *partition {
 	commit := commitID{m.config.Group, id, from.Offset}
 	note, ranges := decodeCrashNote(commit, from.metadata)
-	p := &partition{topicPartition: id, group: m.config.Group, stored: notCommitted, admission: admission{inherited: note}, ledger: ledger{
+	p := &partition{topicPartition: id, group: m.config.Group, stored: notCommitted, admission: admission{previous: note}, ledger: ledger{
 		position: from.Offset, epoch: from.Epoch, inherited: decodeMetadata(commit, ranges),
 	}}
 	p.ctx, p.cancel = context.WithCancelCause(m.ctx)
