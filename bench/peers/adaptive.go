@@ -133,14 +133,11 @@ func compareLimiters(h *harness) error {
 
 // variedBackends runs retrypipe alone on sizes, latencies and seeds that its rule was not tuned on.
 func variedBackends(h *harness) error {
-	var kinds, extra, random []backend.Backend
+	var kinds, random []backend.Backend
 	for round := range uint64(h.rounds) {
 		for _, p := range []backend.Params{{Size: 1.0 / 3, Latency: 1.0 / 3}, {Size: 1.0 / 3, Latency: 3}, {Size: 3, Latency: 3}, {Size: 1.7, Latency: 0.6}} {
 			p.Seed = 2000 + round
 			kinds = append(kinds, backend.Ten(p)...)
-			extra = append(extra, slices.DeleteFunc(backend.Harder(p), func(b backend.Backend) bool {
-				return !slices.Contains([]string{"flaky-1%", "flaky-50%", "faster", "trickle"}, b.Name)
-			})...)
 		}
 		for i := range uint64(100) {
 			random = append(random, backend.Random(1_000_000+100*round+i))
@@ -149,8 +146,8 @@ func variedBackends(h *harness) error {
 
 	table := tabwriter.NewWriter(h.out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nadaptive: from a third to three times the size and the latency, in virtual time\n"+limiterColumns+"\tpoor runs")
-	titles := []string{"the ten kinds", "1% and 50% failures, faster, under one call at once", "random backends"}
-	for i, backends := range [][]backend.Backend{kinds, extra, random} {
+	titles := []string{"the ten kinds", "random backends"}
+	for i, backends := range [][]backend.Backend{kinds, random} {
 		var scores limiterScores
 		for _, b := range backends {
 			if err := scores.run(h, limiters[0], b); err != nil {

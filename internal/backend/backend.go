@@ -1,7 +1,7 @@
 // Package backend models services whose capacity a client has to find, in virtual time.
 //
 // A [Backend] is a plain description. [Backend.Open] makes a [Server] of it, which answers calls and scores the
-// client that made them. [Play] is such a client: it has endless work, and makes the calls that the adaptive limit allows.
+// client that made them.
 //
 // An instant is the time since the start of the run.
 package backend
