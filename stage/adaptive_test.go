@@ -17,6 +17,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 func ExampleConfig_adaptive() {
@@ -32,7 +33,7 @@ func ExampleConfig_adaptive() {
 const callTime = 100 * ms
 
 func adaptive() stage.Config[int] {
-	return stage.Config[int]{Adaptive: true, MaxPending: 2000, Policy: stage.Policy{MaxAttempts: 10}}
+	return stage.Config[int]{Adaptive: true, MaxPending: 2000, Policy: stage.Policy{MaxAttempts: 10, Rand: strategy.Seeded(1)}}
 }
 
 // capped refuses any more calls at once than it has slots.
@@ -54,12 +55,10 @@ func feed(t *testing.T, s *stage.Stage[int, int], length time.Duration) {
 	require.Zero(t, gaveUp)
 }
 
-// wantNearBest leaves room for the order in which goroutines run, which changes what a short
-// run finds. The tests of internal/backend have no goroutines, and hold the rule to its targets.
 func wantNearBest(t *testing.T, live *backend.Live) {
 	t.Helper()
 	score := live.Score()
-	require.Greater(t, score.Goodput, 0.7)
+	require.Greater(t, score.Goodput, 0.85)
 	require.Less(t, score.Refused, 0.1)
 	require.Less(t, score.Slowdown, 1.5)
 }

@@ -155,11 +155,11 @@ func TestWithGivesEachGroupABreakerUnlessTheStageHasOne(t *testing.T) {
 
 func TestValidateRefusesBadSettingsThatWereMadeInCode(t *testing.T) {
 	for want, s := range map[string]stage.Settings{
-		"Attempts":        {Attempts: "lots"},
-		"Workers is -1":   {Workers: -1},
-		"has no curve":    {Backoff: &strategy.Backoff{}},
-		"Ratio is -1":     {Budget: &stage.BudgetSettings{Ratio: -1}},
-		"Threshold is -1": {Breaker: &stage.BreakerSettings{Threshold: -1}},
+		"Settings.Attempts must be": {Attempts: "lots"},
+		"Workers is -1":             {Workers: -1},
+		"has no curve":              {Backoff: &strategy.Backoff{}},
+		"Ratio is -1":               {Budget: &stage.BudgetSettings{Ratio: -1}},
+		"Threshold is -1":           {Breaker: &stage.BreakerSettings{Threshold: -1}},
 	} {
 		require.ErrorContains(t, stage.Config[int]{}.With(s).Validate(), want)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/limit"
@@ -44,10 +45,7 @@ func (e *Engine) limitRoom(g *group) int {
 
 // limitMemory returns how long g, which has no items, is worth keeping for its limit.
 func (e *Engine) limitMemory(g *group) time.Duration {
-	if g.limit == nil {
-		return 0
-	}
-	if !g.limit.HasMoved() {
+	if g.limit == nil || !g.limit.HasMoved() {
 		return 0
 	}
 	return idleLimitMemory
@@ -98,5 +96,26 @@ func (e *Engine) endLimit(c *Call) {
 			s.Failed = 1
 		}
 	}
+	if s.Failed == 1 && s.Hint == 0 && e.hung(c) {
+		s = limit.Sample{}
+	}
 	l.End(e.now, c.permit, s)
+}
+
+// hung reports whether the one failure of c is that of items that hang at any load, and if so marks them.
+func (e *Engine) hung(c *Call) bool {
+	jobs := c.Jobs[:c.kept]
+	if !e.batched() {
+		jobs = jobs[len(jobs)-1:] // A slow call ends its series.
+	}
+	before := !slices.ContainsFunc(jobs, func(j Job) bool { return !e.InUse(j.ID) || !e.items.Get(j.ID).hung })
+	if !c.group.limit.IsHang(e.now, c.permit, before) {
+		return false
+	}
+	for _, j := range jobs {
+		if e.InUse(j.ID) {
+			e.items.Get(j.ID).hung = true
+		}
+	}
+	return true
 }

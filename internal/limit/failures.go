@@ -23,11 +23,9 @@ const (
 	// slotsPerSlack slots, so that rare failures cost it nothing.
 	rareSlack     = 2
 	slotsPerSlack = 12
-	// A rare failure must not end a search either. So the slack is searchSlack, or 1 with a hint, while steps are
-	// at least searchStep or the baseline has under fewSuccesses.
-	searchSlack  = 3
-	searchStep   = 0.5
-	fewSuccesses = 60
+	// A rare failure must not end a search either. So the slack is searchSlack while steps are at least searchStep.
+	searchSlack = 3
+	searchStep  = 0.5
 
 	// While a baseline is being measured, the allowance is the most that it may turn out to be. At the start that is
 	// three failures in four calls. A test is known to be well below the service's capacity, and accepts more.
@@ -42,19 +40,16 @@ const rareFailures, frequentFailures = 0.01, 0.3
 const (
 	// pacedDecrease is what a failure leaves of a rate.
 	pacedDecrease = 0.9
-	// More than longStreak failures in a row look like an outage. With a hint, or at a limit under lowRate, more than
-	// shortStreak do. Each then leaves outageDecrease of the rate, but only until calls are outageSpacing apart, so
-	// that the end of the outage is seen soon.
+	// More than longStreak failures in a row look like an outage. Each then leaves outageDecrease of the rate, but only
+	// until calls are outageSpacing apart, so that the end of the outage is seen soon. Past that, only the first
+	// shortStreak failures in a row lower the rate.
 	longStreak     = 10
 	shortStreak    = 3
-	lowRate        = 0.25
 	outageDecrease = 0.75
 	// With a hint, each halves the limit, until there are about callsPerHint calls in the hinted time, or in
 	// maxHint if that is shorter.
 	callsPerHint = 16
 	maxHint      = time.Minute
-	// Where hints stop all calls, a failure that comes back leaves at least this.
-	pausedFloor = 0.7
 )
 
 type failures struct {
@@ -78,13 +73,10 @@ func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 	allowed := failureMargin*b.failures + failureErrors*math.Sqrt(b.failures*b.callsPerSuccess()) + 1
 	allowance = max(allowed/max(b.successes, 1), minAllowance)
 	slack = l.baselineWeight()*baseSlack + slackPerOdds*b.failuresPerSuccess()
-	unsure := l.step >= searchStep || b.successes < fewSuccesses && l.value >= initial
 	switch {
-	case hinted && unsure && !l.paused:
-		return allowance, max(slack, 1)
 	case hinted:
 		return allowance, slack
-	case unsure:
+	case l.step >= searchStep:
 		return allowance, max(slack, searchSlack)
 	}
 	return allowance, max(slack, min(l.value/slotsPerSlack, rareSlack))
@@ -108,15 +100,15 @@ func (l *Limit) isUnexplainedFailure(r result) bool {
 	return r.failures > 0 && l.surplus > slack
 }
 
-// shed takes away the slot of a call that failed. So the limit falls to just what the service accepts, and no
+// takeSlotAway removes the slot of a call that failed. So the limit falls to just what the service accepts, and no
 // slot spends attempts on one quick refusal after another.
-func (l *Limit) shed(now time.Duration, r result) {
+func (l *Limit) takeSlotAway(now time.Duration, r result) {
 	if l.state == starting {
 		l.baseline = l.window.stats
 		l.baseline.failures = 0
 	}
-	if l.state != shedding {
-		l.startShedding()
+	if l.state != decreasing {
+		l.startDecreasing()
 	}
 	l.hint, l.pacing = r.hint, max(l.pacing, smoothed)
 	if r.hint > 0 {
@@ -125,17 +117,9 @@ func (l *Limit) shed(now time.Duration, r result) {
 	// Leave some of the slack, or the service's own failures would each take a slot too.
 	_, slack := l.tolerance(r.hint > 0)
 	l.surplus = max(slack-l.baselineWeight()-slackPerOdds/2*l.baseline.failuresPerSuccess(), 0)
-	if l.streak <= 1 || l.value > 1 { // Not the few calls that look for the end of an outage.
-		l.hold += holdPerFailure * l.baseline.callsPerSuccess()
-	}
-	value := l.afterFailure(r, slack)
-	if l.paused && r.hint > 0 && l.strikes > 0 && l.succeeded {
-		// Each further step would cost a whole pause, so go to what the service has accepted, and stay there.
-		value = min(value, max(float64(l.slots.inFlight), pausedFloor*l.value))
-		l.safe = min(l.safe, value)
-	}
-	l.decrease(now, value)
-	l.countStrike(now)
+	l.wait += waitPerFailure * l.baseline.callsPerSuccess()
+	l.decrease(now, l.afterFailure(r, slack))
+	l.countOverload(now)
 }
 
 // afterFailure returns the limit after an unexplained failure.
@@ -146,39 +130,23 @@ func (l *Limit) afterFailure(r result, slack float64) float64 {
 	switch {
 	case refusesAll && spacing < min(r.hint, maxHint)/callsPerHint:
 		return l.value / 2
-	case l.value > 1 && float64(l.slots.inFlight) >= l.value:
-		return l.value // An earlier decrease has taken this slot.
 	case l.value > 1 && l.pacing == paced:
 		return max(oneFewer, pacedDecrease*l.value)
 	case oneFewer >= 1:
 		return oneFewer
 	}
-	return l.slowerRate(r.hint, spacing)
+	return l.slowerRate(spacing)
 }
 
 // slowerRate returns the limit after an unexplained failure with one slot or less.
-func (l *Limit) slowerRate(hint, spacing time.Duration) float64 {
-	value, longest := min(l.value, 1), outageSpacing
+func (l *Limit) slowerRate(spacing time.Duration) float64 {
+	value := min(l.value, 1)
 	outage := float64(l.streak) > longStreak*l.baseline.callsPerSuccess()
-	if l.failsAnyway(hint) {
-		if !outage {
-			return value
-		}
-	} else {
-		outage = outage || l.streak > shortStreak && (hint > 0 || value < lowRate)
-		longest <<= max(2*l.strikes-2, 0) // Outages with a success between them are a low rate limit.
-	}
 	switch {
-	case outage && spacing < longest:
+	case outage && spacing < outageSpacing:
 		return outageDecrease * value
 	case l.streak <= shortStreak:
 		return pacedDecrease * value
 	}
 	return min(value, pacedDecrease)
-}
-
-// failsAnyway reports whether the service fails often whatever the load, and has not asked for a lower rate. Its
-// failures then come in long runs by chance, and must not take the limit below one call.
-func (l *Limit) failsAnyway(hint time.Duration) bool {
-	return hint == 0 && l.baseline.failuresPerSuccess() > frequentFailures
 }

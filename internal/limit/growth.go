@@ -12,17 +12,10 @@ const (
 	// limit, so a ceiling that has moved is found in few rounds and one that has not is barely passed.
 	minStep = 0.01
 	// A full token bucket or a fresh quota hides overload for many rounds, and then refuses all that was added
-	// meanwhile. So steps are at most cautiousStep until the limit is some times the safe level: wideCaution if
-	// failures took most of the limit or kept coming with hints, and otherwise narrowCaution if they had a hint.
+	// meanwhile. So after a hint, steps are at most cautiousStep until the limit is cautiousRange times the safe level.
 	cautiousStep  = 0.06
-	wideCaution   = 8
-	narrowCaution = 2.5
+	cautiousRange = 2.5
 )
-
-type growth struct {
-	step          float64 // the last increase, as a share of the limit
-	cautiousBelow float64 // the limit up to which steps stay small
-}
 
 func (l *Limit) startIsMeasured() bool {
 	w := &l.window
@@ -43,14 +36,14 @@ func (l *Limit) endStart() {
 }
 
 // hasDemand reports whether the limit held calls back. If not, the window says nothing of the limit.
-func (l *Limit) hasDemand() bool { return l.window.full || l.window.onTime > 0 }
+func (l *Limit) hasDemand() bool { return l.window.full || l.window.keptPace() }
 
 // grow follows a clean round.
 func (l *Limit) grow() {
 	value := l.regrown()
-	if l.value >= l.safe && l.hold == 0 {
+	if l.value >= l.safe && l.wait == 0 {
 		l.step = min(max(2*l.step, minStep), 1)
-		if value < l.cautiousBelow {
+		if l.hint > 0 && value < cautiousRange*l.safe {
 			l.step = min(l.step, cautiousStep)
 		}
 		value *= 1 + l.step
@@ -60,15 +53,3 @@ func (l *Limit) grow() {
 
 // regrown returns the limit after a step back towards the safe level, if it is below that.
 func (l *Limit) regrown() float64 { return max(l.value, min(max(2*l.value, 1), l.safe)) }
-
-// chooseCaution decides how far growth is cautious, from where failures have left the limit.
-func (l *Limit) chooseCaution() {
-	switch {
-	case l.value < l.safe/2 || l.value < l.peak/3 || l.state == testing && l.hint > 0:
-		l.cautiousBelow = wideCaution * l.safe
-	case l.hint > 0:
-		l.cautiousBelow = narrowCaution * l.safe
-	default:
-		l.cautiousBelow = 0
-	}
-}

@@ -8,7 +8,8 @@
 //
 //   - growth.go: the limit grows after each clean round, in steps that double.
 //   - failures.go: each failure that the baseline does not explain takes a slot away at once.
-//   - recovery.go: after failures, the limit returns to a level that worked, and holds there for a time.
+//   - timeouts.go: an item that hangs while later calls succeed is no sign of overload.
+//   - recovery.go: after failures, the limit returns to a level that worked, and waits there for a time.
 //   - latency.go: a round that is much slower than the baseline cuts the limit to what the service got through.
 //   - dips.go: the limit is lowered for a moment to measure the baseline, which tells load from other causes.
 //   - outage.go: a service that was down, or nearly so, gets its old limit back as soon as it is up.
@@ -17,13 +18,13 @@
 // The states, and the moves between them:
 //
 //	starting ─► searching ─► steady ◄──────────────┐
-//	                           ├─► shedding ───────┤  on failures
+//	                           ├─► decreasing ─────┤  on failures
 //	                           │      └─► testing ─┤  if they keep coming
 //	                           ├─► cutting ────────┤  on latency
-//	                           │      ▼            │  if the cut did not help
+//	                           │      ▼            │  if the cut was not enough
 //	                           └─► dipping ────────┘  now and then
 //
-// Searching has the exits of steady, and failures can lead to shedding from every state.
+// Searching has the exits of steady, and failures can lead to decreasing from every state.
 //
 // The constants were chosen on the backends of internal/backend, whose tests hold the rule to its targets.
 package limit
@@ -39,18 +40,19 @@ const minLatency = 50 * time.Microsecond
 type state uint8
 
 const (
-	starting  state = iota // measuring the first baseline
-	searching              // doubling, with no sign of overload yet
-	steady                 // holding, or growing from small steps
-	shedding               // losing slots to failures
-	testing                // dipping, to see whether failures go on without the load
-	cutting                // waiting to see whether a cut brings the latency down
-	dipping                // measuring the baseline
+	starting   state = iota // measuring the first baseline
+	searching               // doubling, with no sign of overload yet
+	steady                  // waiting, or growing from small steps
+	decreasing              // losing slots to failures
+	testing                 // dipping, to see whether failures go on without the load
+	cutting                 // waiting to see whether a cut brings the latency down
+	dipping                 // measuring the baseline
 )
 
 // Limit is the number of calls that may be in flight. The zero value is not usable; call [New].
 type Limit struct {
 	value float64 // above 0, and at most slots.ceiling; changed by set
+	step  float64 // the last increase, as a share of the limit
 	slots slots
 
 	baseline stats
@@ -58,10 +60,12 @@ type Limit struct {
 
 	// After a decrease, results still show the old limit. So the window stays empty until a round of calls
 	// that started after decreasedAt has succeeded.
-	decreasedAt time.Duration // 0 when that is over
-	settled     float64       // such successes so far
+	decreasedAt   time.Duration // 0 when that is over
+	sinceDecrease float64       // such successes so far
 
-	growth
+	// hangsAllowed is at most the limit, so that a long healthy time cannot hide a later overload.
+	hangsAllowed float64
+
 	failures
 	recovery
 	outage
@@ -73,9 +77,9 @@ type Limit struct {
 // A window has the calls that have ended since the last decision.
 type window struct {
 	stats
-	onTime  int32 // starts that came as soon as pacing allowed, less the others
-	full    bool  // all slots were busy at some moment
-	unclear uint8 // its rounds so far, if they were too unclear for a decision
+	starts, turns float64 // under pacing, the calls that started and those that could have
+	full          bool    // all slots were busy at some moment
+	unclear       uint8   // its rounds so far, if they were too unclear for a decision
 }
 
 // Permit stands for one call in flight. Each goes to [Limit.End] once.
@@ -135,13 +139,14 @@ func (l *Limit) Start(now time.Duration) Permit {
 	if l.IsPaced() {
 		level = l.value
 	}
-	if l.slots.spacing > 0 {
-		l.countPacedStart(now)
+	if l.state == decreasing && l.slots.startedAt <= l.decreasedAt {
+		l.paused = l.hint > l.slots.spacing && now-l.decreasedAt >= l.hint // Pacing alone would not explain that wait.
 	}
-	if l.state == shedding && l.slots.startedAt <= l.decreasedAt {
-		l.notePause(now - l.decreasedAt)
-	}
+	previous := l.slots.startedAt
 	l.slots.take(now)
+	if l.slots.spacing > 0 {
+		l.countPacedStart(l.slots.startedAt - previous)
+	}
 	l.window.full = l.window.full || l.slots.empty() <= 0
 	return Permit{start: now, level: level}
 }
@@ -158,37 +163,43 @@ func (l *Limit) End(now time.Duration, p Permit, s Sample) {
 	if s.Calls <= 0 {
 		return
 	}
-	failed := min(max(s.Failed, 0), s.Calls)
 	r := result{
 		Permit:   p,
-		outcomes: outcomes{successes: float64(s.Calls - failed), failures: float64(failed)},
+		outcomes: outcomes{successes: float64(s.Calls - s.Failed), failures: float64(s.Failed)},
 		latency:  max((now-p.start)/time.Duration(s.Calls), minLatency),
 		hint:     s.Hint,
 	}
 	if r.successes > 0 && l.baseline.times.n == 0 && l.state != starting {
-		l.takeFirstLatency(r)
+		*l = Limit{slots: l.slots} // Failures before the first success say nothing of capacity.
+		l.set(initial)
 	}
+	l.hangsAllowed = min(l.hangsAllowed+r.successes/successesPerHang, max(l.value, initial))
 	l.trackRecovery(r)
 	l.trackOutage(r)
 	if l.isUnexplainedFailure(r) {
-		l.shed(now, r)
+		l.takeSlotAway(now, r)
 		return
 	}
 	if l.decreasedAt != 0 {
-		l.settle(r)
+		l.awaitEffect(r)
 		return
 	}
 	l.window.add(r)
 	if r.successes > 0 && l.window.calls() >= l.round()*(1+float64(l.window.unclear)) {
-		l.judge(now)
+		l.decide(now)
 	}
 }
 
 // round returns the number of calls in a round.
 func (l *Limit) round() float64 { return max(math.Floor(l.value), 2) }
 
-// judge makes the next decision, if the window has enough calls for it. The window has a success.
-func (l *Limit) judge(now time.Duration) {
+// decide makes the next decision, if the window has enough calls for it. The window has a success.
+func (l *Limit) decide(now time.Duration) {
+	if l.state > searching && l.hasDemand() && l.isMuchFaster() {
+		l.baseline.times, l.confirmed = l.window.times, false
+		l.set(l.value)
+		return
+	}
 	switch l.state {
 	case starting:
 		if l.startIsMeasured() {
@@ -220,19 +231,19 @@ func (l *Limit) set(value float64) {
 // decrease lowers the limit, and waits for the effect.
 func (l *Limit) decrease(now time.Duration, value float64) {
 	l.set(value)
-	l.decreasedAt, l.settled = now, 0
+	l.decreasedAt, l.sinceDecrease = now, 0
 }
 
-// settle takes a result that may still show the limit before the last decrease.
-func (l *Limit) settle(r result) {
+// awaitEffect takes a result that may still show the limit before the last decrease.
+func (l *Limit) awaitEffect(r result) {
 	if r.start >= l.decreasedAt {
-		l.settled += r.successes
+		l.sinceDecrease += r.successes
 	}
-	if l.settled*l.baseline.callsPerSuccess() < max(math.Floor(l.value), 1) {
+	if l.sinceDecrease*l.baseline.callsPerSuccess() < max(math.Floor(l.value), 1) {
 		return
 	}
-	if l.state == shedding {
-		l.endShedding()
+	if l.state == decreasing {
+		l.endDecreasing()
 	}
 	l.decreasedAt = 0
 }

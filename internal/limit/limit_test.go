@@ -13,7 +13,10 @@ import (
 
 // How well the limit does against whole backends is tested in internal/backend.
 
-const latency = 100 * time.Millisecond
+const (
+	ms      = time.Millisecond
+	latency = 100 * ms
+)
 
 var (
 	success = limit.Sample{Calls: 1}
@@ -159,6 +162,67 @@ func TestADelayIsNoPartOfTheLatency(t *testing.T) {
 		c.now += latency
 	}
 	require.Equal(t, 128, c.Value())
+}
+
+// timeOut starts a call, then one more that succeeds if overtaken is set, and asks about the first after a time.
+func (c *client) timeOut(after time.Duration, overtaken, hungBefore bool) bool {
+	p := c.Start(c.now)
+	if overtaken {
+		c.End(c.now+ms+latency, c.Start(c.now+ms), success)
+	}
+	c.now += after
+	defer c.End(c.now, p, limit.Sample{})
+	return c.IsHang(c.now, p, hungBefore)
+}
+
+func TestATimeoutIsAHangIfALaterCallSucceededOrItsItemHungBefore(t *testing.T) {
+	c := newClient(1000)
+	require.False(t, c.timeOut(time.Hour, false, true), "no latency is known")
+	c.rounds(4, 1000, latency, success)
+	require.False(t, c.timeOut(9*latency, true, true), "that is no timeout")
+	require.False(t, c.timeOut(11*latency, false, false))
+	require.True(t, c.timeOut(11*latency, true, false))
+	require.True(t, c.timeOut(11*latency, false, true))
+}
+
+func TestOneItemMayHangForEveryFourSuccessesHoweverLongTheServiceWasHealthy(t *testing.T) {
+	c := newClient(8)
+	c.rounds(1000, 1000, latency, success)
+	hangs := 0
+	for range 400 {
+		if c.timeOut(11*latency, true, false) {
+			hangs++
+		}
+	}
+	require.InDelta(t, 8+400/4, hangs, 1)
+}
+
+func TestPacingFollowsAServiceThatBecomesMuchFaster(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(3, 1000, time.Minute, success)
+	c.rounds(15, 1, ms, limit.Sample{Calls: 1, Failed: 1, Hint: time.Second})
+	c.rounds(3, 1, time.Minute, success)
+	require.True(t, c.IsPaced())
+	began := c.now
+	c.rounds(1000, 1, 5*ms, success)
+	require.Less(t, c.now-began, 2*time.Minute)
+}
+
+func TestAVeryLowRateIsSoonRaisedWhenTheServiceTakesMore(t *testing.T) {
+	c := newClient(1000)
+	for accepted := c.now; c.now < 12*time.Hour; { // The service takes one call a minute.
+		c.now = max(c.now, c.NextDue())
+		if c.now < accepted+time.Minute {
+			c.rounds(1, 1, ms, limit.Sample{Calls: 1, Failed: 1, Hint: time.Second})
+			continue
+		}
+		accepted = c.now
+		c.rounds(1, 1, latency, success)
+	}
+	c.rounds(1, 1, ms, limit.Sample{Calls: 1, Failed: 1, Hint: time.Second})
+	began := c.now
+	c.rounds(1000, 1, latency, success)
+	require.Less(t, c.now-began, 45*time.Minute)
 }
 
 func TestWhateverHappensItKeepsItsBoundsAndNeverStalls(t *testing.T) {

@@ -13,11 +13,9 @@ const (
 	sameGap     = 1.3
 	overdueGaps = 1.5
 
-	// A service that had healthySuccesses, and then none for outageLatencies, was down and not overloaded. But if that
-	// comes again within healthyLatencies, or within its own length, it is a quota that runs out.
+	// A service that had healthySuccesses, and then none for outageLatencies, was down and not overloaded.
 	healthySuccesses = 16
 	outageLatencies  = 20
-	healthyLatencies = 100
 
 	// A service that has been failing often is well again after healedAfter successes in a row.
 	healedAfter = 50
@@ -26,11 +24,10 @@ const (
 type outage struct {
 	lastSuccess time.Duration // when it started
 	gap         time.Duration // between the last two successes that had failures between them, until they are regular
-	upAt        time.Duration // when the last outage ended
 	cleanRun    float64       // successes since the last failure
 	regular     bool          // the successes come as under a rate limit
-	wasHealthy  bool          // when the shedding began
-	wasDown     bool          // the shedding was for an outage, which is over
+	wasHealthy  bool          // when the decreasing began
+	wasDown     bool          // the decreasing was for an outage, which is over
 }
 
 // trackOutage takes a result before the streak counts it.
@@ -53,10 +50,9 @@ func (l *Limit) trackOutage(r result) {
 		l.gap = since
 	}
 	switch {
-	case l.state == shedding && l.hint == 0 && since > outageLatencies*l.slots.latency:
-		isRare := l.upAt == 0 || l.lastSuccess-l.upAt > max(since, healthyLatencies*l.slots.latency)
-		l.wasDown, l.upAt = l.wasHealthy && isRare, r.start
-	case l.state == steady && l.cleanRun >= healedAfter && l.failsAnyway(0):
+	case l.state == decreasing && l.hint == 0 && since > outageLatencies*l.slots.latency:
+		l.wasDown = l.wasHealthy
+	case l.state == steady && l.cleanRun >= healedAfter && l.baseline.failuresPerSuccess() > frequentFailures:
 		l.forgetFailures()
 	}
 	l.lastSuccess = max(l.lastSuccess, r.start)
@@ -70,9 +66,9 @@ func (l *Limit) longestSpacing() time.Duration {
 	return outageSpacing
 }
 
-// endOutage doubles back to the limit before the outage, and goes on from there with no hold.
+// endOutage doubles back to the limit before the outage, and goes on from there with no wait.
 func (l *Limit) endOutage() {
-	l.state, l.surplus, l.hold, l.strikes, l.wasDown = steady, 0, 0, 0, false
+	l.state, l.surplus, l.wait, l.overloads, l.wasDown = steady, 0, 0, 0, false
 	l.safe = max(l.safe, l.peak)
 	l.set(l.regrown())
 }
@@ -80,6 +76,6 @@ func (l *Limit) endOutage() {
 // forgetFailures takes the failures out of the baseline, and lets the limit double again.
 func (l *Limit) forgetFailures() {
 	l.baseline.outcomes = outcomes{successes: l.cleanRun}
-	l.hold, l.cautiousBelow, l.surplus, l.step = 0, 0, 0, searchStep
+	l.wait, l.surplus, l.step = 0, 0, searchStep
 	l.set(l.value)
 }

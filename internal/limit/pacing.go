@@ -21,6 +21,8 @@ const (
 const (
 	// smoothSpacing is the time between smoothed starts, as a share of that between paced ones.
 	smoothSpacing = 0.6
+	// busyShare is the share of its turns to start that a busy client uses.
+	busyShare = 0.75
 	// maxSpacing is the longest time between paced starts.
 	maxSpacing = time.Hour
 )
@@ -40,21 +42,16 @@ func (l *Limit) sizeAndSpacing() (int32, time.Duration) {
 	return int32(l.value), 0
 }
 
-// countPacedStart notes whether a call was waiting for its turn, which shows that there is demand for a higher rate.
-func (l *Limit) countPacedStart(now time.Duration) {
-	if late := now - l.slots.startedAt - l.slots.spacing; late < max(l.slots.spacing/4, timerPrecision) {
-		l.window.onTime++
-	} else {
-		l.window.onTime--
+// countPacedStart takes the time since the start before.
+func (l *Limit) countPacedStart(gap time.Duration) {
+	spacing := l.slots.spacing
+	if spacing >= timerPrecision { // Such starts do not make up for a late timer.
+		gap = max(gap-timerPrecision, spacing)
 	}
+	l.window.starts++
+	l.window.turns += float64(gap) / float64(spacing)
 }
 
-// takeFirstLatency gives a baseline to a limit that has seen only failures.
-func (l *Limit) takeFirstLatency(r result) {
-	r.failures = 0
-	l.baseline.add(r)
-	if l.value < 1 { // Keep the spacing as it is.
-		l.value = min(float64(r.latency)/float64(l.slots.spacing), 1)
-	}
-	l.set(l.value)
-}
+// keptPace reports whether there is demand for a higher rate. Calls that come in bursts wait for their turns at any
+// rate, so their waiting does not show it.
+func (w *window) keptPace() bool { return w.starts > busyShare*w.turns }
