@@ -20,8 +20,8 @@ type Chunking struct {
 	// Size is the most values in a chunk, at least 1.
 	Size int
 	// Linger is how long the first value of a chunk waits for the rest. Zero means
-	// until the stream ends; but after Ack, Commit or MaxWeight it means 1s, since the
-	// source may be waiting for the values in the chunk.
+	// until the stream ends; but after Receive, ReadFile, Ack, Commit or MaxWeight it
+	// means 1s, since the source may be waiting for the values in the chunk.
 	Linger time.Duration
 	// Clock times Linger. Nil means real time.
 	Clock clock.Clock
@@ -40,15 +40,21 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 		}
 		r.refuse(guard.NotNil("Chunking.Clock", c.Clock))
 		step := &chunkStep[T]{Chunking: c, run: r}
-		if c.Linger == 0 && upstream.tracked {
+		if c.Linger == 0 && (upstream.acknowledged || upstream.weighed) {
 			step.Linger = time.Second
 		}
 		limit := min(c.Size, math.MaxInt-handOff) + min(c.Size, handOff)
 		step.values = newQueue[T](r, limit, 1, upstream.tracking)
+		step.values.backlogAt = c.Size
+		chunks := upstream.tracking
+		chunks.chunked = product(max(chunks.chunked, 1), c.Size)
+		for _, d := range chunks.demands {
+			d.chunked = max(d.chunked, chunks.chunked)
+		}
 		return flow[[]T]{func(emit emitter[[]T]) {
 			spawn(r, upstream, step.values.push, step.values.close)
 			step.each(emit)
-		}, upstream.tracking}
+		}, chunks}
 	}}
 }
 
@@ -125,10 +131,10 @@ func newChunk[T any](entries []entry[T]) ([]T, *token) {
 	if parts == nil {
 		return values, nil
 	}
-	record := &chunkRecord{parts: parts}
+	record := &chunkRecord{parts: parts, hasUntracked: len(parts) < len(values)}
 	record.owner = record
 	record.flags.Store(parts[0].flags.Load() & flagHeldBack)
-	if len(parts) == len(values) {
+	if !record.hasUntracked {
 		record.setContext()
 	}
 	return values, &record.token
@@ -137,8 +143,9 @@ func newChunk[T any](entries []entry[T]) ([]T, *token) {
 // chunkRecord owns the token of a chunk.
 type chunkRecord struct {
 	token
-	parts  []*token // of the values that are tracked
-	endCtx func()   // frees token.ctx, if the values have different contexts
+	parts        []*token // of the values that are tracked
+	hasUntracked bool
+	endCtx       func() // frees token.ctx, if the values have different contexts
 }
 
 // setContext gives the chunk a context that ends when those of all its values have.
@@ -169,7 +176,9 @@ func (r *chunkRecord) settle(weight *token) {
 
 func (r *chunkRecord) addOrigins(set *originSet) (found bool) {
 	for _, part := range r.parts {
-		found = part.owner.addOrigins(set) || found
+		partHas := part.owner.addOrigins(set)
+		found, set.isPartial = found || partHas, set.isPartial || !partHas
 	}
+	set.isPartial = set.isPartial || r.hasUntracked
 	return found
 }

@@ -37,7 +37,9 @@ type Commits[T any] struct {
 // resumes from a position, such as a log or a file. The package doc says when a value
 // is finished. The position never passes a value that was cut off. Commit takes memory
 // for the unfinished values, and not for the finished ones behind one that is stuck.
-func (s Stream[T]) Commit(c Commits[T]) Stream[T] {
+func (s Stream[T]) Commit(c Commits[T]) Stream[T] { return s.commit("commit", c) }
+
+func (s Stream[T]) commit(kind string, c Commits[T]) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
 		sc.beforeCommit = true
 		upstream := s.plan(r, sc)
@@ -47,7 +49,7 @@ func (s Stream[T]) Commit(c Commits[T]) Stream[T] {
 			r.refuse(fmt.Errorf("Commits.Every is %v; it must be 0 or more", c.Every))
 		}
 		r.refuse(guard.NotNil("Commits.Clock", c.Clock))
-		step := &commitStep[T]{Commits: c, transformStep: newTransformStep[T](r, sc, "commit"), partitions: map[string]*partition[T]{}}
+		step := &commitStep[T]{Commits: c, transformStep: newTransformStep[T](r, sc, kind), partitions: map[string]*partition[T]{}}
 		step.onSave = callback{step: step.name, name: "Save"}
 		step.woken, step.wake = alarm.Signal()
 		r.trackers = append(r.trackers, step)

@@ -57,9 +57,15 @@ type deadLetters struct {
 // fail takes an item that a step gave up on, with its token. It reports false if the
 // item is known to be left unfinished.
 func (r *run) fail(sc scope, f Failure, t *token) (accepted bool) {
-	switch d := sc.deadLetters; {
-	case t.hasEnded():
+	if t.hasEnded() {
 		r.drop(f, t)
+		return false
+	}
+	r.progress.gaveUp.Add(1)
+	switch d, goesToDead := sc.deadLetters, t.passFailure(f); {
+	case d == nil && goesToDead:
+		t.release(finished, nil)
+		return true
 	case d == nil:
 		r.beginStop(f.Stage, f.Err, closeSink)
 		r.keep(f, t)

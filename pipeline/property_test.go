@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -37,8 +38,45 @@ func (b *builder) sometimes(label string) func(piece) bool {
 	return func(p piece) bool { return p.serial%every == offset }
 }
 
+// queue is a source that leases its values. Once it is empty, its Receive is a long poll.
+func (b *builder) queue(items int) pieces {
+	takes, fail := draw(b, "queue takes", 0, time.Millisecond), b.failsOnce("Done fails")
+	var failing sync.Mutex
+	q := pipeline.Queue[piece]{
+		MaxBatch: draw(b, "max batch", 0, 3), MaxPending: draw(b, "max pending", 0, 1, 20), Lease: draw(b, "lease", 0, time.Hour),
+		Receive: func(ctx context.Context, n int) (values []piece, _ error) {
+			if items == 0 {
+				return nil, waitForEnd(ctx)
+			}
+			time.Sleep(takes)
+			for ; items > 0 && len(values) < n; items-- {
+				values = append(values, b.track(b.newPiece(), nil, 0))
+			}
+			return values, nil
+		},
+		Done: func(_ context.Context, values []piece) error {
+			b.answer(values, true)
+			time.Sleep(takes)
+			failing.Lock()
+			defer failing.Unlock()
+			return strategy.Permanent(fail())
+		},
+		Return: func(_ context.Context, values []piece) error {
+			b.answer(values, false)
+			return nil
+		},
+	}
+	if q.Lease > 0 {
+		q.Extend = func(context.Context, []piece) error { return nil }
+	}
+	return pipeline.Receive(q)
+}
+
 func (b *builder) source() pieces {
 	items, staysOpen := draw(b, "items", 7, 0, 60, 400), draw(b, "stays open", false, true)
+	if draw(b, "queue", false, false, true) {
+		return b.queue(items)
+	}
 	err := draw(b, "source error", nil, nil, nil, nil, nil, errOther)
 	return pipeline.Generate(func(ctx context.Context, yield func(piece) bool) error {
 		for i := 0; i < items && yield(b.newPiece()); i++ {
@@ -181,6 +219,21 @@ func (b *builder) commit(s pieces) pieces {
 
 func (b *builder) deadLetters(s pieces) pieces {
 	fail := b.failsOnce("DeadLetters fails")
+	if takes := draw(b, "letters take", 0, 0, time.Millisecond); takes > 0 {
+		return s.DeadLetterBatches(func(_ context.Context, failures []pipeline.Failure) error {
+			var items []piece
+			for _, f := range failures {
+				b.checkOrigins(f)
+				items = append(items, f.Item.(piece))
+			}
+			b.call(takes, items...)
+			err := fail()
+			for i := 0; err == nil && i < len(items); i++ {
+				b.split(items[i], 0)
+			}
+			return err
+		})
+	}
 	return s.DeadLetters(func(_ context.Context, f pipeline.Failure) error {
 		b.checkOrigins(f)
 		return b.accept(f.Item.(piece), 0, fail())

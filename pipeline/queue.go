@@ -19,6 +19,9 @@ type queue[T any] struct {
 	limit   int  // at this length, push waits
 	isSwept bool // its values may have contexts of their own
 
+	demands   []*demand // are told when it gets shorter
+	backlogAt int       // the length at which they count it as a backlog
+
 	ready <-chan struct{}
 	wake  func() // signals ready
 
@@ -43,12 +46,21 @@ type entry[T any] struct {
 
 // newQueue must be called while the streams are planned.
 func newQueue[T any](r *run, limit, writers int, t tracking) *queue[T] {
-	q := &queue[T]{run: r, limit: limit, writers: writers, isSwept: t.ownContexts}
+	q := &queue[T]{run: r, limit: limit, writers: writers, isSwept: t.ownContexts, demands: t.demands, backlogAt: 1}
 	q.ready, q.wake = alarm.Signal()
 	if q.isSwept {
 		r.sweeper.queues = append(r.sweeper.queues, q)
 	}
+	for _, d := range q.demands {
+		d.backlogs = append(d.backlogs, q.hasBacklog)
+	}
 	return q
+}
+
+func (q *queue[T]) hasBacklog() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.len()+int(max(q.unclaimed.Load(), 0)) >= q.backlogAt
 }
 
 func (q *queue[T]) len() int { return len(q.entries) - q.head }
@@ -187,6 +199,9 @@ func (q *queue[T]) takeLocked(n int, buffer []entry[T]) (_ []entry[T], open bool
 
 // wakeWriters wakes those that wait, if the queue has at most the given length.
 func (q *queue[T]) wakeWriters(length int) {
+	for _, d := range q.demands {
+		d.wake()
+	}
 	if q.room != nil && q.len() <= length {
 		close(q.room)
 		q.room = nil

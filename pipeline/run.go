@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/internal/meter"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // run is one run of a pipeline.
@@ -28,6 +31,7 @@ type run struct {
 	flows      sync.WaitGroup // the goroutines that move values
 	sources    atomic.Int32   // that are running
 	sinkClosed atomic.Bool
+	progress   progress
 	letterLock chan struct{} // full while a function stores dead letters
 
 	mu sync.Mutex
@@ -43,6 +47,7 @@ type step struct {
 type stageStarter interface {
 	start() error
 	abort() // ends a stage that was started and has had no item
+	stats() stage.Stats
 }
 
 // tracker is an Ack or a Commit.
@@ -57,6 +62,7 @@ const sinkName = "sink"
 
 func newRun(ctx context.Context) *run {
 	r := &run{parent: ctx, letterLock: make(chan struct{}, 1)}
+	r.progress.meter, ctx = meter.Claim(ctx)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -94,22 +96,36 @@ func (s *shutdown) renewAckContext(parent context.Context) {
 // callback is one of the user's functions that acknowledge values.
 type callback struct {
 	step, name string
-	failed     bool // only its first error is reported
+	failed     atomic.Bool // only its first error is reported
+	warned     atomic.Bool
+}
+
+func (s *shutdown) ackContext() context.Context {
+	s.ackMu.Lock()
+	defer s.ackMu.Unlock()
+	return s.ackCtx
 }
 
 // acknowledge makes a call of c, and reports whether it succeeded. An error stops the pipeline.
 func (r *run) acknowledge(c *callback, call func(context.Context) error) bool {
-	r.ackMu.Lock()
-	ctx := r.ackCtx
-	r.ackMu.Unlock()
-	return try(func() error { return call(ctx) }, func(err error) {
-		if c.failed {
-			return
-		}
-		c.failed = true
-		if ctx.Err() != nil {
-			err = fmt.Errorf("%w: %w", errAckTimeout, err)
-		}
-		r.stop(c.step, fmt.Errorf("%s: %w", c.name, err), closeSink)
-	})
+	ctx := r.ackContext()
+	return try(func() error { return call(ctx) }, func(err error) { r.failAck(ctx, c, err) })
+}
+
+// failAck stops the pipeline because a call of c, with ctx, has failed.
+func (r *run) failAck(ctx context.Context, c *callback, err error) {
+	if c.failed.Swap(true) {
+		return
+	}
+	if errors.Is(context.Cause(ctx), errAckTimeout) {
+		err = fmt.Errorf("%w: %w", errAckTimeout, err)
+	}
+	r.stop(c.step, fmt.Errorf("%s: %w", c.name, err), closeSink)
+}
+
+// warnOnce logs an error that the pipeline goes on after, unless warned is set.
+func (c *callback) warnOnce(err error) {
+	if !c.warned.Swap(true) {
+		slog.Warn("pipeline: trouble with a queue; going on", "step", c.step, "in", c.name, "error", err)
+	}
 }

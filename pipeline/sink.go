@@ -70,6 +70,9 @@ func (s Stream[T]) runInto(ctx context.Context, k *sink[T], err *error) {
 		return
 	}
 	k.run = r
+	if m := r.progress.meter; m != nil {
+		defer m.Follow(r.counts)()
+	}
 	defer func() {
 		*err = r.result()
 		k.joined.End()

@@ -55,19 +55,25 @@ func Generate[T any](fn func(ctx context.Context, yield func(T) bool) error) Str
 		return refused[T]("the function of Generate is nil")
 	}
 	return source(func(r *run, sc scope, yield func(T) bool) error {
-		ctx, cancel := context.WithCancel(r.ctx)
+		ctx, cancel := r.sourceContext(sc)
 		defer cancel()
-		for _, stop := range sc.until {
-			r.flows.Go(func() {
-				select {
-				case <-stop:
-					cancel()
-				case <-ctx.Done():
-				}
-			})
-		}
 		return fn(ctx, yield)
 	})
+}
+
+// sourceContext returns a context that ends at a stop, or when an Until says so.
+func (r *run) sourceContext(sc scope) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	for _, stop := range sc.until {
+		r.flows.Go(func() {
+			select {
+			case <-stop:
+				cancel()
+			case <-ctx.Done():
+			}
+		})
+	}
+	return ctx, cancel
 }
 
 // PerRun returns the stream that build returns, and calls build anew for each run,
@@ -102,7 +108,7 @@ func source[T any](produce func(r *run, sc scope, yield func(T) bool) error) Str
 			}()
 			err := produce(r, sc, func(value T) bool {
 				emitting = true
-				emit(value, nil)
+				emit(value, r.progress.counter(0))
 				emitting = false
 				return wanted(r, sc.until)
 			})
@@ -110,7 +116,7 @@ func source[T any](produce func(r *run, sc scope, yield func(T) bool) error) Str
 			if err != nil && !obeyedUntil {
 				r.stop("", err, keepSinkOpen)
 			}
-		}}
+		}, tracking: tracking{tracked: r.progress.meter != nil}}
 	}}
 }
 

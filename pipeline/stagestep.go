@@ -6,6 +6,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -46,10 +47,32 @@ func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tra
 		s.hasRoom, s.options.OnRoom = alarm.Signal()
 		s.options.Context = func(tag port.Tag) context.Context { return tag.(*token).context() }
 	}
+	if len(t.demands) > 0 {
+		s.joinDemands(t)
+	}
 	r.stages = append(r.stages, s)
 	r.addClock(info.Clock, info.Grace)
 	return s
 }
+
+// joinDemands lets the Receives before the stage ask for its demand.
+func (s *stageStep[In, Out]) joinDemands(t tracking) {
+	wakeAll := func() {
+		for _, d := range t.demands {
+			d.wake()
+		}
+	}
+	for _, d := range t.demands {
+		d.stages = append(d.stages, func() engine.Demand {
+			demand := s.port.Demand(wakeAll)
+			demand.Capacity = product(demand.Capacity, max(t.chunked, 1))
+			demand.Probing = demand.Probing && s.fallback == nil // With one, it holds nothing.
+			return demand
+		})
+	}
+}
+
+func (s *stageStep[In, Out]) stats() stage.Stats { return s.stage.Stats() }
 
 func (s *stageStep[In, Out]) start() (err error) {
 	s.port, err = port.Open(s.run.ctx, s.stage, s.options)

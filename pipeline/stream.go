@@ -1,5 +1,7 @@
 package pipeline
 
+import "slices"
+
 // Stream describes a source and the steps after it. The zero Stream has no source,
 // and a sink refuses it.
 type Stream[T any] struct {
@@ -20,13 +22,26 @@ type emitter[T any] func(T, *token)
 
 // tracking is what the steps before a step have set for it.
 type tracking struct {
-	tracked      bool // by Ack, Commit or MaxWeight
-	acknowledged bool // by Ack or Commit
+	tracked      bool // values have tokens
+	acknowledged bool // by Receive, Ack or Commit
+	weighed      bool // by MaxWeight
 	ownContexts  bool // values may have contexts of their own
+
+	demands []*demand // of the Receives
+	chunked int       // the most values of a source in one value here; 0 means 1
 }
 
 func (t tracking) or(other tracking) tracking {
-	return tracking{t.tracked || other.tracked, t.acknowledged || other.acknowledged, t.ownContexts || other.ownContexts}
+	demands := slices.Clone(t.demands)
+	for _, d := range other.demands {
+		if !slices.Contains(demands, d) {
+			demands = append(demands, d)
+		}
+	}
+	return tracking{
+		t.tracked || other.tracked, t.acknowledged || other.acknowledged, t.weighed || other.weighed,
+		t.ownContexts || other.ownContexts, demands, max(t.chunked, other.chunked),
+	}
 }
 
 // scope is what the steps after a step have set for it.

@@ -105,6 +105,21 @@ func (t *token) origins() []any {
 	return set.values
 }
 
+// passFailure tells the origins of a failed value, and reports whether each has a
+// Queue.Dead that will store the failure. Only a holder may call it.
+func (t *token) passFailure(f Failure) (stored bool) {
+	var set originSet
+	if t == nil || !t.owner.addOrigins(&set) {
+		return false
+	}
+	f.Origins, stored = set.values, !set.isPartial
+	for origin := range set.seen {
+		d, ok := origin.owner.(interface{ keepFailure(*Failure) bool })
+		stored = ok && d.keepFailure(&f) && stored
+	}
+	return stored
+}
+
 // addParentOrigins is [owner.addOrigins] for the token that t holds.
 func (t *token) addParentOrigins(set *originSet) bool {
 	return t.parent != nil && t.parent.owner.addOrigins(set)
@@ -113,6 +128,9 @@ func (t *token) addParentOrigins(set *originSet) bool {
 // addOrigin is [owner.addOrigins] for an Ack or a Commit, at which t's value was the one given.
 func (t *token) addOrigin(set *originSet, value any) bool {
 	if !t.addParentOrigins(set) && set.isNew(t) {
+		if line, ok := value.(fileLine); ok {
+			value = line.Line
+		}
 		set.values = append(set.values, value)
 	}
 	return true
@@ -120,8 +138,9 @@ func (t *token) addOrigin(set *originSet, value any) bool {
 
 // originSet gathers origins, each once.
 type originSet struct {
-	values []any
-	seen   map[*token]bool
+	values    []any
+	seen      map[*token]bool
+	isPartial bool // some value of a chunk has no origin
 }
 
 func (s *originSet) isNew(t *token) bool {

@@ -35,7 +35,7 @@ func (s Stream[T]) MaxWeight(limit int, weight func(T) int) Stream[T] {
 					emit(value, t)
 				}
 			})
-		}, upstream.or(tracking{tracked: true})}
+		}, upstream.or(tracking{tracked: true, weighed: true})}
 	}}
 }
 

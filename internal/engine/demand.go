@@ -3,7 +3,7 @@ package engine
 // Demand tells a source that leases its items how many more are of use now.
 type Demand struct {
 	// Room is the items that the idle workers would take, and one call's worth more.
-	// At 0 or less there is a backlog: items that were never called, and want only a worker.
+	// At 0 there is a backlog: items that were never called, and want only a worker.
 	Room int
 	// Capacity is the items in one call of each worker.
 	Capacity int
@@ -22,7 +22,8 @@ func (e *Engine) Demand() Demand {
 		workers = min(workers, e.limitSum)
 	}
 	backlog := min(e.runnable, e.count[readyFresh]+e.count[readyFreed])
-	d := Demand{Room: min((max(workers-e.calls, 0)+1)*size-backlog, e.Free()), Capacity: workers * size, Paused: e.paused}
+	room := min((max(workers-e.calls, 0)+1)*size-backlog, e.Free())
+	d := Demand{Room: max(room, 0), Capacity: workers * size, Paused: e.paused}
 	if !e.paused && e.allHeld() {
 		d.Probing, d.Attempts = true, e.attempts
 	}

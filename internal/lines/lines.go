@@ -20,6 +20,7 @@ var ErrTooLong = errors.New("it is over the limit")
 type Reader struct {
 	Number int // of the line that Next returned or failed at, from 1
 
+	source   *stickyReader // of in
 	in       *bufio.Reader
 	limit    int
 	end      byte   // of a line; zero until the start of the file has been read
@@ -33,7 +34,19 @@ const bufferSize = 64 << 10
 // NewReader returns a reader of lines of up to limit bytes. It ends early, as if
 // at the end of the file, once goOn reports false.
 func NewReader(r io.Reader, limit int, goOn func() bool) *Reader {
-	return &Reader{in: bufio.NewReaderSize(&stickyReader{r: r}, bufferSize), limit: limit, goOn: goOn}
+	reader := &Reader{limit: limit, goOn: goOn}
+	reader.readFrom(r)
+	return reader
+}
+
+func (r *Reader) readFrom(source io.Reader) {
+	r.source = &stickyReader{r: source}
+	r.in = bufio.NewReaderSize(r.source, bufferSize)
+}
+
+// Used returns the share of the text read so far that has been returned as lines.
+func (r *Reader) Used() float64 {
+	return float64(r.source.total-int64(r.in.Buffered())) / float64(max(r.source.total, 1))
 }
 
 // Next returns a line, which is valid until the next call, or io.EOF. After
@@ -94,7 +107,7 @@ func (r *Reader) readLong(piece []byte) ([]byte, error) {
 func (r *Reader) detectFormat() {
 	// The decoder copies each byte twice, and waits for three. No UTF-8 starts with these.
 	if first, _ := r.in.Peek(1); len(first) > 0 && first[0] >= 0xfe {
-		r.in = bufio.NewReaderSize(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)), bufferSize)
+		r.readFrom(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)))
 	}
 	r.end = '\n'
 	for seen := 0; ; seen = r.in.Buffered() {
@@ -114,13 +127,15 @@ func (r *Reader) detectFormat() {
 
 // stickyReader repeats the first error of r, which bufio reports only once.
 type stickyReader struct {
-	r   io.Reader
-	err error
+	r     io.Reader
+	err   error
+	total int64
 }
 
 func (s *stickyReader) Read(p []byte) (n int, err error) {
 	if s.err == nil {
 		n, s.err = s.r.Read(p)
+		s.total += int64(n)
 	}
 	return n, s.err
 }

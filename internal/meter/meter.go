@@ -11,12 +11,13 @@ import (
 
 // Counts is how far a job is.
 type Counts struct {
-	Finished, Total   int64 // items; Total is 0 if it is not known
-	Bytes, TotalBytes int64 // of a file, likewise
-	GaveUp            int64
-	Retries           int64
-	OpenBreakers      int
-	BreakerErr        error
+	Finished, Total       int64 // items; Total is 0 if it is not known
+	Bytes, TotalBytes     int64 // of a file, likewise
+	Skipped, SkippedBytes int64 // finished in an earlier run
+	GaveUp                int64
+	Retries               int64
+	OpenBreakers          int
+	BreakerErr            error
 }
 
 // Add adds other to c.
@@ -25,6 +26,8 @@ func (c *Counts) Add(other Counts) {
 	c.Total += other.Total
 	c.Bytes += other.Bytes
 	c.TotalBytes += other.TotalBytes
+	c.Skipped += other.Skipped
+	c.SkippedBytes += other.SkippedBytes
 	c.GaveUp += other.GaveUp
 	c.Retries += other.Retries
 	c.OpenBreakers += other.OpenBreakers
