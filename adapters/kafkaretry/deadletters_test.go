@@ -279,10 +279,15 @@ func TestAPatternThatMatchesTheLettersTopicDoesNotDeliverThem(t *testing.T) {
 		replay.awaitResults(2)
 		other.awaitResults(2)
 
+		other.stop()
+		replay.stop()
+
+		r.send(&kgo.Record{Topic: r.dead, Value: []byte("of a deleted topic"), Headers: []kgo.RecordHeader{
+			{Key: kafkaretry.HeaderTopic, Value: []byte("deleted")}, {Key: kafkaretry.HeaderGroup, Value: []byte(r.group)},
+		}})
 		r.topic = r.dead
-		r.awaitOffsets(2)
+		r.awaitOffsets(3)
 		for _, s := range []*service{first, other, replay} {
-			s.stop()
 			require.Equal(r, []string{"bad", "sent back"}, slices.Sorted(slices.Values(s.calls())))
 		}
 	})

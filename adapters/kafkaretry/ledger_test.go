@@ -130,6 +130,20 @@ func TestAfterTheLogIsCutBackItsOldRecordsCountForNothing(t *testing.T) {
 	require.Equal(t, []int64{3, 4}, o.successor(defaultMetadataLimit).deliver(rewritten[3:]...))
 }
 
+func TestAfterARewindTheLaterRecordsOfAKeyStillComeAgain(t *testing.T) {
+	log, first := logOf("xaabba"), newOwner()
+	first.deliver(log...)
+	first.finish(2, 3, 4, 5)
+	second := first.successor(defaultMetadataLimit)
+	second.deliver(log[:4]...)
+	second.rewind(second.inFlight[1])
+	require.Equal(t, second.inFlight[0], second.last)
+	require.Subset(t, second.deliver(log[1:]...), []int64{1, 2, 5})
+	require.Zero(t, second.commitOffset().Offset)
+	second.finish(slices.Collect(maps.Keys(second.inFlight))...)
+	require.Nil(t, second.first)
+}
+
 // The sink here keeps each key in order, and crashes at any point between commits.
 func TestThroughAnyCrashesEveryRecordLandsAndEachKeyEndsWithItsNewest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -147,13 +161,20 @@ func TestThroughAnyCrashesEveryRecordLandsAndEachKeyEndsWithItsNewest(t *testing
 				}
 			}
 		}
-		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 9), 30, 300).Draw(t, "steps") {
+		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 10), 30, 300).Draw(t, "steps") {
 			switch {
 			case step < 4 && len(unread) > 0:
 				current.deliver(unread[0])
 				unread = unread[1:]
 			case step < 7 && len(current.inFlight) > 0:
 				land(rapid.SampledFrom(slices.Sorted(maps.Keys(current.inFlight))).Draw(t, "offset"))
+			case step == 10 && len(current.inFlight) > 0: // The last record was only in the backlog, which is dropped.
+				from := slices.Max(slices.Collect(maps.Keys(current.inFlight)))
+				if current.last == current.inFlight[from] {
+					current.rewind(current.last)
+					delete(current.inFlight, from)
+					unread = slices.DeleteFunc(slices.Clone(log), func(r *kgo.Record) bool { return r.Offset < from })
+				}
 			case step < 9:
 				require.GreaterOrEqual(t, current.commitOffset().Offset, stored.position)
 				stored = *current.successor(limit)

@@ -2,8 +2,12 @@ package kafkaretry_test
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -82,7 +86,7 @@ func TestARecordThatKillsTheProcessBecomesALetterAndItsNeighboursDoNot(t *testin
 		killsAfter    time.Duration
 	}{
 		"the first":                  {poison: []string{"a0"}},
-		"one far in":                 {poison: []string{"a254"}},
+		"one far in":                 {poison: []string{"a253"}},
 		"the last":                   {poison: []string{"b299"}},
 		"one in each partition":      {poison: []string{"a6", "b2"}},
 		"two in a row":               {poison: []string{"a6", "a7"}},
@@ -100,7 +104,8 @@ func TestARecordThatKillsTheProcessBecomesALetterAndItsNeighboursDoNot(t *testin
 					}
 					return failing(c.stuck...)(r.Context(), record)
 				}}
-				r.Log(loop.run(loop.hasLanded(600-len(c.stuck))), "deaths")
+				deaths := loop.run(loop.hasLanded(600 - len(c.stuck)))
+				require.LessOrEqual(r, deaths, 11*len(c.poison)+9, "each crash halves the 300 records")
 				require.ElementsMatch(r, c.poison, slices.Compact(loop.letters()))
 				require.Len(r, loop.landed, 600-len(c.poison)-len(c.stuck))
 				if len(c.stuck) == 0 {
@@ -140,4 +145,50 @@ func TestARecordThatWaitsWhileTheProcessIsKilledForOtherReasonsIsNoPoison(t *tes
 		require.Equal(r, 15, loop.run(loop.hasLanded(1)))
 		require.Empty(r, loop.letters())
 	})
+}
+
+// leaveCrashNote commits for partition 0 what a member leaves when it dies.
+func (r *rig) leaveCrashNote(offset int64, note string) {
+	checksum := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s\x00%s\x000\x00%d\x00%s", r.group, r.topic, offset, note))
+	r.commitByHand(offset, fmt.Sprintf("retrypipe2:%s,%08x;", note, checksum))
+}
+
+func TestASuspectRunsWithNoRecordOfAnotherPartition(t *testing.T) {
+	withRig(t, setup{partitions: 2, virtual: true}, func(r *rig) {
+		r.leaveCrashNote(0, "10,0,false")
+		r.produce(1, numbered("%d", 100)...)
+		var running atomic.Int32
+		p := r.plan(func(_ context.Context, record *kgo.Record) error {
+			others := running.Add(1) - 1
+			time.Sleep(time.Second)
+			if others = max(others, running.Add(-1)); record.Partition == 0 && others > 0 {
+				r.Error("the suspect has company")
+			}
+			return nil
+		})
+		p.MaxRecords = 2
+		s := r.start(p)
+		s.awaitResults(2)
+		r.produce(0, "suspect")
+		r.await("the suspect", func() bool { return r.offset(0) == 1 })
+		require.Less(r, len(s.results()), 10)
+		r.awaitOffsets(1, 100)
+	})
+}
+
+func TestOnlyTheRecordThatRanAloneAtTheCrashIsPoison(t *testing.T) {
+	for note, want := range map[string][]string{"11,1,true": {"2"}, "11,0,true": {"1", "2"}, "11,1,false": {"1", "2"}, "2,1,true": {"1", "2"}} {
+		t.Run(note, func(t *testing.T) {
+			withRig(t, setup{}, func(r *rig) {
+				r.produce(0, "0", "1", "2")
+				r.leaveCrashNote(1, note)
+				s := r.start(r.plan(nil))
+				r.awaitOffsets(3)
+				require.Equal(r, want, s.calls())
+				if len(want) == 1 {
+					require.Contains(r, strings.Join(headerLines(r.letters(1)[0]), "\n"), kafkaretry.ErrPoison.Error())
+				}
+			})
+		})
+	}
 }

@@ -243,12 +243,10 @@ func (r *rig) idle(d time.Duration) {
 type link struct {
 	dial func(context.Context, string, string) (net.Conn, error)
 
-	mu  sync.Mutex
-	cut bool
-	// dropFrom, if set, is a kind of request. From the first one on, all that is written vanishes.
-	dropFrom *kmsg.Key
-	dropping bool
-	conns    []net.Conn
+	mu    sync.Mutex
+	cut   bool
+	drops func(kmsg.Key) bool // if set, says which requests vanish
+	conns []net.Conn
 }
 
 func (l *link) option() kgo.Opt {
@@ -276,8 +274,7 @@ type lossyConn struct {
 func (c lossyConn) Write(request []byte) (int, error) {
 	l := c.link
 	l.mu.Lock()
-	l.dropping = l.dropping || (l.dropFrom != nil && kmsg.Key(binary.BigEndian.Uint16(request[4:])) == *l.dropFrom)
-	dropping := l.dropping
+	dropping := l.drops != nil && l.drops(kmsg.Key(binary.BigEndian.Uint16(request[4:])))
 	l.mu.Unlock()
 	if dropping {
 		return len(request), nil
@@ -285,10 +282,10 @@ func (c lossyConn) Write(request []byte) (int, error) {
 	return c.Conn.Write(request)
 }
 
-func (l *link) dropFromNext(key kmsg.Key) {
+func (l *link) drop(which func(kmsg.Key) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dropFrom = &key
+	l.drops = which
 }
 
 func (l *link) setCut(cut bool) {

@@ -103,19 +103,27 @@ func untilCancelled(ended *atomic.Int32) handler {
 }
 
 func TestAMemberWhoseJoinIsLostStopsCallingBeforeTheGroupCanReplaceIt(t *testing.T) {
-	withRig(t, setup{virtual: true}, func(r *rig) {
-		r.produce(0, "1")
-		var ended atomic.Int32
-		network, session := &link{dial: r.dial}, []kgo.Opt{kgo.SessionTimeout(6 * time.Second), kgo.HeartbeatInterval(3 * time.Second)}
-		r.start(r.plan(untilCancelled(&ended), append(session, network.option())...)).awaitCalls(1)
-		network.dropFromNext(kmsg.JoinGroup)
-		r.start(r.plan(func(context.Context, *kgo.Record) error {
-			if ended.Load() == 0 {
-				r.Error("the new owner's call overlaps the old one's")
-			}
-			return nil
-		}, session...)).awaitResults(1)
-	})
+	for name, andAllAfter := range map[string]bool{"the join alone": false, "with all that follows": true} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{virtual: true, patient: true}, func(r *rig) {
+				r.produce(0, "1")
+				var ended atomic.Int32
+				network, session := &link{dial: r.dial}, []kgo.Opt{kgo.SessionTimeout(6 * time.Second), kgo.HeartbeatInterval(3 * time.Second)}
+				r.start(r.plan(untilCancelled(&ended), append(session, network.option())...)).awaitCalls(1)
+				dropping := false
+				network.drop(func(key kmsg.Key) bool {
+					dropping = key == kmsg.JoinGroup || (dropping && andAllAfter)
+					return dropping
+				})
+				r.start(r.plan(func(context.Context, *kgo.Record) error {
+					if ended.Load() == 0 {
+						r.Error("the new owner's call overlaps the old one's")
+					}
+					return nil
+				}, session...)).awaitResults(1)
+			})
+		})
+	}
 }
 
 func TestHeartbeatsThatAreRefusedDoNotCountAsASession(t *testing.T) {
