@@ -1,6 +1,7 @@
 package stage_test
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"testing"
@@ -44,12 +45,29 @@ func TestWhoIsBlamed(t *testing.T) {
 		r.send("b").finish()
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 2})
 	})
-	virtually(t, "a bad item gets no attempts back unless a probe has failed", func(t *testing.T) {
-		r := start(t, threeTries(config{}), byWord).send("flaky", "bad")
-		pass(1500 * ms)
-		r.send("good")
-		pass(sec)
-		require.Equal(t, 3, r.wantEnd("flaky succeeded", "good succeeded", "bad exhausted")[2].Attempts)
+	virtually(t, "a bad item needs three strikes, and three more for each of a healthy item", func(t *testing.T) {
+		for healthy, strikes := range map[string]int{"good": 3, "flaky": 6, "unlucky": 12} {
+			c := threeTries(config{})
+			c.Policy.MaxAttempts = strikes/3 + 1
+			r := start(t, c, byWord)
+			finish := r.collect()
+			for i := range 60 {
+				pass(500 * ms)
+				r.send("good").send(map[int][]string{0: {healthy}, 20: {"bad"}}[i]...)
+			}
+			require.Equal(t, strikes, arrivalOf(finish(), "bad").Attempts, healthy)
+		}
+	})
+	virtually(t, "the strikes of healthy items are forgotten after two spans of 500 successes", func(t *testing.T) {
+		r := start(t, threeTries(config{}), byWord).send("flaky")
+		finish := r.collect()
+		pass(2 * sec)
+		r.send(repeat("good", 1000)...).send("bad")
+		for range 20 {
+			pass(500 * ms)
+			r.send("good")
+		}
+		require.Equal(t, 3, arrivalOf(finish(), "bad").Attempts)
 	})
 	virtually(t, "an item that fails beside a success in its batch says nothing of the service", func(t *testing.T) {
 		c := config{Policy: every(time.Hour), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
@@ -59,43 +77,33 @@ func TestWhoIsBlamed(t *testing.T) {
 		pass(sec)
 		require.Contains(t, r.calls(), "d@1s", "its hint delays no probe")
 	})
-	virtually(t, "an item that the end of the input has released is not held again", func(t *testing.T) {
+	virtually(t, "at the end of the input, each bad item gives up, and its key goes on", func(t *testing.T) {
 		r := start(t, threeTries(config{Key: prefix, Group: stage.Grouping[string]{Of: prefix, Every: sec}}), failBad).send("a-bad", "a2").send("b-bad")
 		pass(30 * sec)
-		r.wantEnd("a-bad exhausted", "b-bad exhausted", "a2 succeeded")
+		require.ElementsMatch(t, []string{"a-bad exhausted", "b-bad exhausted", "a2 succeeded"}, summary(r.finish()))
 	})
-	virtually(t, "an item with a backlog behind it stays held while the source still sends", func(t *testing.T) {
-		r := start(t, withBreaker(config{Key: prefix, Policy: every(sec)}), failBad).send("a-bad").send("good")
-		for range 60 {
-			pass(sec)
-			r.send("a")
+	virtually(t, "an item with a backlog behind it gives up after 10 quiet seconds, unless its errors are unavailable", func(t *testing.T) {
+		for ended, b := range map[int]behaviour{1: failBad, 0: timeOutBad} {
+			r := start(t, withBreaker(config{Key: prefix, Policy: every(sec)}), b).send("a-bad").send("good").send(repeat("a", 60)...)
+			pass(10500 * ms)
+			require.Zero(t, r.Stats().Outcomes[hooks.Exhausted])
+			pass(2 * sec)
+			require.EqualValues(t, ended, r.Stats().Outcomes[hooks.Exhausted])
 		}
-		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 1})
-		pass(15 * sec)
-		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 61, hooks.Exhausted: 1})
+	})
+	virtually(t, "the quiet seconds count from the last unavailable error", func(t *testing.T) {
+		svc := outage(0, time.Minute)
+		r := start(t, withBreaker(config{}), func(ctx context.Context, item string) error { return cmp.Or(svc.call(ctx, item), errOther) }).send("a")
+		require.ErrorIs(t, (<-r.results).Err, errOther)
+		require.Greater(t, time.Since(r.began), 70*sec)
 	})
 }
 
 func TestWhoGivesUpInAFullStage(t *testing.T) {
-	virtually(t, "none, while another call is running", func(t *testing.T) {
-		r := start(t, threeTries(config{Workers: 2, MaxPending: 2}), byWord)
-		finish := r.collect()
-		r.send("unlucky").send("good").send("slow")
-		pass(time.Hour)
-		require.NoError(t, arrivalOf(finish(), "unlucky").Err)
-	})
-	virtually(t, "under Ordered, none but the first", func(t *testing.T) {
-		r := start(t, threeTries(config{Ordered: true, MaxPending: 3}), byWord).send("hinted").send("unlucky").send("good")
-		pass(time.Hour)
-		r.wantEnd("hinted succeeded", "unlucky succeeded", "good succeeded")
-	})
-	virtually(t, "one that failed while the service was up, though another was held before it", func(t *testing.T) {
-		r := start(t, threeTries(config{Key: prefix, MaxPending: 3}), byWord)
-		finish := r.collect()
-		r.send("a-hinted-bad").send("good").send("b-bad")
-		pass(20 * sec)
-		r.send("a2")
-		require.Equal(t, "a-hinted-bad", finish()[1].Input)
+	virtually(t, "none with unavailable errors", func(t *testing.T) {
+		r := start(t, threeTries(config{Ordered: true, MaxPending: 2}), timeOutBad).send("bad").send("good")
+		pass(59 * time.Minute)
+		require.Equal(t, 2, r.Stats().Pending)
 	})
 	for name, c := range map[string]struct {
 		config config
@@ -104,29 +112,35 @@ func TestWhoGivesUpInAFullStage(t *testing.T) {
 		"one that fails alone":           {config{Key: prefix, MaxPending: 2}, []string{"a-bad", "good", "a2"}},
 		"under Ordered, also one of two": {config{Ordered: true, MaxPending: 3}, []string{"a-bad", "b-bad", "good"}},
 	} {
-		virtually(t, name+", though all earlier failures were by chance", func(t *testing.T) {
-			r := start(t, threeTries(c.config), byWord)
-			finish := r.collect()
-			r.send(repeat("flaky", 100)...)
-			pass(time.Hour)
-			for _, item := range c.items {
-				r.send(item)
-			}
-			pass(2 * sec)
-			require.NotZero(t, r.Stats().Outcomes[hooks.Exhausted])
-			finish()
-		})
+		for earlier, after := range map[string]time.Duration{"good": 2 * sec, "flaky": 3 * sec} {
+			virtually(t, name+", a second later if earlier items were flaky: "+earlier, func(t *testing.T) {
+				c.config.Policy = every(sec)
+				c.config.Policy.MaxAttempts = 2
+				r := start(t, withBreaker(c.config), byWord)
+				finish := r.collect()
+				r.send(earlier)
+				pass(time.Hour)
+				for _, item := range c.items {
+					r.send(item)
+				}
+				pass(after - ms)
+				require.Zero(t, r.Stats().Outcomes[hooks.Exhausted])
+				pass(ms)
+				require.NotZero(t, r.Stats().Outcomes[hooks.Exhausted])
+				finish()
+			})
+		}
 	}
 }
 
-func TestOtherGroupsGetInOneItemAtATimeWhenAnOpenBreakerFillsAStageWithKeys(t *testing.T) {
+func TestOtherGroupsUseAllTheRoomThatAnOpenBreakerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 320
 		c := config{Workers: 4, MaxPending: limit, Key: prefix}
 		c.Group = stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{Threshold: 1, Cooldown: time.Hour}}
 		r := start(t, c, byWord)
-		r.send(repeat("a-bad", limit-limit/64)...).send("b-slow", "c-slow")
+		r.send(repeat("a-bad", limit-2)...).send("b-slow").send("c-slow")
 		pass(time.Minute)
-		r.wantCalls("a-bad@0s", "b-slow@0s", "c-slow@10s")
+		r.wantCalls("a-bad@0s", "b-slow@0s", "c-slow@0s")
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Open starts the stage with no input channel, for [Stage.Call] and [Stage.CallAll].
@@ -24,7 +25,8 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 // Call gives one item to a stage that is open, and waits for its value or its error.
 // All callers share the stage's workers, keys, groups, limits and budget. On a batch
 // stage, the calls of many callers are merged into batches. Call returns [ErrClosed]
-// unless the stage is open.
+// unless the stage is open. With the context of one of the stage's own calls, it fails at
+// once with a permanent error, since it could wait for the worker that makes that call.
 //
 // ctx is the item's own context: the hooks and the call get its values and its end. A
 // batch gets no caller's values, and its context ends when all its callers' have. When
@@ -36,8 +38,8 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 // as Expired, with an error that matches context.DeadlineExceeded and its last, in place of
 //
 //   - a retry delay that would end after the deadline, or
-//   - a call, if it has queued and has less time left than 95% of recent successes took.
-//     It then uses up nothing of a Limiter, a Quota or Group.Every.
+//   - a call, if it has spent over an eighth of its time in a queue, and has less left than
+//     95% of recent successes took. It then uses up nothing of a Limiter, a Quota or Group.Every.
 //
 // A missed deadline counts against the breaker only if the call had that long, or none
 // has succeeded yet.
@@ -47,7 +49,7 @@ func (s *Stage[In, Out]) Open(ctx context.Context) error {
 // succeeded yet. After that, until it closes, they end at once as Declined with
 // [ErrBreakerOpen], but for the next probe. A breaker holds no caller after its last attempt.
 func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
-	r, err := s.runFor(throughCalls)
+	r, err := s.runForCall(ctx)
 	if err != nil {
 		var none Out
 		return none, err
@@ -60,7 +62,7 @@ func (s *Stage[In, Out]) Call(ctx context.Context, item In) (Out, error) {
 // If the first item is a probe of Config.Breaker, the others wait for its answer.
 func (s *Stage[In, Out]) CallAll(ctx context.Context, items []In) []Result[In, Out] {
 	results := resultsFor[In, Out](items)
-	switch r, err := s.runFor(throughCalls); {
+	switch r, err := s.runForCall(ctx); {
 	case err != nil:
 		refuse(results, err)
 	case len(items) > 1 && r.breaker.refusesCallers():
@@ -71,6 +73,14 @@ func (s *Stage[In, Out]) CallAll(ctx context.Context, items []In) []Result[In, O
 		r.callAll(ctx, newCaller(), results)
 	}
 	return results
+}
+
+func (s *Stage[In, Out]) runForCall(ctx context.Context) (*run[In, Out], error) {
+	r, err := s.runFor(throughCalls)
+	if err == nil && r.isOwn(ctx) {
+		return nil, strategy.Permanent(s.config.named(errOwnCall))
+	}
+	return r, err
 }
 
 func resultsFor[In, Out any](items []In) []Result[In, Out] {

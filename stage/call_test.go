@@ -292,6 +292,7 @@ func TestCallAndTheBreaker(t *testing.T) {
 	virtually(t, "a slow call that could close it keeps callers waiting for a second, and only those of its group", func(t *testing.T) {
 		for slow, want := range map[string]time.Duration{"a-slow": sec, "b-slow": 100 * ms} {
 			c := config{Workers: 4, Policy: every(0), Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{Threshold: 1}}}
+			c.Policy.MaxAttempts = 100 // Each probe is one of them.
 			s, began := opened(t, c, byWord), time.Now()
 			slowCall := callLater(t.Context(), s, slow)
 			require.ErrorIs(t, callLater(t.Context(), s, "a-bad")(), stage.ErrBreakerOpen)

@@ -115,8 +115,9 @@ type Limiter interface {
 // of AttemptTimeout. The gate, the breaker and a group's hint are checked again
 // afterwards.
 //
-// The wait ends with the stage or the item's own context, and sees no deadline. An
-// error, such as for a cost above the burst, ends that item alone as CallbackFailed.
+// If the limiter has a method Burst() int, a larger cost is waited for in parts. The
+// wait ends with the stage, the item's own context or its Deadline, and the limiter sees no
+// deadline. An error ends that item alone as CallbackFailed.
 type Quota[In any] struct {
 	// Cost measures an item. It is set exactly when Limiter is.
 	Cost func(In) int
@@ -173,6 +174,19 @@ func (g *Grouping[In]) validate() error {
 		return g.Breaker.validate("Group.Breaker")
 	}
 	return nil
+}
+
+// wait waits for the cost of an item. A limiter would refuse more than its burst at once.
+func (q *Quota[In]) wait(ctx context.Context, item In) error {
+	cost := q.Cost(item)
+	if limited, ok := q.Limiter.(interface{ Burst() int }); ok {
+		for burst := limited.Burst(); burst > 0 && cost > burst; cost -= burst {
+			if err := q.Limiter.WaitN(ctx, burst); err != nil {
+				return err
+			}
+		}
+	}
+	return q.Limiter.WaitN(ctx, cost)
 }
 
 func (q *Quota[In]) validate() error {

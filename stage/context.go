@@ -11,8 +11,8 @@ import (
 type attemptKey struct{}
 
 // AttemptNumber returns, inside a stage's function, which attempt this is, from 1.
-// In a batch it is the highest of its items. Inside the task of [Do] it is known from
-// the second attempt on. Elsewhere it is 0.
+// In a batch it is the highest of its items. Inside the task of [Do] it is the
+// attempt of that Do, but may be 0 in the first. Elsewhere it is 0.
 func AttemptNumber(ctx context.Context) int {
 	n, _ := ctx.Value(attemptKey{}).(int)
 	return n

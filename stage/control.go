@@ -14,6 +14,7 @@ func (s *Stage[In, Out]) Stats() (stats Stats) {
 		stats = Stats{
 			Pending: e.Pending, Ready: e.Ready, Runnable: e.Runnable, Running: e.Running, Waiting: e.Waiting, Full: e.Full,
 			Workers: e.Workers, OpenBreakers: e.OpenBreakers, BreakerErr: e.BreakerErr,
+			BreakerErrs: e.BreakerErrs, Held: e.Held, OldestHeld: e.OldestHeld,
 			Attempts: e.Attempts, Retries: e.Retries, Outcomes: map[hooks.Outcome]int64{},
 		}
 		for outcome, n := range e.Outcomes {

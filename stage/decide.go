@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -27,10 +29,13 @@ type Decision struct {
 //     If no attempts are left: Exhausted. No callback runs.
 //  2. If ShouldRetry returns false: Declined.
 //  3. The delay is the strategy's plus any [strategy.RetryAfter] hint, so that
-//     items with one hint do not all return at once. A hint above
-//     MaxRetryAfter, or a wait that would end past MaxElapsed: Expired. An
-//     empty budget: OverBudget.
+//     items with one hint do not all return at once. A hint above MaxRetryAfter,
+//     or a wait that would end past MaxElapsed or, on the real clock, past the
+//     deadline of ctx: Expired. An empty budget: OverBudget.
 //  4. OnRetry runs to its end.
+//
+// After [strategy.Again], the delay is the one that it names, and only the limits on
+// time apply. The caller then counts attempts from 1 again.
 //
 // An error from steps 2 to 4, or a negative delay, gives CallbackFailed with
 // that error, or Canceled if ctx is done by then.
@@ -43,26 +48,40 @@ func (p Policy) Decide(ctx context.Context, e hooks.Event) Decision {
 }
 
 func (p *Policy) decide(ctx context.Context, e *hooks.Event) Decision {
-	f := failureFacts{counted: e.Number, hint: hintOf(e.Err)}
+	f := failureFacts{counted: e.Number, backoffs: e.Number - 1, deadline: p.deadlineOf(ctx)}
+	if delay, again := strategy.IsAgain(e.Err); again {
+		if ctx.Err() != nil {
+			return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, nil)}
+		}
+		return p.planAgain(e, delay, f.deadline)
+	}
+	f.hint, _ = strategy.Hint(e.Err)
+	if e.Number >= p.maxAttempts() {
+		f.next = engine.NextGiveUp
+	}
 	if d := p.mayRetry(ctx, e, &f); d.Outcome != hooks.Pending {
 		return d
 	}
 	return p.planRetry(ctx, e, &f)
 }
 
-// failureFacts is what is known of a failed attempt, beside its event.
-type failureFacts struct {
-	counted  int // the attempts that count towards MaxAttempts
-	hint     time.Duration
-	excused  bool             // it was the last attempt, and a breaker will hold the item
-	unlucky  bool             // it was the last attempt, but the service fails so often that it gets another
-	deadline time.Time        // of a caller that waits; zero if there is none
-	batch    *batchRetryState // nil unless several items failed in one call
+// deadlineOf returns the deadline of a caller, or zero. Contexts know only the real clock.
+func (p *Policy) deadlineOf(ctx context.Context) time.Time {
+	if deadline, ok := ctx.Deadline(); ok && alarm.IsReal(p.Clock) {
+		return deadline
+	}
+	return time.Time{}
 }
 
-func hintOf(err error) time.Duration {
-	hint, _ := strategy.Hint(err)
-	return hint
+// failureFacts is what is known of a failed attempt, beside its event.
+type failureFacts struct {
+	next     engine.Next
+	counted  int           // the attempts that count towards MaxAttempts
+	backoffs int           // the delays that the strategy has chosen so far
+	repeated time.Duration // the delay, unless next is NextRetry
+	hint     time.Duration
+	deadline time.Time        // of the item or its caller; zero if there is none
+	batch    *batchRetryState // nil unless several items failed in one call
 }
 
 // mayRetry runs steps 1 and 2 of Decide.
@@ -73,7 +92,7 @@ func (p *Policy) mayRetry(ctx context.Context, e *hooks.Event, f *failureFacts) 
 		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
 	case strategy.IsPermanent(e.Err):
 		return Decision{Outcome: hooks.Declined, Err: e.Err}
-	case f.counted >= p.maxAttempts() && !f.excused && !f.unlucky:
+	case f.next == engine.NextGiveUp:
 		return Decision{Outcome: hooks.Exhausted, Err: e.Err}
 	case p.Hooks.ShouldRetry == nil:
 		return Decision{}
@@ -95,33 +114,29 @@ func (p *Policy) completeEvent(e *hooks.Event, counted int) {
 	}
 }
 
-// planRetry runs steps 3 and 4 of Decide. An excused item waits for the breaker and
-// any hint, and not for a backoff, so it costs no budget and OnRetry does not run.
+// planRetry runs steps 3 and 4 of Decide. Only a regular retry asks the strategy and costs
+// budget, and OnRetry does not run for an item that a breaker will hold.
 func (p *Policy) planRetry(ctx context.Context, e *hooks.Event, f *failureFacts) Decision {
 	if f.hint > p.maxRetryAfter() {
 		return Decision{Outcome: hooks.Expired, Err: e.Err}
 	}
-	delay := f.hint
-	if !f.excused {
-		backoff, err := p.backoff(e.Attempt, f.counted)
-		if err != nil {
+	delay, regular := f.repeated, f.next == engine.NextRetry
+	if regular {
+		var err error
+		if delay, err = p.backoff(e.Attempt, f.backoffs+1); err != nil {
 			return callbackFailed(ctx, e, err)
 		}
-		delay = instant.After(backoff, f.hint)
 	}
+	delay = instant.After(delay, f.hint)
 	switch {
-	case p.MaxElapsed > 0 && instant.After(e.Elapsed, delay) > p.MaxElapsed:
+	case p.passesMaxElapsed(e, delay):
 		return Decision{Outcome: hooks.Expired, Err: e.Err}
-	case !f.deadline.IsZero() && delay >= time.Until(f.deadline):
+	case p.passesDeadline(f.deadline, delay):
 		return Decision{Outcome: hooks.Expired, Err: interrupted(errNoTimeToRetry, e.Err)}
-	case f.excused:
+	case f.next == engine.NextHold:
 		return Decision{Delay: delay}
-	}
-	if p.Budget != nil {
-		paid := f.batch.pay(p)
-		if !paid {
-			return Decision{Outcome: hooks.OverBudget, Err: e.Err}
-		}
+	case regular && p.Budget != nil && !f.batch.pay(p):
+		return Decision{Outcome: hooks.OverBudget, Err: e.Err}
 	}
 	if p.Hooks.OnRetry != nil {
 		e.Delay = delay
@@ -132,13 +147,30 @@ func (p *Policy) planRetry(ctx context.Context, e *hooks.Event, f *failureFacts)
 	return Decision{Delay: delay}
 }
 
-// backoff asks the strategy for a delay. A breaker's probes do not make it grow.
-func (p *Policy) backoff(a strategy.Attempt, counted int) (time.Duration, error) {
+// planAgain decides about a call that has said Again. The error that it may give does not
+// wrap the call's, or a stage around this one would poll too.
+func (p *Policy) planAgain(e *hooks.Event, delay time.Duration, deadline time.Time) Decision {
+	if p.passesMaxElapsed(e, delay) || p.passesDeadline(deadline, delay) {
+		return Decision{Outcome: hooks.Expired, Err: errNoTimeToRetry}
+	}
+	return Decision{Delay: delay}
+}
+
+func (p *Policy) passesMaxElapsed(e *hooks.Event, delay time.Duration) bool {
+	return p.MaxElapsed > 0 && instant.After(e.Elapsed, delay) > p.MaxElapsed
+}
+
+func (p *Policy) passesDeadline(deadline time.Time, delay time.Duration) bool {
+	return !deadline.IsZero() && delay >= alarm.OrReal(p.Clock).Until(deadline)
+}
+
+// backoff asks the strategy for its delay of the given number.
+func (p *Policy) backoff(a strategy.Attempt, number int) (time.Duration, error) {
 	s := p.Backoff
 	if s == nil {
 		s = defaultBackoff
 	}
-	a.Number = max(counted, min(a.Number, 1))
+	a.Number = number
 	delay, err := s.Delay(a)
 	if err == nil && delay < 0 {
 		err = fmt.Errorf("stage: the strategy's delay is %v; it must be 0 or more (after: %w)", delay, a.Err)

@@ -3,6 +3,7 @@ package stage_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,6 +89,47 @@ func TestReplacementsDoNotStarveTheCalls(t *testing.T) {
 				time.Sleep(10 * ms)
 			}
 			require.InDelta(t, 55, len(r.calls()), 6)
+		})
+	}
+}
+
+func TestAKeyThatAlwaysFailsKeepsBackingOffThoughItIsSubmittedAgain(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		p := stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Exponential(5 * ms).Max(1000 * sec)}
+		r := start(t, config{Key: prefix, Dedupe: true, Policy: p}, always(errDown))
+		for range 20 {
+			r.send("a")
+			pass(30 * sec)
+		}
+		require.Less(t, len(r.calls()), 40)
+	})
+	virtually(t, "each replacement has its own attempts, and a success resets the backoff", func(t *testing.T) {
+		p := stage.Policy{MaxAttempts: 2, Backoff: strategy.Exponential(sec)}
+		r := start(t, config{Key: prefix, Dedupe: true, Policy: p}, taking(100*ms, once(errDown))).send("a1")
+		pass(500 * ms)
+		r.send("a2")
+		pass(2750 * ms)
+		r.send("a3").finish()
+		r.wantCalls("a1@0s", "a2@1.1s", "a2@3.2s", "a3@3.3s", "a3@4.4s")
+	})
+}
+
+func TestAFullStageTakesAReplacement(t *testing.T) {
+	const keys = 10_000
+	key := func(item string) string { return strings.TrimSuffix(item, "fixed") }
+	for name, send := range map[string]func(*rig, string){
+		"from its channel": func(r *rig, item string) { r.send(item) },
+		"by Submit":        func(r *rig, item string) { require.NoError(r.t, r.Submit(t.Context(), item)) },
+	} {
+		virtually(t, name, func(t *testing.T) {
+			r := start(t, config{Key: key, Dedupe: true, Policy: every(time.Hour)}, always(errDown)).sendAll(numbered("", keys)).send()
+			require.True(t, r.Stats().Full)
+			send(r, "7fixed")
+			require.Equal(t, "7", (<-r.results).Input)
+			require.Zero(t, time.Since(r.began))
+
+			r.send(repeat("7fixed", 1000)...)
+			require.Less(t, r.Stats().Pending, keys+300, "but not while their results are unread")
 		})
 	}
 }

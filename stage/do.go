@@ -7,6 +7,7 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Do calls task until it succeeds or p gives up, waiting on the caller's
@@ -33,7 +34,7 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 		e.Number++
 		var value T
 		callCtx := ctx
-		if e.Number > 1 { // A first attempt is spared the allocation.
+		if e.Number > 1 || AttemptNumber(ctx) > 1 { // A first attempt is mostly spared the allocation.
 			callCtx = context.WithValue(ctx, attemptKey{}, e.Number)
 		}
 		if p.AttemptTimeout == 0 {
@@ -59,10 +60,13 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 			p.report(ctx, &e, e.Number, d.Outcome, d.Err)
 			return none, d.Err
 		}
+		e.Previous = d.Delay
+		if _, again := strategy.IsAgain(e.Err); again {
+			e.Number, e.Previous, e.Err = 0, 0, nil
+		}
 		if clockutil.Sleep(ctx, p.Clock, d.Delay) != nil || ctx.Err() != nil {
 			return none, canceled(ctx, e.Err)
 		}
-		e.Previous = d.Delay
 	}
 }
 

@@ -63,7 +63,7 @@ func TestCallsComeAtTheRightTimes(t *testing.T) {
 		"the first wait is the base":      {stage.Policy{MaxAttempts: 3, Backoff: strategy.Exponential(sec)}, errDown, []time.Duration{0, sec, 3 * sec}},
 		"no wait is begun past the limit": {stage.Policy{MaxElapsed: 5 * sec, Backoff: strategy.Fixed(3 * sec)}, errDown, []time.Duration{0, 3 * sec}},
 		"a wrapped permanent error":       {stage.Policy{}, fmt.Errorf("x: %w", strategy.Permanent(errDown)), []time.Duration{0}},
-		"a hint":                          {stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec)}, strategy.RetryAfter(errDown, time.Minute), []time.Duration{0, 61 * sec}},
+		"a hint":                          {stage.Policy{MaxElapsed: 2 * time.Minute, Backoff: strategy.Fixed(sec)}, strategy.RetryAfter(errDown, time.Minute), []time.Duration{0, 61 * sec}},
 		"a hint of a day":                 {stage.Policy{}, strategy.RetryAfter(errDown, 24*time.Hour), []time.Duration{0}},
 		"the wait follows OnRetry":        {stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec), Hooks: slowHook}, errDown, []time.Duration{0, 2 * sec}},
 		"a delay builds on the previous":  {stage.Policy{MaxAttempts: 3, Backoff: strategy.Decorrelated(sec), Rand: func() float64 { return 0.5 }}, errDown, []time.Duration{0, 2 * sec, 5500 * ms}},
@@ -247,4 +247,13 @@ func TestASuccessfulDoAllocatesNothingAndReadsNoClock(t *testing.T) {
 		_, _ = stage.Do(ctx, p, func(context.Context, int) (int, error) { return 1, nil })
 	}))
 	require.Zero(t, spy.readings.Load())
+}
+
+func TestDoBeginsNoWaitThatWouldPassItsDeadline(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		calls, end, err := failing(within(t, 3*sec), stage.Do[int], every(2*sec), errDown)
+		require.Equal(t, []any{2, 2 * sec}, []any{len(calls), end})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorIs(t, err, errDown)
+	})
 }

@@ -39,6 +39,7 @@ var (
 	errNoTimeToRetry = fmt.Errorf("stage: the next attempt would come too late: %w", context.DeadlineExceeded)
 	errNoTimeToCall  = fmt.Errorf("stage: a call would end too late: %w", context.DeadlineExceeded)
 
+	errOwnCall     = errors.New("Call or CallAll was called from the stage's own function, and could wait for itself")
 	errNilFunc     = errors.New("fn is nil")
 	errNilStrategy = errors.New("it holds a nil value; leave it unset for the default")
 )

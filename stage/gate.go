@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -33,27 +34,30 @@ type watcher interface{ wake() }
 
 // watchers is the stages that share a Gate or a Breaker.
 type watchers struct {
-	mu   sync.Mutex
-	list []watcher // never changed in place, so that notify can walk it unlocked
+	mu  sync.Mutex
+	set map[watcher]struct{}
 }
 
 func (ws *watchers) add(w watcher) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.list = append(slices.Clip(ws.list), w)
+	if ws.set == nil {
+		ws.set = map[watcher]struct{}{}
+	}
+	ws.set[w] = struct{}{}
 }
 
 func (ws *watchers) remove(w watcher) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.list = slices.DeleteFunc(slices.Clone(ws.list), func(other watcher) bool { return other == w })
+	delete(ws.set, w)
 }
 
 // notify wakes the stages, except one, which may be nil. That takes their locks, so
 // the caller must hold none.
 func (ws *watchers) notify(except watcher) {
 	ws.mu.Lock()
-	list := ws.list
+	list := slices.Collect(maps.Keys(ws.set))
 	ws.mu.Unlock()
 	for _, w := range list {
 		if w != except {

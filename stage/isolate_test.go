@@ -72,7 +72,7 @@ func TestIsolate(t *testing.T) {
 				svc = outage(0, time.Minute)
 			}
 			if svc != nil && svc.call(ctx, "") != nil {
-				return nil, errOther
+				return nil, errUnavailable
 			}
 			return failsWithBad(same)(ctx, items)
 		}).send("bad", "b", "c")

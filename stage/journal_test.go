@@ -64,9 +64,9 @@ func TestJournalSaves(t *testing.T) {
 		start(t, config{Journal: j, Policy: every(sec)}, once(hinted)).send("a").finish()
 		require.Equal(t, []status{
 			{Input: "a", State: stage.Running, Progress: stage.Progress{Attempts: 1, Running: true, Began: now}},
-			{Input: "a", State: stage.Waiting, Err: hinted, Progress: stage.Progress{Attempts: 1, Began: now, Due: now.Add(2 * sec), NotBefore: now.Add(sec), Previous: 2 * sec}},
-			{Input: "a", State: stage.Running, Progress: stage.Progress{Attempts: 2, Running: true, Began: now, Previous: 2 * sec}},
-			{Input: "a", State: stage.Done, Outcome: hooks.Succeeded, Progress: stage.Progress{Attempts: 2, Began: now, Previous: 2 * sec}},
+			{Input: "a", State: stage.Waiting, Err: hinted, Progress: stage.Progress{Attempts: 1, Probes: 1, Backoffs: 1, Began: now, Due: now.Add(2 * sec), NotBefore: now.Add(sec), Previous: 2 * sec}},
+			{Input: "a", State: stage.Running, Progress: stage.Progress{Attempts: 2, Probes: 1, Running: true, Began: now, Previous: 2 * sec}},
+			{Input: "a", State: stage.Done, Outcome: hooks.Succeeded, Progress: stage.Progress{Attempts: 2, Probes: 1, Began: now, Previous: 2 * sec}},
 		}, j.saved)
 	})
 	virtually(t, "the end is saved before the key is freed and the result leaves", func(t *testing.T) {

@@ -90,3 +90,18 @@ func TestDeadlinesThatQueueingMakesTightDoNotKeepTheLimitLow(t *testing.T) {
 		require.GreaterOrEqual(t, s.Stats().Workers, 50)
 	})
 }
+
+func TestOneSlowSuccessDoesNotTurnAllLaterCallersAway(t *testing.T) {
+	for _, linger := range []time.Duration{10 * ms, 500 * ms} {
+		virtually(t, linger.String(), func(t *testing.T) {
+			s := open(t, stage.RetryBatch(func(_ context.Context, items []string) ([]string, error) {
+				time.Sleep(map[string]time.Duration{"slow": 2 * sec, "a": 5 * ms}[items[0]])
+				return items, nil
+			}, batching{Size: 10, Linger: linger}, config{}))
+			require.NoError(t, callLater(t.Context(), s, "slow")())
+			for range 100 {
+				require.NoError(t, callLater(within(t, sec), s, "a")())
+			}
+		})
+	}
+}

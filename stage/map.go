@@ -31,7 +31,7 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 
 	meter.From(ctx).Add(meter.Counts{Total: int64(len(items))})
 	m := mapping[In, Out]{run: r, items: items, results: make([]Result[In, Out], len(items))}
-	if len(items) <= min(minInbox, r.config.maxPending()) && !r.asksAboutItems() {
+	if len(items) <= min(minInbox, r.config.maxPending()) && r.shortcuts.PlainItems {
 		m.send() // This cannot block, so it needs no goroutine.
 	} else {
 		r.goroutines.Go(m.send)
@@ -68,7 +68,7 @@ func (m *mapping[In, Out]) send() {
 		}
 	}()
 	tags := make([]port.Tag, min(len(m.items), 64))
-	if m.run.asksAboutItems() {
+	if !m.run.shortcuts.PlainItems {
 		tags = tags[:min(len(tags), 1)]
 	}
 	for open := true; open && m.next < len(m.items); {

@@ -141,3 +141,22 @@ func TestMemoryIsNotKeptForTheContextsOfCalls(t *testing.T) {
 		require.Less(t, after-before, int64(1<<20))
 	})
 }
+
+func TestMemoryOfAMillionItemsThatWaitForTheirTimeIsUnder120BytesEach(t *testing.T) {
+	for name, c := range map[string]struct {
+		notBefore func(int) time.Time
+		err       error
+	}{
+		"NotBefore": {func(int) time.Time { return time.Now().Add(time.Hour) }, errDown},
+		"Again":     {nil, strategy.Again(time.Hour)},
+	} {
+		virtually(t, name, func(t *testing.T) {
+			before, _ := heap()
+			s := flood(t, million, stage.Config[int]{Workers: 64, MaxPending: million, NotBefore: c.notBefore}, c.err)
+			after, _ := heap()
+			require.Equal(t, million, s.Stats().Waiting)
+			t.Log((after-before)/million, "bytes each")
+			require.Less(t, (after-before)/million, int64(120))
+		})
+	}
+}

@@ -46,7 +46,9 @@ func (f flakyRun) play(t *testing.T) (lost int, took time.Duration) {
 			upAt = time.Now().Add(f.downFor)
 		}
 		switch {
-		case time.Now().Before(upAt), isBad(item):
+		case time.Now().Before(upAt):
+			return 0, errUnavailable
+		case isBad(item):
 			return 0, errDown
 		case chances[item] < 2 && rand.New(rand.NewPCG(uint64(item), uint64(chances[item]))).IntN(100) < f.flakyPercent:
 			chances[item]++
@@ -144,25 +146,25 @@ func TestBadItemsAmongChanceFailuresBlockNoStageForLong(t *testing.T) {
 				c.MaxPending = 500
 				lost, took := flakyRun{config: c, items: 2000, flakyPercent: 10, badEvery: badEvery}.play(t)
 				require.Zero(t, lost)
-				require.Less(t, took, 5*time.Minute)
+				require.Less(t, took, 30*sec+time.Duration(2000/badEvery)*3*sec, "a full stage waits 3 quiet seconds here")
 			})
 		}
 	}
 }
 
-func TestABadItemWhoseKeyFillsTheStageEndsOnceAnotherKeySucceeds(t *testing.T) {
+func TestABadItemWhoseKeyFillsTheStageGivesUp(t *testing.T) {
 	virtually(t, "", func(t *testing.T) {
 		r := start(t, withBreaker(config{Key: prefix, MaxPending: 640}), failBad)
 		finish := r.collect()
-		for _, item := range append(append([]string{"a-bad"}, numbered("a", 634)...), "b") {
+		for _, item := range append(append([]string{"a-bad"}, numbered("a", 640)...), "b") {
 			r.in <- item
 		}
 		pass(5 * sec)
-		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 1, hooks.Succeeded: 635})
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 1, hooks.Succeeded: 641})
 		finish()
 	})
 	virtually(t, "and an outage can use all of MaxPending", func(t *testing.T) {
-		r := start(t, withBreaker(config{Key: prefix, MaxPending: 640}), always(errDown))
+		r := start(t, withBreaker(config{Key: prefix, MaxPending: 640}), always(errUnavailable))
 		for _, item := range numbered("a", 640) {
 			r.in <- item
 		}

@@ -3,6 +3,7 @@ package stage_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -95,8 +96,8 @@ func TestAServiceThatFailsMostCallsLosesNoBacklog(t *testing.T) {
 }
 
 func TestAttemptsAreAddedOnlyForChanceFailures(t *testing.T) {
-	virtually(t, "MaxAttempts is 3", func(t *testing.T) {
-		b := brownout{items: 1500, share: 0.5, config: stage.Config[int]{Policy: stage.Policy{MaxAttempts: 3}}}
+	virtually(t, "MaxAttempts is 1", func(t *testing.T) {
+		b := brownout{items: 1500, gap: 5 * ms, share: 0.5, config: stage.Config[int]{Policy: stage.Policy{MaxAttempts: 1}}}
 		require.Greater(t, b.play(t), 50)
 	})
 	virtually(t, "each item fails once", func(t *testing.T) {
@@ -106,9 +107,14 @@ func TestAttemptsAreAddedOnlyForChanceFailures(t *testing.T) {
 			}
 			return nil
 		}))
-		for _, result := range r.send(numbered("a", 100)...).send("bad").send(numbered("b", 100)...).finish() {
+		finish := r.collect()
+		for _, item := range slices.Concat(numbered("a", 10), []string{"bad"}, numbered("b", 100)) {
+			r.in <- item
+			time.Sleep(15 * ms)
+		}
+		for _, result := range finish() {
 			require.Equal(t, result.Input == "bad", result.Err != nil)
-			require.LessOrEqual(t, result.Attempts, 8, "four, and those that the first probes give back")
+			require.LessOrEqual(t, result.Attempts, 8, "three strikes, and three more for the one that healthy items have")
 		}
 	})
 	for name, b := range map[string]brownout{

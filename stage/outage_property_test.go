@@ -88,7 +88,7 @@ func (tr *outageTrial) call(batch []*parcel) error {
 	time.Sleep(tr.takes)
 	for _, o := range tr.outages {
 		if now := time.Since(tr.began); o[0] <= now && now < o[1] {
-			return errDown
+			return errUnavailable
 		}
 	}
 	errs := make([]error, len(batch))
@@ -128,25 +128,10 @@ func (tr *outageTrial) run(t *rapid.T) {
 		all = append(all, r)
 	}
 	require.Len(t, all, len(tr.parcels))
-	c := &tr.config
-	canBeBlocked := c.MaxPending > 0 || ((c.Ordered || c.Key != nil) && len(all) > 32)
-	madeWay := map[string]int{} // by breaker
 	for _, r := range all {
-		unlucky := r.Input.unluckyOnce && !r.Input.bad && r.Outcome == hooks.Exhausted && r.Attempts >= 4
-		switch {
-		case r.Outcome == hooks.Superseded:
-		case unlucky && errors.Is(r.Err, errOther): // Bad luck at the last attempt is the item's own.
-		case unlucky && canBeBlocked && c.Group.Breaker != nil:
-			madeWay[r.Input.group]++
-		case unlucky && canBeBlocked:
-			madeWay[""]++
-		default:
+		if r.Outcome != hooks.Superseded {
 			require.Equal(t, r.Input.bad, r.Outcome.Failed(), "item %d: %v after %d attempts: %v", r.Input.id, r.Outcome, r.Attempts, r.Err)
 		}
-	}
-	// With no history to go by, a blocked stage takes a few items that failed just before an outage for bad ones.
-	for _, n := range madeWay {
-		require.LessOrEqual(t, n, 5*len(tr.outages))
 	}
 }
 

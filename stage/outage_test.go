@@ -40,7 +40,7 @@ func (s *service) call(context.Context, string) error {
 	case now.Before(s.downAt):
 	case now.Before(s.upAt):
 		s.wasted++
-		return errDown
+		return errUnavailable
 	case s.resumed.IsZero():
 		s.resumed = now
 	}
@@ -92,6 +92,11 @@ func failBad(_ context.Context, item string) error {
 		return errDown
 	}
 	return nil
+}
+
+// timeOutBad is failBad with an unavailable error.
+func timeOutBad(ctx context.Context, item string) error {
+	return strategy.Unavailable(failBad(ctx, item))
 }
 
 func TestNoItemGivesUpInAnOutageAndDeliveryResumesSoon(t *testing.T) {
@@ -208,7 +213,7 @@ func TestBadItemsAreNotTakenForAnOutage(t *testing.T) {
 	})
 	virtually(t, "one at the head of a key does not stall a source that waits for that key", func(t *testing.T) {
 		r := start(t, withBreaker(config{Key: prefix, Policy: every(sec)}), failBad).send("a-bad").send("b").send(numbered("a", 100)...)
-		pass(10 * sec)
+		pass(13 * sec)
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Exhausted: 1, hooks.Succeeded: 101})
 	})
 	virtually(t, "a stage that is full of them goes on", func(t *testing.T) {
@@ -222,21 +227,23 @@ func TestBadItemsAreNotTakenForAnOutage(t *testing.T) {
 }
 
 func TestHolding(t *testing.T) {
-	virtually(t, "the item is called again after a success, and then gives up", func(t *testing.T) {
+	virtually(t, "the item is called again after each success, and gives up at its third strike", func(t *testing.T) {
 		var asked, retried events
 		c := config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec), Hooks: hooks.Hooks{
 			ShouldRetry: func(ctx context.Context, e hooks.Event) (bool, error) { asked.add(ctx, e); return true, nil },
 			OnRetry:     func(ctx context.Context, e hooks.Event) error { retried.add(ctx, e); return nil },
 		}}, Breaker: stage.NewBreaker(stage.BreakerConfig{Cooldown: time.Minute})}
-		r := start(t, c, failBad).send("bad")
+		r := start(t, c, timeOutBad).send("bad")
 		pass(90 * sec)
 		require.Equal(t, stage.HeldByBreaker, r.Items()[0].Hold)
 		require.Equal(t, 1, r.Items()[0].Progress.Probes)
-		all := r.send("good").wantEnd("good succeeded", "bad exhausted")
-		r.wantCalls("bad@0s", "bad@1s", "bad@1m1s", "good@1m30s", "bad@1m30s")
-		require.Equal(t, 4, all[1].Attempts)
-		require.Len(t, asked.seen, 3)
+		require.Equal(t, []any{1, 90 * sec}, []any{r.Stats().Held, r.Stats().OldestHeld})
+		all := r.send("good").send("good").wantEnd("good succeeded", "good succeeded", "bad exhausted")
+		r.wantCalls("bad@0s", "bad@1s", "bad@1m1s", "good@1m30s", "bad@1m30s", "good@1m30s", "bad@1m31s")
+		require.Equal(t, 5, all[2].Attempts)
+		require.Len(t, asked.seen, 4)
 		require.Len(t, retried.seen, 1)
+		require.Zero(t, r.Stats().Held)
 	})
 	virtually(t, "ShouldRetry can decline it, and that does not count", func(t *testing.T) {
 		c := guarded(1, 1)
@@ -244,24 +251,28 @@ func TestHolding(t *testing.T) {
 		start(t, c, failBad).send("bad").wantEnd("bad declined")
 		require.False(t, c.Breaker.Open())
 	})
-	virtually(t, "it waits for a server's hint", func(t *testing.T) {
-		c := withBreaker(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(0)}})
+	virtually(t, "it waits for its last delay and a server's hint", func(t *testing.T) {
+		c := withBreaker(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec)}})
 		r := start(t, c, func(ctx context.Context, item string) error {
-			return strategy.RetryAfter(failBad(ctx, item), time.Minute)
+			if stage.AttemptNumber(ctx) == 3 {
+				return strategy.RetryAfter(errDown, time.Minute)
+			}
+			return timeOutBad(ctx, item)
 		}).send("bad")
-		pass(70 * sec)
-		r.send("good").finish()
-		r.wantCalls("bad@0s", "bad@1m0s", "good@1m10s", "bad@2m0s")
+		pass(10 * sec)
+		r.send("good")
+		pass(53500 * ms)
+		r.wantCalls("bad@0s", "bad@1s", "bad@2s", "good@10s", "bad@1m3s")
 	})
-	virtually(t, "a closed breaker holds nothing once the input has ended", func(t *testing.T) {
+	virtually(t, "once the input has ended, a closed breaker holds an item with ordinary errors for a second", func(t *testing.T) {
 		for _, c := range []config{withBreaker(config{}), {Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{}}}} {
+			c.Policy = every(100 * ms)
 			r := start(t, c, failBad).send("bad")
-			pass(time.Minute)
 			r.wantEnd("bad exhausted")
-			require.Equal(t, time.Minute, time.Since(r.began))
+			require.Equal(t, sec, time.Since(r.began))
 		}
 	})
-	virtually(t, "but it does while items are still to be tried", func(t *testing.T) {
+	virtually(t, "but for longer if new items fail too", func(t *testing.T) {
 		for _, c := range []config{withBreaker(config{}), {Group: stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{}}}} {
 			c.Policy = stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(0)}
 			r := start(t, c, taking(ms, outage(0, sec).call)).send(numbered("a", 100)...)
@@ -284,8 +295,10 @@ func TestHolding(t *testing.T) {
 	virtually(t, "an item resumed with no attempts left is called again, unless it was running", func(t *testing.T) {
 		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{
 			"a": {Attempts: 4}, "b": {Attempts: 4, Running: true}, "c": {Attempts: 9, Probes: 7, Running: true},
+			"held": {Attempts: 9, Probes: 4, Running: true}, "twice": {Attempts: 10, Probes: 4, Running: true},
 		}}})
-		start(t, c, succeed).send("a").send("b").send("c").wantEnd("a succeeded", "b exhausted", "c succeeded")
+		start(t, c, succeed).send("a").send("b").send("c").send("held").send("twice").
+			wantEnd("a succeeded", "b exhausted", "c succeeded", "held succeeded", "twice exhausted")
 	})
 	virtually(t, "NoBreaker holds nothing", func(t *testing.T) {
 		r := start(t, config{Breaker: stage.NoBreaker}, failBad).send(numbered("bad", 20)...)
@@ -315,6 +328,7 @@ func TestWhenTheServiceNeverComesBack(t *testing.T) {
 	}
 	virtually(t, "each item has its own MaxHold, from when its turn comes under its key", func(t *testing.T) {
 		c := config{Key: prefix, Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec, MaxHold: time.Minute})}
+		c.Policy = every(0)
 		r := start(t, c, always(errDown)).send("a1", "a2")
 		finish := r.collect()
 		pass(30 * sec)
@@ -325,7 +339,7 @@ func TestWhenTheServiceNeverComesBack(t *testing.T) {
 		}
 	})
 	virtually(t, "a closed breaker's items end too", func(t *testing.T) {
-		r := start(t, withBreaker(config{}), always(errDown)).send("a")
+		r := start(t, withBreaker(config{}), always(errUnavailable)).send("a")
 		require.Equal(t, hooks.Expired, (<-r.results).Outcome)
 	})
 	virtually(t, "items with unlimited attempts stay", func(t *testing.T) {
@@ -338,13 +352,12 @@ func TestWhenTheServiceNeverComesBack(t *testing.T) {
 		pass(2 * time.Hour)
 		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Expired: 1})
 	})
-	virtually(t, "items that pass MaxHold during a delay all end at the first failure after it", func(t *testing.T) {
+	virtually(t, "the time in a regular backoff does not count, so a schedule runs to its end", func(t *testing.T) {
 		c := config{Policy: every(90 * sec), Breaker: stage.NewBreaker(stage.BreakerConfig{Cooldown: sec, MaxHold: time.Minute})}
 		r := start(t, c, always(errDown)).send(numbered("a", 5)...)
-		pass(70 * sec)
-		r.send("b")
-		pass(20 * sec)
-		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Expired: 5})
+		for _, res := range r.finish() {
+			require.Equal(t, []any{hooks.Expired, 4}, []any{res.Outcome, res.Attempts})
+		}
 	})
 }
 

@@ -136,16 +136,45 @@ func TestThePort(t *testing.T) {
 		require.EqualValues(t, 1, d.stage.Stats().Outcomes[hooks.Declined])
 	})
 	virtually(t, "MaxHold serves a breaker that has none", func(t *testing.T) {
-		d, began := openPort(t, config{}, port.Options{Tagged: true, DefaultBreaker: true, MaxHold: 24 * time.Hour}, always(errDown)), time.Now()
+		d, began := openPort(t, config{}, port.Options{Tagged: true, DefaultBreaker: true, MaxHold: 24 * time.Hour}, always(errUnavailable)), time.Now()
 		d.Send("a", 1)
 		require.Equal(t, hooks.Expired, d.next(1)[1].Outcome)
 		require.InDelta(t, 24*time.Hour, time.Since(began), float64(time.Minute))
 	})
 	virtually(t, "an item that was parked for as long as MaxHold is not held as well", func(t *testing.T) {
-		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{"a": {Attempts: 3, Began: time.Now().Add(-time.Hour)}}}})
+		c := withBreaker(config{Journal: &journal{resume: map[string]stage.Progress{"a": {Attempts: 3, Began: time.Now().Add(-time.Hour), Due: time.Now()}}}})
 		d := openPort(t, c, port.Options{Tagged: true, Park: true}, always(errDown))
 		d.Send("a", 1)
-		require.Equal(t, result{Input: "a", Err: errDown, Attempts: 4, Outcome: hooks.Exhausted}, d.next(1)[1])
+		got := d.next(1)[1]
+		require.Equal(t, []any{4, hooks.Expired}, []any{got.Attempts, got.Outcome})
+	})
+	virtually(t, "a parked item keeps its strikes, and gets one if a call has succeeded meanwhile", func(t *testing.T) {
+		j := &journal{resume: map[string]stage.Progress{}}
+		d := openPort(t, withBreaker(config{Journal: j, Policy: every(sec)}), port.Options{Tagged: true, Park: true}, failBad)
+		for attempt := 1; ; attempt++ {
+			d.Send("bad", 1)
+			if got := d.next(1)[1]; got.Outcome != hooks.Pending {
+				require.Equal(t, result{Input: "bad", Err: errDown, Attempts: 4, Outcome: hooks.Exhausted}, got)
+				return
+			}
+			j.resume["bad"] = j.last().Progress
+			require.Equal(t, attempt, j.last().Progress.Strikes)
+			pass(sec)
+			d.Send("good", 2)
+			d.next(1)
+		}
+	})
+	virtually(t, "Down tells of a group's breaker, and KeysPerGroup lets an equal key of another group go on", func(t *testing.T) {
+		c := config{Key: func(string) string { return "key" }, Policy: every(0)}
+		c.Group = stage.Grouping[string]{Of: prefix, Breaker: &stage.BreakerConfig{Threshold: 1, Cooldown: time.Minute}}
+		d := openPort(t, c, port.Options{Tagged: true, KeysPerGroup: true}, failBad)
+		d.SendAll([]string{"a-bad", "b"}, []port.Tag{1, 2})
+		require.NoError(t, d.next(1)[2].Err)
+		pass(90 * sec)
+		down, since, err := d.Down("a")
+		require.Equal(t, []any{true, time.Minute, errDown}, []any{down, since, err})
+		down, _, _ = d.Down("b")
+		require.False(t, down)
 	})
 }
 

@@ -2,6 +2,8 @@ package stage_test
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,15 +33,12 @@ func TestProbing(t *testing.T) {
 		pass(time.Minute)
 		require.LessOrEqual(t, len(r.calls()), 10)
 	})
-	virtually(t, "the newest with the fewest attempts, and the one that failed longest ago, take turns", func(t *testing.T) {
-		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: sec})}
-		var gate stage.Gate
-		gate.Pause()
-		c.Gate = &gate
+	virtually(t, "the newest with the fewest attempts, and one of those that have failed, take turns", func(t *testing.T) {
+		c := config{Policy: every(0), Gate: pausedGate(), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 2, Cooldown: sec})}
 		r := start(t, c, always(errDown)).send("a", "b", "c", "d")
-		gate.Resume()
+		c.Gate.Resume()
 		pass(4 * sec)
-		require.Equal(t, []string{"b@0s", "d@1s", "a@2s", "c@3s", "b@4s"}, r.calls()[2:])
+		require.Regexp(t, "^a@0s a@0s b@0s d@1s [abd]@2s c@3s [abcd]@4s$", strings.Join(r.calls(), " "))
 	})
 	virtually(t, "a probe is one item in a batch stage too", func(t *testing.T) {
 		svc, gate := outage(0, 50*ms), pausedGate()
@@ -70,7 +69,8 @@ func TestProbing(t *testing.T) {
 			r := start(t, c, outage(0, sec).call).send("a1", "a2")
 			pass(2 * sec)
 			stats := r.Stats()
-			require.Equal(t, []any{1, errDown, 2, 0}, []any{stats.OpenBreakers, stats.BreakerErr, stats.Ready, stats.Runnable})
+			require.Equal(t, []any{1, errUnavailable, 2, 0}, []any{stats.OpenBreakers, stats.BreakerErr, stats.Ready, stats.Runnable})
+			require.Equal(t, []any{2, 2 * sec, 1}, []any{stats.Held, stats.OldestHeld, len(stats.BreakerErrs)})
 			r.RetryAll()
 			r.finish()
 			require.Equal(t, 2*sec, time.Since(r.began))
@@ -84,11 +84,17 @@ func TestProbing(t *testing.T) {
 		r.RetryNow("a")
 		r.wantCalls("a@0s", "a@1s")
 	})
-	virtually(t, "the one that failed longest ago is found among many", func(t *testing.T) {
-		c := config{Policy: every(sec), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1000, Cooldown: time.Minute})}
-		r := start(t, c, always(errDown)).send(numbered("a", 1000)...)
-		pass(2 * time.Minute)
-		require.Contains(t, r.calls(), "a0@2m0s")
+	virtually(t, "the items in the middle of a long list get their turn", func(t *testing.T) {
+		c := config{Policy: every(0), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1000, Cooldown: sec})}
+		r := start(t, c, func(_ context.Context, item string) error {
+			if n, _ := strconv.Atoi(item); n/100 == 5 && time.Now().Second() > 0 {
+				return nil
+			}
+			return errDown
+		}).send(numbered("", 1000)...)
+		require.True(t, c.Breaker.Open())
+		pass(200 * sec)
+		require.NotZero(t, r.Stats().Outcomes[hooks.Succeeded])
 	})
 	virtually(t, "an item that must run alone does not probe beside another call", func(t *testing.T) {
 		c := config{Workers: 2, Journal: &journal{resume: map[string]stage.Progress{"alone": {Attempts: 1, Running: true}}}}

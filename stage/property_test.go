@@ -57,6 +57,12 @@ func drawTrial(t *rapid.T) *trial {
 			return clockutil.Sleep(ctx, nil, time.Duration(n)*ms/10)
 		})}
 	}
+	if on("priority") {
+		c.Priority = func(k *task) int { return k.priority }
+	}
+	if on("times") {
+		c.NotBefore, c.Deadline = func(k *task) time.Time { return tr.timeOf(k.notBefore) }, func(k *task) time.Time { return tr.timeOf(k.deadline) }
+	}
 	if on("limiter") {
 		c.Limiter = limiterFunc(func(ctx context.Context) error { return clockutil.Sleep(ctx, nil, ms/3) })
 	}
@@ -82,8 +88,9 @@ func drawTrial(t *rapid.T) *trial {
 		k := task{key: oneOf(t, "key", keys...), group: oneOf(t, "group", "x", "y", "z"), weight: oneOf(t, "weight", 0, 2, 3, 9)}
 		k.gap, k.takes = oneOf(t, "gap", 0, 0, 0, ms), oneOf(t, "takes", 0, ms, 3*ms)
 		for i := range k.plan {
-			k.plan[i] = oneOf(t, "step", "fail", "ok", "fail", "ok", "hint", "permanent", "panic")
+			k.plan[i] = oneOf(t, "step", "fail", "ok", "fail", "ok", "hint", "permanent", "panic", "again")
 		}
+		k.priority, k.notBefore, k.deadline = oneOf(t, "priority", 0, 1, 2), oneOf(t, "not before", 0, 0, 10*ms), oneOf(t, "deadline", 0, 0, 5*ms, 40*ms)
 		if c.Journal != nil {
 			k.resumed = oneOf(t, "resumed", stage.Progress{}, stage.Progress{}, stage.Progress{Attempts: 1}, stage.Progress{Attempts: 1, Running: true}, stage.Progress{Attempts: trialAttempts})
 			k.calls = k.resumed.Attempts
@@ -129,8 +136,9 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 		require.False(t, seen[k.id])
 		seen[k.id] = true
 		want.Outcomes[r.Outcome]++
-		want.Attempts += int64(r.Attempts - k.resumed.Attempts)
-		require.Equal(t, k.calls, r.Attempts)
+		want.Attempts += int64(k.calls - k.resumed.Attempts)
+		// An item that ends at its Again, or by a failure that was joined to it, has not started over.
+		require.Contains(t, append([]int{0}, k.startedOver...), k.calls-r.Attempts)
 		require.Equal(t, r.Outcome == hooks.Succeeded, r.Err == nil)
 		require.True(t, !c.Ordered || k.id == i)
 		require.True(t, c.Journal == nil || k.saves == 1)
@@ -143,7 +151,7 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 		case hooks.Superseded:
 			require.True(t, c.Dedupe && k.key != "" && k.id < lastOfKey[k.key])
 		case hooks.Expired:
-			require.ErrorIs(t, r.Err, stage.ErrBreakerOpen)
+			require.True(t, errors.Is(r.Err, stage.ErrBreakerOpen) || (c.Deadline != nil && k.deadline > 0 && errors.Is(r.Err, context.DeadlineExceeded)), r.Err)
 		case hooks.OverBudget:
 			require.NotNil(t, c.Policy.Budget)
 		case hooks.Panicked:
@@ -157,6 +165,6 @@ func (tr *trial) runAndJudge(t *rapid.T) {
 		}
 	}
 	got := tr.stage.Stats()
-	want.Retries, want.Workers, want.OpenBreakers, want.BreakerErr = got.Retries, got.Workers, got.OpenBreakers, got.BreakerErr
+	want.Retries, want.Workers, want.OpenBreakers, want.BreakerErr, want.BreakerErrs = got.Retries, got.Workers, got.OpenBreakers, got.BreakerErr, got.BreakerErrs
 	require.Equal(t, want, got)
 }

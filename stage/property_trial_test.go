@@ -20,19 +20,22 @@ import (
 const (
 	trialAttempts = 3
 	trialHint     = 7 * ms
+	trialPoll     = 4 * ms
 )
 
 // task is an item that knows what each of its attempts will do.
 type task struct {
-	id         int
-	key, group string
-	weight     int
-	gap, takes time.Duration
-	plan       [trialAttempts]string
+	id                  int
+	key, group          string
+	weight, priority    int
+	notBefore, deadline time.Duration // from the start of the trial; zero means none
+	gap, takes          time.Duration
+	plan                [trialAttempts]string
 
 	resumed stage.Progress
 
 	calls, ends, saves int
+	startedOver        []int // after so many calls
 	failedAt           time.Time
 	last               string
 }
@@ -74,6 +77,7 @@ type trial struct {
 	// get on without the help of that.
 	inputStaysOpen bool
 
+	began time.Time
 	stage *stage.Stage[*task, int]
 	spy   *spyClock
 
@@ -96,6 +100,14 @@ func (tr *trial) Save(_ context.Context, s stage.Status[*task]) error {
 		s.Input.saves++
 	}
 	return nil
+}
+
+// timeOf returns the time that is d after the start of the trial, or none for zero.
+func (tr *trial) timeOf(d time.Duration) time.Time {
+	if d == 0 {
+		return time.Time{}
+	}
+	return tr.began.Add(d)
 }
 
 func (tr *trial) check(ok bool, fault string, args ...any) {
@@ -142,9 +154,15 @@ func (tr *trial) enter(batch []*task) (claims []string) {
 			}
 		}
 		least := tr.delay
-		if tr.hurried || (tr.hasBreaker() && k.calls >= trialAttempts) { // A held item has no backoff.
+		if k.last == "again" {
+			least = trialPoll
+		}
+		if tr.hurried || (tr.hasBreaker() && k.resumed.Attempts > 0) { // A resumed item may be held with no earlier delay.
 			least = 0
 		}
+		since := now.Sub(tr.began)
+		tr.check(c.NotBefore == nil || since >= k.notBefore, "task %d is called before its time", k.id)
+		tr.check(c.Deadline == nil || k.deadline == 0 || since < k.deadline, "task %d is called after its deadline", k.id)
 		if k.last == "hint" {
 			least += trialHint
 		}
@@ -183,6 +201,9 @@ func (tr *trial) call(ctx context.Context, batch []*task) (ids []int, errs []err
 		k.last, k.failedAt = k.step(), time.Now()
 		k.calls++
 		own := map[string]error{"fail": errDown, "permanent": strategy.Permanent(errDown), "hint": strategy.RetryAfter(errDown, trialHint)}[k.last]
+		if k.last == "again" {
+			own, k.startedOver = strategy.Again(trialPoll), append(k.startedOver, k.calls)
+		}
 		errs = append(errs, errors.Join(err, own))
 		failedKeys[k.key] = errs[len(errs)-1] != nil && tr.config.Key != nil && k.key != ""
 		if k.last == "hint" {
@@ -233,7 +254,11 @@ func (tr *trial) meddle(m meddling, stop func()) {
 		tr.stoppedAt = time.Now()
 	}
 	s := tr.stage.Stats()
-	tr.check(s.Pending <= tr.stage.MaxPending() && len(tr.stage.Items()) <= tr.stage.MaxPending(), "%d pending", s.Pending)
+	most := tr.stage.MaxPending()
+	if tr.config.Dedupe { // A full stage takes a successor for each running item, and some replacements.
+		most += tr.config.Workers*max(tr.batching.Size, 1) + most/4 + 1
+	}
+	tr.check(s.Pending <= most && len(tr.stage.Items()) <= most, "%d pending", s.Pending)
 	tr.check(min(s.Ready, s.Running, s.Waiting) >= 0 && s.Ready+s.Running+s.Waiting <= s.Pending, "stats %+v", s)
 }
 
@@ -241,7 +266,7 @@ func (tr *trial) meddle(m meddling, stop func()) {
 func (tr *trial) run(t *rapid.T) (all []stage.Result[*task, int], sent int) {
 	ctx, stop := context.WithCancel(context.Background())
 	in := make(chan *task)
-	tr.stage = tr.build()
+	tr.began, tr.stage = time.Now(), tr.build()
 	results, err := tr.stage.Start(ctx, in)
 	require.NoError(t, err)
 

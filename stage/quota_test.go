@@ -100,3 +100,27 @@ func TestQuota(t *testing.T) {
 type quotaFunc func(context.Context, int) error
 
 func (f quotaFunc) WaitN(ctx context.Context, n int) error { return f(ctx, n) }
+
+// bucket is a token bucket that, like rate.Limiter, refuses more than its burst at once.
+type bucket struct {
+	burst    int
+	interval time.Duration // for each token
+}
+
+func (b bucket) Burst() int { return b.burst }
+
+func (b bucket) WaitN(ctx context.Context, n int) error {
+	if n > b.burst {
+		return errOther
+	}
+	return clockutil.Sleep(ctx, nil, time.Duration(n)*b.interval)
+}
+
+func TestACostAboveTheBurstIsWaitedForInParts(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		quota := stage.Quota[string]{Cost: func(string) int { return 1000 }, Limiter: bucket{450, 2 * ms}}
+		r := start(t, config{Quota: quota}, succeed).send("a")
+		r.wantEnd("a succeeded")
+		r.wantCalls("a@2s")
+	})
+}

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"sync"
@@ -26,7 +27,8 @@ type usage uint8
 const (
 	throughPort     usage = iota // a pipeline, an adapter or Map
 	throughChannels              // Start and Submit
-	throughCalls                 // Open, Call and CallAll
+	throughWalk
+	throughCalls // Open, Call and CallAll
 )
 
 // run is the shell around the engine: one lock, the goroutines, the clock, and the
@@ -44,8 +46,8 @@ type run[In, Out any] struct {
 	line    alarm.Timeline
 	out     chan Result[In, Out] // of Start
 
+	shortcuts  engine.Shortcuts
 	timed      bool // the start of a first attempt can be observed
-	hasBreaker bool // of any kind
 	hasJournal bool
 
 	// Three contexts end one after another: ctx, which ends waits and intake;
@@ -62,18 +64,19 @@ type run[In, Out any] struct {
 
 	inbox inbox[In]
 
-	mu          sync.Mutex // guards the rest
-	engine      *engine.Engine
-	slots       slab.Column[slot[In]]
-	values      slab.Column[Out] // of the items that have succeeded
-	tags        slab.Column[port.Tag]
-	byTag       map[port.Tag]engine.ID
-	timers      timers
-	pool        pool[In, Out]
-	outlet      outlet[In, Out]
-	ownContexts ownContexts
-	callers     callers
-	demand      demandWatch
+	mu             sync.Mutex // guards the rest
+	engine         *engine.Engine
+	slots          slab.Column[slot[In]]
+	values         slab.Column[Out] // of the items that have succeeded
+	tags           slab.Column[port.Tag]
+	byTag          map[port.Tag]engine.ID
+	timers         timers
+	pool           pool[In, Out]
+	outlet         outlet[In, Out]
+	ownContexts    ownContexts
+	callers        callers
+	waitingForRoom list.List // of *roomWaiter
+	demand         demandWatch
 
 	sawCancel, stopped bool
 	intakeOpen, ended  bool
@@ -99,10 +102,10 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 	if o.Indexed {
 		r.byTag = map[port.Tag]engine.ID{}
 	}
-	ec := r.engineConfig(s.workers)
-	r.engine = engine.New(ec)
+	r.timed = c.Policy.watchesTime() || r.hasJournal
+	r.engine = engine.New(r.engineConfig(s.workers))
+	r.shortcuts = r.engine.Shortcuts()
 	c.Policy.MaxRetryAfter = cmp.Or(c.Policy.MaxRetryAfter, r.engine.DefaultMaxRetryAfter())
-	r.timed, r.hasBreaker = c.Policy.watchesTime() || r.hasJournal, ec.Breaker != nil || ec.GroupBreaker != nil
 	r.intakeOpen = use == throughChannels
 	r.initTimers()
 	r.initPool()
@@ -110,6 +113,9 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 	r.initOutlet()
 
 	shown, ctx := meter.Claim(ctx)
+	if use == throughChannels || use == throughCalls {
+		ctx = context.WithValue(ctx, r, true) // See isOwn.
+	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.callCtx, r.cancelCalls = r.ctx, r.cancel
 	if c.Grace > 0 {
@@ -131,6 +137,7 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 	}
 	if r.breaker != nil {
 		r.breaker.stages.add(r)
+		r.engine.Place().Wake = r.wake
 	}
 	r.unlock()
 	return r
@@ -142,9 +149,12 @@ func (r *run[In, Out]) engineConfig(workers int) engine.Config {
 	ec := engine.Config{
 		Workers: workers, MaxPending: c.maxPending(), MaxAttempts: c.Policy.MaxAttempts,
 		Adaptive: c.Adaptive, Ordered: c.Ordered, Dedupe: c.Dedupe,
+		Keyed: c.Key != nil, Prioritized: c.Priority != nil, Scheduled: c.NotBefore != nil, Deadlines: c.Deadline != nil,
 		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
 		BatchSize: b.Size, MaxWeight: b.MaxWeight, Linger: b.Linger, SameKey: b.SameKey, Isolate: b.Isolate,
 		ReportAll: r.hasJournal, ReportFailures: c.Policy.Hooks.OnGiveUp != nil,
+		Timed: r.timed, Limiter: c.Limiter != nil, Quota: c.Quota.Limiter != nil,
+		Callers: r.use == throughCalls, Recursive: r.use == throughWalk, OwnContexts: r.options.Context != nil, KeysPerGroup: r.options.KeysPerGroup,
 		LateStart: r.startsLate(), Park: r.options.Park, MaxHold: r.options.MaxHold,
 	}
 	switch {
@@ -168,6 +178,9 @@ func (r *run[In, Out]) engineConfig(workers int) engine.Config {
 
 // startsLate reports whether a worker may wait between taking a call and making it.
 func (r *run[In, Out]) startsLate() bool { return r.hasJournal || r.config.Quota.Limiter != nil }
+
+// isOwn reports whether ctx is, or comes from, that of one of the run's calls or hooks.
+func (r *run[In, Out]) isOwn(ctx context.Context) bool { return ctx.Value(r) != nil }
 
 // Stop cancels the stage.
 func (r *run[In, Out]) Stop(cause error) { r.cancel(cause) }

@@ -1,11 +1,8 @@
 package stage
 
-import (
-	"context"
-)
-
 // intake sends the items of in through the port, until in is closed or the stage is
-// cancelled. It receives an item only when there is room for it.
+// cancelled. It receives an item only when there is room for it, except under Dedupe,
+// where the item may be a replacement, which needs none.
 func (r *run[In, Out]) intake(in <-chan In) {
 	returned := false
 	defer func() {
@@ -15,10 +12,16 @@ func (r *run[In, Out]) intake(in <-chan In) {
 			go r.intake(in) // One of the user's functions has called runtime.Goexit.
 		}
 	}()
-	for r.inbox.room() > 0 || r.awaitRoom() {
+	for dedupe := r.config.Dedupe; dedupe || r.inbox.room() > 0 || r.awaitRoom(); {
 		item, open := receive(in, r.ctx.Done())
 		if !open {
 			break
+		}
+		if dedupe {
+			if r.enter(r.ctx, item, nil, waitOrCancel) != nil {
+				break
+			}
+			continue
 		}
 		// Submit may have taken the room. After a stop the item goes in all the same,
 		// to come out as Canceled.
@@ -64,15 +67,4 @@ func (r *run[In, Out]) offer(results []Result[In, Out]) int {
 		}
 	}
 	return len(results)
-}
-
-func (r *run[In, Out]) submit(ctx context.Context, item In) error {
-	var d described
-	r.describeGuarded(&d, item)
-	if _, err := r.lockWithRoom(ctx); err != nil {
-		return err
-	}
-	defer r.unlock()
-	r.slots.At(r.admitDescribed(&d)).input = item
-	return nil
 }

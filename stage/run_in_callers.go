@@ -6,19 +6,12 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/quantile"
 )
 
-// callers is what a run needs for Call, CallAll and Submit, which many goroutines
-// use at once. They take the lock, where the port's one sender uses the inbox.
+// callers is what a run needs for Call and CallAll. Its lock guards it.
 type callers struct {
-	callersInLine int           // for room
-	first         chan struct{} // full while one of those is first in line
-	firstSleeps   bool          // and waits for roomSignal
-	roomSignal    chan struct{}
-
 	answered  *caller         // those to wake, chained
 	latency   quantile.Recent // of successes
 	untimed   int             // calls since the last that was timed
@@ -31,8 +24,8 @@ type callers struct {
 // the Result to fill in.
 type caller struct {
 	ownContext
-	deadline time.Time // zero unless it has one, and the stage is on the real clock
-	since    time.Duration
+	deadline time.Time     // zero unless it has one, and the stage is on the real clock
+	allowed  time.Duration // the time that it had when it came
 
 	unanswered int // its items in the stage, and one while it has more to add
 	gone       bool
@@ -62,70 +55,6 @@ func (c *callers) wantsLatency() bool {
 	return c.deadlines || c.untimed == 1
 }
 
-func (r *run[In, Out]) takesCallers() bool { return !r.sawCancel && !r.inbox.closed }
-
-// roomForCallers leaves out the window for Call, whose results never lie unread.
-func (r *run[In, Out]) roomForCallers() int {
-	if r.use == throughCalls {
-		return r.engine.Free()
-	}
-	return r.engine.Room(len(r.out))
-}
-
-// lockWithRoom waits in line for room. Unless it returns an error, the lock is held.
-func (r *run[In, Out]) lockWithRoom(ctx context.Context) (room int, err error) {
-	c := &r.callers
-	r.lock()
-	if room = r.roomForCallers(); room > 0 && c.callersInLine == 0 && r.takesCallers() {
-		return room, nil
-	}
-	if c.first == nil {
-		c.first, c.roomSignal = make(chan struct{}, 1), make(chan struct{}, 1)
-	}
-	c.callersInLine++
-	r.unlock()
-
-	select {
-	case c.first <- struct{}{}:
-		room, err = r.lockAsFirst(ctx)
-		<-c.first
-	case <-ctx.Done():
-		err = canceled(ctx, nil)
-		r.lock()
-	}
-	c.callersInLine--
-	if err != nil {
-		r.unlock()
-	}
-	return room, err
-}
-
-// lockAsFirst waits for room. It returns with the lock held, also with an error.
-func (r *run[In, Out]) lockAsFirst(ctx context.Context) (room int, err error) {
-	c := &r.callers
-	for r.lock(); ; {
-		if !r.takesCallers() {
-			return 0, ErrClosed
-		}
-		if room := r.roomForCallers(); room > 0 {
-			return room, nil
-		}
-		c.firstSleeps = true
-		r.unlock()
-		select {
-		case <-c.roomSignal:
-			r.lock()
-		case <-ctx.Done():
-			r.lock()
-			if !c.firstSleeps {
-				<-c.roomSignal // It is on its way, and its sender needs no lock.
-			}
-			c.firstSleeps = false
-			return 0, canceled(ctx, nil)
-		}
-	}
-}
-
 func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
 	c, _ := r.callers.spare.Get().(*singleCall[In, Out])
 	if c == nil {
@@ -146,8 +75,8 @@ func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[
 	c.Users.caller, c.unanswered = c, 1
 	if ctx != context.Background() {
 		c.Context = ctx
-		if deadline, ok := ctx.Deadline(); ok && alarm.IsReal(r.config.Policy.Clock) {
-			c.deadline, c.since = deadline, r.line.Now()
+		if c.deadline = r.config.Policy.deadlineOf(ctx); !c.deadline.IsZero() {
+			c.allowed = time.Until(c.deadline)
 		}
 	}
 	for rest := results; len(rest) > 0; {
@@ -180,22 +109,20 @@ func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In
 	}
 	n := min(len(rest), maxInbox)
 	var d described
-	if r.asksAboutItems() {
+	if !r.shortcuts.PlainItems {
 		n = 1 // An item must not be described twice, and there may be room for only one.
 		r.describeGuarded(&d, rest[0].Input)
 	}
-	room, err := r.lockWithRoom(ctx)
+	r.lock()
+	defer r.unlock()
+	room, err := r.waitInLine(ctx, &d)
 	if err != nil {
 		return 0, err
 	}
-	defer r.unlock()
 	n = min(n, room)
 	r.callers.deadlines = r.callers.deadlines || !c.deadline.IsZero()
 	for i := range rest[:n] {
-		id := r.admitDescribed(&d)
-		r.slots.At(id).input = rest[i].Input
-		r.keepTag(id, &rest[i])
-		r.adopt(&c.ownContext, id)
+		r.adopt(&c.ownContext, r.admit(rest[i].Input, &rest[i], &d))
 	}
 	c.unanswered += n
 	if n == len(rest) {

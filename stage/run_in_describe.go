@@ -17,11 +17,6 @@ type described struct {
 
 func (d *described) setPanic(p *PanicError) { d.Panicked, d.panicked = true, p }
 
-func (r *run[In, Out]) asksAboutItems() bool {
-	c := r.config
-	return c.Key != nil || c.Group.Of != nil || r.batching.Weight != nil || r.hasJournal || r.options.Context != nil
-}
-
 // describe calls the user's functions, so the lock must not be held.
 func (r *run[In, Out]) describe(d *described, item In, tag port.Tag) {
 	c := r.config
@@ -30,13 +25,22 @@ func (r *run[In, Out]) describe(d *described, item In, tag port.Tag) {
 	}
 	if r.hasJournal {
 		p := r.journalOf(tag).Resume(item)
-		d.Progress, d.WasRunning = r.engineProgress(&p), p.Running
+		d.Progress, d.WasRunning, d.Extra = r.engineProgress(&p), p.Running, p.Extra
 	}
 	if c.Key != nil {
 		d.Key = c.Key(item)
 	}
 	if c.Group.Of != nil {
 		d.Group = c.Group.Of(item)
+	}
+	if c.Priority != nil {
+		d.Priority = c.Priority(item)
+	}
+	if c.NotBefore != nil {
+		d.NotBefore = r.line.Instant(c.NotBefore(item))
+	}
+	if c.Deadline != nil {
+		d.Deadline = r.line.Instant(c.Deadline(item))
 	}
 	if r.batching.Weight != nil {
 		d.Weight = r.batching.Weight(item)
@@ -52,10 +56,10 @@ func (r *run[In, Out]) describeGuarded(d *described, item In) {
 
 // engineProgress converts times to the engine's instants.
 func (r *run[In, Out]) engineProgress(p *Progress) engine.Progress {
-	attempts := int32(min(max(p.Attempts, 0), math.MaxInt32))
+	count := func(n int) int32 { return int32(min(max(n, 0), math.MaxInt32)) }
 	hintEnd := max(r.line.Instant(p.NotBefore), 0)
 	return engine.Progress{
-		Attempts: attempts, Probes: int32(min(max(p.Probes, 0), int(attempts))),
+		Attempts: count(p.Attempts), Uncounted: count(min(p.Probes, p.Attempts)), Backoffs: count(p.Backoffs), Strikes: count(p.Strikes),
 		Began: r.line.Instant(p.Began), Previous: max(p.Previous, 0),
 		Wait: engine.Wait{Due: max(r.line.Instant(p.Due), hintEnd), HintEnd: hintEnd},
 	}

@@ -25,9 +25,7 @@ type inbox[In any] struct {
 	tags    []port.Tag  // nil unless tags are kept
 	details []described // nil unless the stage asks about its items
 
-	// admitMode says who may admit the items of the ring, beside the sender.
-	admitMode admitMode
-	signal    chan struct{} // wakes the sender
+	signal chan struct{} // wakes the sender
 
 	_     [64]byte      // The sender writes tail all the time, so it has a cache line of its own.
 	tail  atomic.Uint64 // how many items were added
@@ -42,23 +40,9 @@ type inbox[In any] struct {
 	lockedSends int // in a row, with no worker on its way
 }
 
-type admitMode uint8
-
-const (
-	byAnyWorker    admitMode = iota // admitting an item does nothing but make it ready
-	byWakingWorker                  // it may also start a timer, or end an item
-	bySender                        // it may change what a running call's failure means
-)
-
 func (r *run[In, Out]) initInbox() {
-	c, b := r.config, &r.inbox
-	switch {
-	case c.Dedupe:
-		b.admitMode = bySender
-	case c.Group.Of != nil || r.batchFn != nil || r.options.Context != nil || r.options.Shed:
-		b.admitMode = byWakingWorker
-	}
-	if r.use != throughCalls {
+	b := &r.inbox
+	if r.use == throughPort || r.use == throughChannels {
 		b.signal = make(chan struct{}, 1)
 		r.resizeInbox(minInbox)
 	}
@@ -70,7 +54,7 @@ func (r *run[In, Out]) resizeInbox(size int) {
 	if r.options.Tagged {
 		b.tags = make([]port.Tag, size)
 	}
-	if r.asksAboutItems() {
+	if !r.shortcuts.PlainItems {
 		b.details = make([]described, size)
 	}
 }
@@ -87,6 +71,13 @@ func (b *inbox[In]) needsDrain() bool {
 
 // Send implements port.Port.
 func (r *run[In, Out]) Send(item In, tag port.Tag) bool {
+	if r.config.Dedupe {
+		mode := waitForRoom
+		if r.options.OnRoom != nil {
+			mode = ignoreRoom
+		}
+		return r.enter(r.ctx, item, tag, mode) == nil
+	}
 	if r.inbox.room() <= 0 && !r.awaitRoom() {
 		return false
 	}
@@ -175,7 +166,7 @@ func (r *run[In, Out]) admitOwn() (refused int) {
 
 // senderIsFast reports whether it pays to wake a worker only to drain the ring,
 // as while a batch is filling.
-func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 && b.admitMode != bySender }
+func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 }
 
 // awaitRoom waits until the sender may add an item. It reports false after a stop.
 func (r *run[In, Out]) awaitRoom() bool {
@@ -215,7 +206,7 @@ func (r *run[In, Out]) askForRoom(wakeMe bool) (room int, open bool) {
 }
 
 func (r *run[In, Out]) roomForSender() int {
-	if r.sawCancel || r.callers.callersInLine > 0 {
+	if r.sawCancel || r.waitingForRoom.Len() > 0 {
 		return 0
 	}
 	return min(r.engine.Room(len(r.out)), len(r.inbox.items))
@@ -231,8 +222,8 @@ func (r *run[In, Out]) wakeSender() {
 
 // publishRoom tells the sender how far it may go, and whether a worker will drain the ring.
 func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
-	if r.callers.firstSleeps && (r.roomForCallers() > 0 || !r.takesCallers()) {
-		r.callers.firstSleeps, w.submitter = false, true
+	if r.waitingForRoom.Len() > 0 {
+		r.wakeFirstInLine()
 	}
 	b := &r.inbox
 	if b.items == nil || b.closed {
@@ -240,7 +231,7 @@ func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
 	}
 	room := r.roomForSender()
 	state := (b.head + uint64(room)) << 1
-	if !r.sawCancel && ((r.pool.waking && b.admitMode != bySender) || (b.admitMode == byAnyWorker && r.allWorkersBusy())) {
+	if !r.sawCancel && (r.pool.waking || (r.shortcuts.LazyAdmission && r.allWorkersBusy())) {
 		state |= 1
 	}
 	if state != b.state.Load() {

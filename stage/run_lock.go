@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/breaker"
 )
 
 // Every change to the engine happens between lock and unlock. lock tells the engine
@@ -17,7 +18,18 @@ type timers struct {
 	now        time.Duration
 	nowIsFresh bool // it was read since the lock was taken
 
-	breakerChanges uint64 // of Config.Breaker, when the lock was taken
+	breakerBefore breakerView // when the lock was taken
+}
+
+// breakerView is what tells a stage which others must hear of its changes to Config.Breaker.
+type breakerView struct {
+	changes   uint64
+	prober    *breaker.Place
+	nextProbe time.Duration
+}
+
+func viewOf(b *breaker.Breaker) breakerView {
+	return breakerView{b.Changes(), b.Prober(), b.NextProbe()}
 }
 
 func (r *run[In, Out]) initTimers() {
@@ -51,7 +63,7 @@ func (r *run[In, Out]) acquire() {
 	r.mu.Lock()
 	if r.breaker != nil {
 		r.breaker.mu.Lock()
-		r.timers.breakerChanges = r.breaker.state.Changes()
+		r.timers.breakerBefore = viewOf(&r.breaker.state)
 	}
 	r.timers.nowIsFresh = false
 	if r.engine.NeedsTime() {
@@ -97,7 +109,7 @@ func (r *run[In, Out]) freshNow() time.Duration {
 type wakeUps[In, Out any] struct {
 	worker, newWorker *worker[In, Out]
 	callers           *caller
-	sender, submitter bool
+	sender            bool
 	reclaimer         bool
 	reader, end       bool
 }
@@ -109,9 +121,9 @@ func (r *run[In, Out]) unlock() {
 	}
 	r.finishPlan(&w)
 
-	breakerChanged := false
+	var before, after breakerView
 	if r.breaker != nil {
-		breakerChanged = r.breaker.state.Changes() != r.timers.breakerChanges
+		before, after = r.timers.breakerBefore, viewOf(&r.breaker.state)
 		r.breaker.mu.Unlock()
 	}
 	r.mu.Unlock()
@@ -127,15 +139,14 @@ func (r *run[In, Out]) unlock() {
 	if w.sender {
 		r.wakeSender()
 	}
-	if w.submitter {
-		r.callers.roomSignal <- struct{}{}
-	}
 	if w.reader {
 		r.outlet.readerSignal <- struct{}{}
 	}
 	w.callers.wakeAll()
-	if breakerChanged {
+	if after.changes != before.changes {
 		r.breaker.stages.notify(r)
+	} else if after != before && after.prober != nil && after.prober != r.engine.Place() {
+		after.prober.Wake()
 	}
 	if w.end {
 		r.end()
@@ -155,6 +166,9 @@ func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
 }
 
 func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
+	if r.pool.callsWithdrawn {
+		r.cancelWithdrawnCalls()
+	}
 	if n := int64(r.engine.CanceledInFlight()); n != r.canceledInFlight.Load() {
 		r.canceledInFlight.Store(n)
 	}

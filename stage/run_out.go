@@ -132,6 +132,8 @@ func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) er
 		return interrupted(ErrBreakerOpen, err)
 	case engine.TooLate:
 		return interrupted(errNoTimeToCall, err)
+	case engine.PastDeadline:
+		return interrupted(ErrDeadline, err)
 	case engine.GroupFull:
 		return interrupted(ErrGroupFull, err)
 	}

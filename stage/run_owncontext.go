@@ -74,31 +74,33 @@ func (r *run[In, Out]) withdrawAll(own *ownContext) {
 // ends the context of a call that has no other item left. It needs lockAndSync.
 func (r *run[In, Out]) withdraw(id engine.ID, why engine.Reason) bool {
 	live := r.engine.Withdraw(id, why)
-	// A call for one item ends with that item's context by itself.
-	if live && r.engine.IsRunning(id) && (why == engine.Withdrawn || r.batchFn != nil) {
-		cause := ErrWithdrawn
-		if why == engine.ContextEnded {
-			cause = context.Cause((*r.ownContexts.owners.At(id)).Context)
-		}
-		r.cancelCallIfAllWithdrawn(id, cause)
-	}
+	r.pool.callsWithdrawn = r.pool.callsWithdrawn || (live && r.engine.IsRunning(id) && r.cancelsCall(why))
 	return live
 }
 
-func (r *run[In, Out]) cancelCallIfAllWithdrawn(id engine.ID, cause error) {
+// cancelsCall reports whether the stage has to end the context of a call whose items are all
+// withdrawn for this reason. A call for one item ends with that item's context by itself.
+func (r *run[In, Out]) cancelsCall(why engine.Reason) bool {
+	return why == engine.Withdrawn || (why == engine.ContextEnded && r.batchFn != nil)
+}
+
+// cancelWithdrawnCalls ends the context of each call that has no item left. It is part of
+// unlock, so that it looks at the workers once for many items.
+func (r *run[In, Out]) cancelWithdrawnCalls() {
+	r.pool.callsWithdrawn = false
 	for _, w := range r.pool.workers {
 		from, to := w.call.Unsettled()
-		found := false
-		for ; from < to; from++ {
-			other := w.call.Jobs[from].ID
-			if why := r.engine.CancelReason(other); why == engine.Decided || why == engine.Superseded {
-				break
-			}
-			found = found || other == id
+		withdrawn := from < to
+		for i := from; withdrawn && i < to; i++ { // Only the IDs may be read; the worker writes the rest.
+			withdrawn = r.cancelsCall(r.engine.CancelReason(w.call.Jobs[i].ID))
 		}
-		if found && from == to {
-			w.abort(cause)
-			return
+		if !withdrawn {
+			continue
+		}
+		if id := w.call.Jobs[from].ID; r.engine.CancelReason(id) == engine.ContextEnded {
+			w.abort(context.Cause((*r.ownContexts.owners.At(id)).Context))
+		} else {
+			w.abort(ErrWithdrawn)
 		}
 	}
 }

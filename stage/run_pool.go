@@ -4,18 +4,20 @@ import (
 	"slices"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // pool is the run's workers. They are started as needed and woken one at a time;
 // each wakes the next only if work remains. The run's lock guards it.
 type pool[In, Out any] struct {
-	workers  []*worker[In, Out]
-	idle     []*worker[In, Out] // the last has the warmest cache
-	awaiting []*worker[In, Out] // each has a call that waits for another worker's ending
-	asking   int                // how many wait for the limiter
-	waking   bool               // one is on its way to the lock
+	workers        []*worker[In, Out]
+	idle           []*worker[In, Out] // the last has the warmest cache
+	awaiting       []*worker[In, Out] // each has a call that waits for another worker's ending
+	asking         int                // how many wait for the limiter
+	waking         bool               // one is on its way to the lock
+	callsWithdrawn bool               // see cancelWithdrawnCalls
 
-	series       []*worker[In, Out] // see series.go
+	series       []*worker[In, Out] // see run_pool_series.go
 	seriesLength int
 	quickCalls   int // since seriesLength last grew
 }
@@ -29,7 +31,12 @@ const (
 	toExit
 )
 
-func (r *run[In, Out]) initPool() { r.pool.seriesLength = firstSeries }
+func (r *run[In, Out]) initPool() {
+	r.pool.seriesLength = firstSeries
+	if r.config.Group.Of != nil {
+		r.pool.seriesLength = 1 // A group's turn lasts a series only once calls have proved quick.
+	}
+}
 
 func (r *run[In, Out]) hasWork(startable int) bool {
 	return len(r.pool.series) > 0 || r.engine.Unreported() > 0 || r.inbox.senderIsFast() || startable > r.pool.asking
@@ -141,7 +148,7 @@ func (w *worker[In, Out]) takeCall() bool {
 	if w.run.callers.deadlines {
 		w.dropLateCallers()
 	}
-	if !w.run.engine.Take(&w.call.Call, w.longestSeries()) {
+	if !w.run.engine.Take(&w.call.Call, w.run.pool.seriesLength) {
 		return false
 	}
 	if w.contexts.parent == nil || (w.contexts.parent.Err() != nil && w.run.callCtx.Err() == nil) {
@@ -166,13 +173,13 @@ func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
 		s := w.run.slots.Get(k.Jobs[i].ID)
 		k.items[i].slot, k.items[i].failedBefore = s, s.err != nil
 	}
-	if !w.needsExtras {
+	if w.run.shortcuts.PlainCalls {
 		return
 	}
 	k.extras = extend(k.extras, len(k.Jobs))
 	for i := range k.Jobs {
 		id, x := k.Jobs[i].ID, &k.extras[i]
-		x.key = w.run.engine.KeyOf(id)
+		x.key, x.deadline = w.run.engine.KeyOf(id), w.run.engine.DeadlineOf(id)
 		if w.run.hasJournal && w.run.options.Tagged {
 			x.tag = *w.run.tags.At(id)
 		}
@@ -235,8 +242,11 @@ func (w *worker[In, Out]) keepAnswers(to int) {
 			}
 			continue
 		}
-		if j.Err != nil {
+		if j.Err != nil || j.Next == engine.NextAgain {
 			it.slot.err = j.Err
+		}
+		if j.Next == engine.NextAgain && r.config.Priority != nil {
+			r.engine.SetPriority(j.ID, k.extras[i].priority)
 		}
 		r.freshNow()
 	}

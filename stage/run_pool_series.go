@@ -21,14 +21,6 @@ const (
 	reclaimed   = math.MaxInt32 / 2 // a value of worker.claimed that leaves nothing to claim
 )
 
-// longestSeries returns how many items the worker may take now.
-func (w *worker[In, Out]) longestSeries() int {
-	if w.run.batchFn != nil || w.run.config.Limiter != nil || w.run.startsLate() {
-		return 1
-	}
-	return w.run.pool.seriesLength
-}
-
 func (w *worker[In, Out]) beginSeries() {
 	w.inSeries = w.run.batchFn == nil && len(w.call.Jobs) > 1
 	if w.inSeries {

@@ -78,16 +78,17 @@ func (r *run[In, Out]) statusOf(id engine.ID) (_ Status[In], _ itemRef, live boo
 	}
 	p, slot := r.wallProgress(&s.Progress), r.slots.At(id)
 	p.Running = s.State == engine.Running
+	p.omitUsualBackoffs()
 	return Status[In]{
 		Input: slot.input, State: State(s.State), Progress: p, Err: slot.err,
-		Hold: Hold(s.Hold), Key: s.Key, Group: s.Group,
+		Hold: Hold(s.Hold), Key: s.Key, Group: s.Group, Priority: s.Priority, Deadline: r.line.Time(s.Deadline),
 	}, itemRef{id, s.Arrival}, true
 }
 
 // wallProgress converts the engine's instants to times.
 func (r *run[In, Out]) wallProgress(p *engine.Progress) Progress {
 	return Progress{
-		Attempts: int(p.Attempts), Probes: int(p.Probes), Previous: p.Previous,
+		Attempts: int(p.Attempts), Probes: int(p.Uncounted), Backoffs: int(p.Backoffs), Strikes: int(p.Strikes), Previous: p.Previous,
 		Began: r.line.Time(p.Began), Due: r.line.Time(p.Due), NotBefore: r.line.Time(p.HintEnd),
 	}
 }

@@ -1,6 +1,8 @@
 package stage
 
 import (
+	"time"
+
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
@@ -41,4 +43,11 @@ func (r *run[In, Out]) withTagged(tag port.Tag, act func(engine.ID) bool) bool {
 	defer r.unlock()
 	id, found := r.byTag[tag]
 	return found && act(id)
+}
+
+// Down implements port.Port.
+func (r *run[In, Out]) Down(group string) (down bool, since time.Duration, last error) {
+	r.lock()
+	defer r.unlock()
+	return r.engine.Down(group)
 }

@@ -11,13 +11,11 @@ import (
 	"github.com/retrypipe/retrypipe/internal/port"
 )
 
-// worker is one goroutine of the pool. pool.go has what it does under the lock. This
-// file, prepare.go, judge.go, batchcall.go and report.go have what it does without.
+// worker is one goroutine of the pool. run_pool.go has what it does under the lock, and
+// the files run_worker*.go have what it does without.
 type worker[In, Out any] struct {
-	run         *run[In, Out]
-	signal      chan signal
-	needsExtras bool // see jobExtra
-	prepares    bool // see prepare
+	run    *run[In, Out]
+	signal chan signal
 
 	call, ending work[In, Out]
 	current      *work[In, Out] // one of those, from next until handBack
@@ -64,11 +62,13 @@ type jobItem[In, Out any] struct {
 	failedBefore bool
 }
 
-// jobExtra is what only hooks, a journal, own contexts or SameKey need.
+// jobExtra is what only some settings need; see engine.Shortcuts.PlainCalls.
 type jobExtra struct {
 	key             string
 	tag             port.Tag
 	own             *ownContext
+	deadline        time.Duration // from Config.Deadline
+	priority        int           // asked anew after Again
 	started, took   time.Duration // for callers
 	reported, saved bool
 }
@@ -83,10 +83,7 @@ const (
 )
 
 func newWorker[In, Out any](r *run[In, Out]) *worker[In, Out] {
-	w := &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, reportsFirst: r.engine.Unreported()}
-	w.needsExtras = r.timed || r.hasOwnContexts() || r.batching.SameKey
-	w.prepares = r.timed || r.hasOwnContexts() || r.config.Limiter != nil || r.startsLate()
-	return w
+	return &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, reportsFirst: r.engine.Unreported()}
 }
 
 func (w *worker[In, Out]) renewContexts() {
@@ -162,11 +159,11 @@ func (w *worker[In, Out]) abandon(why *PanicError) {
 			if j.Outcome != hooks.Pending || j.Unspent {
 				continue
 			}
-			j.Outcome, j.Err, j.Hold, j.Unspent = hooks.Panicked, why, false, w.phase == preparing
+			j.Outcome, j.Err, j.Unspent = hooks.Panicked, why, w.phase == preparing
 			if w.phase == calling {
 				j.Verdict = engine.Unhealthy
 			}
-			if w.needsExtras {
+			if len(k.extras) > 0 {
 				k.extras[i].saved = false
 			}
 		}
@@ -196,7 +193,7 @@ func (w *worker[In, Out]) attemptSeries() {
 
 // attempt calls the function for the current job, and decides what follows.
 func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
-	if w.prepares && !w.prepare() {
+	if !w.run.shortcuts.PlainCalls && !w.prepare() {
 		return
 	}
 	w.phase = calling
@@ -210,7 +207,7 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
 		w.run.config.Policy.Budget.Deposit()
 	} else {
-		w.judgeFailures(failedAlone)
+		w.judgeFailures()
 	}
 	w.phase = inShell
 }

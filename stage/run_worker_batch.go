@@ -12,7 +12,7 @@ import (
 
 // attemptBatch calls the function with the current jobs, and decides what follows.
 func (w *worker[In, Out]) attemptBatch() {
-	if w.prepares && !w.prepare() {
+	if !w.run.shortcuts.PlainCalls && !w.prepare() {
 		return
 	}
 	inputs, number := make([]In, 0, len(w.call.Jobs)), int32(0)
@@ -36,21 +36,22 @@ func (w *worker[In, Out]) judgeBatch(n int, values []Out, err error) {
 	case partial == nil && n > 1 && errors.Is(err, ErrTooLarge):
 		w.halve()
 	case partial == nil && err != nil:
-		w.failAll(finalIfTooLarge(err), failedTogether)
+		w.call.FailedWhole = n > 1
+		w.failAll(finalIfTooLarge(err))
 	case len(values) != n && (values != nil || !valueless):
-		w.failAll(wrongLength(len(values), "results", n), failedAlone)
+		w.failAll(wrongLength(len(values), "results", n))
 	case partial != nil && len(partial.Errs) != n:
-		w.failAll(wrongLength(len(partial.Errs), "entries in BatchError.Errs", n), failedAlone)
+		w.failAll(wrongLength(len(partial.Errs), "entries in BatchError.Errs", n))
 	default:
 		w.distributeResults(values, partial, err)
 	}
 }
 
-func (w *worker[In, Out]) failAll(err error, kind failureKind) {
+func (w *worker[In, Out]) failAll(err error) {
 	for _, j := range w.toCall {
 		j.Err = err
 	}
-	w.judgeFailures(kind)
+	w.judgeFailures()
 }
 
 // distributeResults gives each job its value, or its error from partial. err is the
@@ -75,36 +76,34 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 			}
 		}
 	}
-	kind := failedAlone
 	if succeeded {
-		kind = failedBesideSuccess
 		w.run.config.Policy.Budget.Deposit()
 	}
 	if failed {
-		w.judgeFailures(kind)
+		w.judgeFailures()
 	}
 }
 
-// shouldIsolate reports whether an error of the whole call would end an item that may be healthy.
-func (w *worker[In, Out]) shouldIsolate() bool {
-	if !w.run.batching.Isolate || w.failures[0].hint > 0 {
-		return false
-	}
+// shouldHalve reports whether an error of the whole call would end an item that may be healthy.
+func (w *worker[In, Out]) shouldHalve() bool {
 	for _, f := range w.failures {
-		if givesUp(&w.call.Jobs[f.index]) {
+		j := &w.call.Jobs[f.index]
+		if (j.Next == engine.NextHalve && j.Outcome == hooks.Pending) || (!j.Hinted && w.isolates(j)) {
 			return true
 		}
 	}
 	return false
 }
 
-func givesUp(j *engine.Job) bool { return j.Outcome == hooks.Exhausted || j.Outcome == hooks.Declined }
+func (w *worker[In, Out]) isolates(j *engine.Job) bool {
+	return w.run.batching.Isolate && (j.Outcome == hooks.Exhausted || j.Outcome == hooks.Declined)
+}
 
 // halve takes back the attempt of the jobs that were called, to call them in two halves.
 func (w *worker[In, Out]) halve() {
 	var jobs []*engine.Job
 	for i := range w.call.Jobs {
-		if j := &w.call.Jobs[i]; !j.Unspent && (j.Outcome == hooks.Pending || givesUp(j)) {
+		if j := &w.call.Jobs[i]; !j.Unspent && (j.Outcome == hooks.Pending || w.isolates(j)) {
 			jobs = append(jobs, j)
 		}
 	}
@@ -131,6 +130,9 @@ func withMarkersOf(outer, err error) error {
 	if hint, ok := strategy.Hint(outer); ok {
 		own, _ := strategy.Hint(err)
 		err = strategy.RetryAfter(err, max(hint, own))
+	}
+	if strategy.IsUnavailable(outer) {
+		err = strategy.Unavailable(err)
 	}
 	if strategy.IsPermanent(outer) {
 		err = strategy.Permanent(err)

@@ -18,19 +18,10 @@ type failure struct {
 	cancelReason engine.Reason
 }
 
-// failureKind says how the items of a call have failed.
-type failureKind uint8
-
-const (
-	failedAlone         failureKind = iota // each by an error of its own
-	failedBesideSuccess                    // likewise, in a batch in which another has succeeded
-	failedTogether                         // by one error of the whole batch call
-)
-
 // judgeFailures decides about each current job that has no outcome: it is
 // Policy.Decide, and what a stage knows besides.
-func (w *worker[In, Out]) judgeFailures(kind failureKind) {
-	w.gatherFailures(kind)
+func (w *worker[In, Out]) judgeFailures() {
+	w.gatherFailures()
 	if len(w.failures) == 1 {
 		f := &w.failures[0]
 		var e hooks.Event
@@ -38,7 +29,7 @@ func (w *worker[In, Out]) judgeFailures(kind failureKind) {
 		w.askMayRetry(f, &e)
 		w.planRetry(f, &e)
 	} else {
-		w.judgeTogether(kind)
+		w.judgeTogether()
 	}
 
 	var now time.Duration
@@ -61,7 +52,7 @@ func (w *worker[In, Out]) judgeFailures(kind failureKind) {
 
 // judgeTogether decides about the items that failed in one batch call. A panic in a
 // callback for one must not end the others.
-func (w *worker[In, Out]) judgeTogether(kind failureKind) {
+func (w *worker[In, Out]) judgeTogether() {
 	shared := newBatchRetryState(w.run.config.Policy.Rand)
 	forEach := func(step func(*failure, *hooks.Event)) {
 		for i := range w.failures {
@@ -77,57 +68,56 @@ func (w *worker[In, Out]) judgeTogether(kind failureKind) {
 		}
 	}
 	forEach(w.askMayRetry)
-	if kind == failedTogether && w.shouldIsolate() {
+	if w.call.FailedWhole && w.shouldHalve() {
 		w.halve()
 		return
 	}
 	forEach(w.planRetry)
 }
 
-// gatherFailures fills w.failures. It takes the lock only if the engine must be asked
-// or told something before the callbacks run.
-func (w *worker[In, Out]) gatherFailures(kind failureKind) {
+// gatherFailures fills w.failures, and has the engine say what follows each. It takes the
+// lock only if the engine must be asked or told something before the callbacks run.
+func (w *worker[In, Out]) gatherFailures() {
+	r := w.run
 	w.failures = w.failures[:0]
-	needsLock, longestHint := w.run.canceledInFlight.Load() > 0, time.Duration(0)
+	needsLock, longestHint := r.canceledInFlight.Load() > 0, time.Duration(0)
 	for i, j := range w.toCall {
-		f := failure{index: i, failureFacts: failureFacts{counted: int(j.Attempts - j.Probes), hint: hintOf(j.Err)}}
-		if w.run.use == throughCalls {
-			f.deadline = w.call.extras[i].own.Users.caller.deadline
+		w.failures = append(w.failures, failure{index: i, failureFacts: failureFacts{deadline: w.deadlineOf(i)}})
+		f := &w.failures[len(w.failures)-1]
+		if delay, again := strategy.IsAgain(j.Err); again {
+			w.startOver(f, delay)
+			continue
 		}
-		if f.hint > 0 {
-			j.Hint = min(f.hint, w.run.config.Policy.maxRetryAfter())
-			longestHint = max(longestHint, j.Hint)
-		}
-		needsLock = needsLock || (w.run.hasBreaker && w.run.engine.OutOfAttempts(&j.Progress))
-		w.failures = append(w.failures, f)
-	}
-	holdsGroup := longestHint > 0 && w.run.config.Group.Of != nil
-	if !needsLock && !holdsGroup {
-		return
+		f.hint, j.Hinted = strategy.Hint(j.Err)
+		j.Hint, j.Unavailable = min(f.hint, r.config.Policy.maxRetryAfter()), strategy.IsUnavailable(j.Err)
+		needsLock, longestHint = needsLock || r.engine.NeedsState(j), max(longestHint, j.Hint)
 	}
 
-	w.run.lock()
-	defer w.run.unlock()
-	w.run.reclaimSeries()
-	now := w.run.freshNow()
-	if holdsGroup {
-		w.run.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
+	if needsLock {
+		r.lock()
+		defer r.unlock()
+		r.reclaimSeries()
+		if now := r.freshNow(); longestHint > 0 {
+			r.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
+		}
 	}
+	r.engine.Judge(&w.call.Call, w.from, w.to)
 	for i := range w.failures {
 		f := &w.failures[i]
 		j := &w.call.Jobs[f.index]
-		f.cancelReason = w.run.engine.CancelReason(j.ID)
-		if besideSuccess := kind == failedBesideSuccess; w.run.hasBreaker && w.run.engine.OutOfAttempts(&j.Progress) {
-			f.excused = !besideSuccess && w.run.engine.Excused(j)
-			f.unlucky = !f.excused && w.run.engine.MayBeUnlucky(j, besideSuccess)
+		f.next, f.counted, f.backoffs, f.repeated = j.Next, int(j.Attempts-j.Uncounted), int(j.Backoffs), j.Delay
+		if needsLock {
+			f.cancelReason = r.engine.CancelReason(j.ID)
 		}
-		f.counted = int(j.Attempts - j.Probes)
 	}
 }
 
 // askMayRetry gives a job its verdict, and an outcome if it is not to be retried.
 func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	j := &w.call.Jobs[f.index]
+	if j.Verdict == engine.Healthy {
+		return
+	}
 	why := w.cutOff(f.index)
 	if f.cancelReason == engine.Withdrawn {
 		why = engine.Withdrawn
@@ -138,8 +128,11 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 		return
 	case why != engine.Decided:
 		j.Outcome, j.Reason = hooks.Canceled, why
-		if had, missed := w.missedDeadline(f); why == engine.ContextEnded && missed && had >= w.usualLatency {
-			j.Verdict, j.OnlySlow = engine.Unhealthy, had < 2*w.usualLatency
+		if why != engine.ContextEnded {
+			return
+		}
+		if had, missed := w.missedDeadline(f); missed && had >= w.usualLatency {
+			j.Verdict, j.Unavailable, j.OnlySlow = engine.Unhealthy, true, had < 2*w.usualLatency
 		}
 		return
 	}
@@ -149,7 +142,7 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	d := w.run.config.Policy.mayRetry(ctx, e, &f.failureFacts)
 	switch {
 	case d.Outcome == hooks.Canceled:
-	case d.Outcome == hooks.Declined, w.run.hasBreaker && errors.Is(j.Err, ErrTooLarge):
+	case d.Outcome == hooks.Declined, errors.Is(j.Err, ErrTooLarge):
 		j.Verdict = engine.BadItem
 	default:
 		j.Verdict = engine.Unhealthy
@@ -159,25 +152,59 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 
 // missedDeadline reports whether a caller's deadline has cut off a call, and how long the call had.
 func (w *worker[In, Out]) missedDeadline(f *failure) (had time.Duration, missed bool) {
-	if f.deadline.IsZero() {
+	x := &w.call.extras[f.index]
+	c := x.own.Users.caller
+	if c == nil || c.deadline.IsZero() {
 		return 0, false
 	}
-	x := &w.call.extras[f.index]
-	return w.run.line.Instant(f.deadline) - x.started, errors.Is(x.own.Context.Err(), context.DeadlineExceeded)
+	return w.run.line.Instant(c.deadline) - x.started, errors.Is(x.own.Context.Err(), context.DeadlineExceeded)
 }
 
 // planRetry chooses the wait of a job that has no outcome, or gives it one.
 func (w *worker[In, Out]) planRetry(f *failure, e *hooks.Event) {
 	j := &w.call.Jobs[f.index]
-	if j.Outcome != hooks.Pending {
+	if !j.Failed() {
 		return
 	}
 	ctx, end := w.hookContext(w.run.ctx, f.index)
 	defer end()
 	w.run.config.Policy.completeEvent(e, f.counted)
 	d := w.run.config.Policy.planRetry(ctx, e, &f.failureFacts)
-	j.Delay, j.Hold = d.Delay, f.excused && d.Outcome == hooks.Pending
+	if d.Outcome == hooks.Pending {
+		j.SetDelay(d.Delay)
+	}
 	w.apply(f, d)
+}
+
+// startOver follows a call that has said Again.
+func (w *worker[In, Out]) startOver(f *failure, delay time.Duration) {
+	j, c := &w.call.Jobs[f.index], w.run.config
+	var e hooks.Event
+	w.describeAttempt(&e, f.index)
+	if d := c.Policy.planAgain(&e, delay, f.deadline); d.Outcome != hooks.Pending {
+		j.Outcome, j.Verdict, j.Err = d.Outcome, engine.Healthy, d.Err
+		return
+	}
+	if c.Priority != nil {
+		w.call.extras[f.index].priority = c.Priority(w.call.items[f.index].slot.input)
+	}
+	j.StartOver(delay)
+}
+
+// deadlineOf returns when the next call of job i would be too late: at its item's deadline,
+// or its caller's. Zero means never.
+func (w *worker[In, Out]) deadlineOf(i int) time.Time {
+	if len(w.call.extras) == 0 {
+		return time.Time{}
+	}
+	x := &w.call.extras[i]
+	own := w.run.line.Time(x.deadline)
+	if w.run.use == throughCalls {
+		if callers := x.own.Users.caller.deadline; !callers.IsZero() && (own.IsZero() || callers.Before(own)) {
+			return callers
+		}
+	}
+	return own
 }
 
 func (w *worker[In, Out]) apply(f *failure, d Decision) {

@@ -20,9 +20,10 @@ type quotaLine struct {
 // dropLateCallers ends the items that are next in turn and too late. It comes before a call
 // is taken, so that they use up no limiter's token, no quota and no turn of their group.
 func (w *worker[In, Out]) dropLateCallers() {
-	need := w.run.callers.latency.P95() + time.Duration(w.run.callers.quotaLine.calls+1)*w.run.callers.quotaLine.grantEvery
+	c := &w.run.callers
+	need, inLine := c.latency.P95()+c.quotaLine.grantEvery, time.Duration(c.quotaLine.calls)*c.quotaLine.grantEvery
 	for id := w.run.engine.NextReady(); id != 0; id = w.run.engine.NextReady() {
-		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).Users.caller, need, w.run.callers.quotaLine.calls > 0) {
+		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).Users.caller, need, inLine) {
 			return
 		}
 		w.run.engine.Expire(id)
@@ -38,20 +39,21 @@ func (w *worker[In, Out]) skipTooLate() {
 		case own == nil || own.Context == nil:
 		case own.Context.Err() != nil:
 			skipCanceled(j, engine.ContextEnded)
-		case own.Users.caller != nil && w.run.tooLate(own.Users.caller, w.usualLatency, false):
+		case own.Users.caller != nil && w.run.tooLate(own.Users.caller, w.usualLatency, 0):
 			j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.TooLate, true
 		}
 	}
 }
 
-// tooLate reports whether c has less time left than it needs, and has queued or is about to.
-// Other callers are always served; their calls show when the service has become faster.
-func (r *run[In, Out]) tooLate(c *caller, need time.Duration, willQueue bool) bool {
-	if c.deadline.IsZero() || time.Until(c.deadline) >= need || c.Context.Err() != nil {
+// tooLate reports whether c has less time left than a call needs, after a further wait.
+//
+// Only calls can correct the estimate of that need, so it must never turn every caller away.
+// Whatever it is, a caller who has lost at most an eighth of its time to queues is served.
+func (r *run[In, Out]) tooLate(c *caller, need, wait time.Duration) bool {
+	if c.deadline.IsZero() || c.Context.Err() != nil {
 		return false
 	}
-	const handOff = time.Millisecond
-	return willQueue || r.line.Now()-c.since > min(need/8, handOff)
+	return time.Until(c.deadline)-wait < min(need, (c.allowed-r.batching.Linger)/8*7)
 }
 
 func (w *worker[In, Out]) joinQuotaLine() {

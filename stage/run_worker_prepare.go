@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
@@ -28,6 +29,9 @@ func (w *worker[In, Out]) prepare() bool {
 	}
 	if w.run.hasJournal {
 		w.saveStart()
+	}
+	if w.run.config.Deadline != nil {
+		w.skipOverdue()
 	}
 	if c := w.run.config; w.run.startsLate() && (c.Group.Every > 0 || c.Adaptive) {
 		w.run.lock()
@@ -84,6 +88,8 @@ func (w *worker[In, Out]) awaitQuota() {
 			skip(j, hooks.Panicked, p)
 		case why != engine.Decided:
 			skipCanceled(j, why)
+		case w.isOverdue(i):
+			skipOverdue(j)
 		case err != nil && w.contexts.parent.Err() == nil:
 			skip(j, hooks.CallbackFailed, err)
 		}
@@ -93,7 +99,7 @@ func (w *worker[In, Out]) awaitQuota() {
 	defer w.run.unlock()
 	w.run.freshNow()
 	w.leaveQuotaLine(granted)
-	mayStart := w.run.engine.MayStart(&w.call.Call) && w.contexts.parent.Err() == nil
+	mayStart := w.run.engine.QuotaGranted(&w.call.Call) && w.contexts.parent.Err() == nil
 	for i, j := range w.toCall {
 		if why := w.run.engine.CancelReason(j.ID); why == engine.Withdrawn {
 			skipCanceled(j, why)
@@ -112,8 +118,31 @@ func (w *worker[In, Out]) waitForCost(i int) error {
 		ctx = join(own, ctx)
 		defer ctx.End()
 	}
-	q := &w.run.config.Quota
-	return q.Limiter.WaitN(withoutDeadline{ctx}, q.Cost(w.call.items[i].slot.input))
+	var limited context.Context = ctx
+	if deadline := w.call.extras[i].deadline; deadline != 0 {
+		timeout := alarm.WithTimeout(ctx, w.run.config.Policy.Clock, deadline-w.run.line.Now())
+		defer timeout.End()
+		limited = timeout
+	}
+	return w.run.config.Quota.wait(withoutDeadline{limited}, w.call.items[i].slot.input)
+}
+
+func (w *worker[In, Out]) isOverdue(i int) bool {
+	deadline := w.call.extras[i].deadline
+	return deadline != 0 && w.run.line.Now() >= deadline
+}
+
+// skipOverdue ends the jobs whose deadline has come since they were taken.
+func (w *worker[In, Out]) skipOverdue() {
+	for i, j := range w.toCall {
+		if w.isOverdue(i) {
+			skipOverdue(j)
+		}
+	}
+}
+
+func skipOverdue(j *engine.Job) {
+	j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.PastDeadline, true
 }
 
 func (w *worker[In, Out]) noteFirstAttempts() {

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // report tells the last hooks and the journal what became of the current jobs. It can
@@ -54,7 +55,7 @@ func (w *worker[In, Out]) callLastHook(i int) {
 	w.describeAttempt(&e, i)
 	ctx, end := w.hookContext(w.run.callCtx, i)
 	defer end()
-	if p := try(func() { w.run.config.Policy.report(ctx, &e, e.Number-int(j.Probes), j.Outcome, w.errorOf(i)) }); p != nil {
+	if p := try(func() { w.run.config.Policy.report(ctx, &e, e.Number-int(j.Uncounted), j.Outcome, w.errorOf(i)) }); p != nil {
 		slog.ErrorContext(w.run.ctx, "stage: a hook panicked",
 			"stage", w.run.config.Name, "outcome", j.Outcome, "panic", p.Value, "stack", string(p.Stack))
 	}
@@ -71,22 +72,19 @@ func (w *worker[In, Out]) save(i int, step State) {
 		p.Running = true
 	case Waiting:
 		s.Err = j.Err
-		if j.Hold {
+		if j.Next == engine.NextHold {
 			s.Hold = HeldByBreaker
-		} else {
-			p.Previous = j.Delay
 		}
 	case Done:
 		s.Err = w.errorOf(i)
 		if j.Unspent || (called && j.Outcome == hooks.Canceled) { // A call that was cut short is refunded.
 			p.Attempts--
-			if k.Probe && p.Probes > 0 {
-				p.Probes--
-			}
+			p.Probes = min(p.Probes, p.Attempts)
 		}
 		// Keep Running set, so that the item still runs alone after a restart.
 		p.Running = j.RanAlone && !called && j.Outcome == hooks.Canceled
 	}
+	p.omitUsualBackoffs()
 
 	var err error
 	if panicked := try(func() { err = w.run.journalOf(k.extras[i].tag).Save(w.run.saveCtx, s) }); panicked != nil {

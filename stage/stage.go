@@ -25,8 +25,8 @@ type Result[In, Out any] struct {
 // retries the items that fail. It runs once: by [Stage.Start], by [Stage.Open], or in
 // a pipeline.
 //
-// Its methods are safe for concurrent use. Close, Call, CallAll and Submit wait for
-// the stage, so they must not be called from its own function or hooks; the others may.
+// Its methods are safe for concurrent use. Close waits for the stage, so it must not be
+// called from the stage's own function or hooks.
 type Stage[In, Out any] struct {
 	opener[In, Out]
 
@@ -46,7 +46,7 @@ type opener[In, Out any] = port.Opener[In, Result[In, Out]]
 // Retry returns a stage that calls fn for each item. The context that fn gets
 // may end as soon as fn returns, so the value must not depend on it.
 func Retry[In, Out any](fn func(context.Context, In) (Out, error), c Config[In]) *Stage[In, Out] {
-	s := newStage[In, Out](c, Batching[In]{Size: 1})
+	s := newStage[In, Out](c, Batching[In]{})
 	s.fn = fn
 	if fn == nil {
 		s.invalid = errNilFunc
@@ -115,14 +115,18 @@ func (s *Stage[In, Out]) Start(ctx context.Context, in <-chan In) (<-chan Result
 // holds the item. So a Cancel or RetryNow that follows is sure to find it, which after
 // a plain send it may not. The item's result comes on the channel like any other.
 //
-// ctx bounds only the wait for room. Submit returns [ErrClosed] unless the stage is
-// started and its input is open.
+// It goes before the items of the channel. ctx bounds only the wait for room. With the
+// context of one of the stage's own calls it never waits, and may pass MaxPending.
+// Submit returns [ErrClosed] unless the stage is started and its input is open.
 func (s *Stage[In, Out]) Submit(ctx context.Context, item In) error {
 	r, err := s.runFor(throughChannels)
 	if err != nil {
 		return err
 	}
-	return r.submit(ctx, item)
+	if r.isOwn(ctx) { // The room may be its own caller's.
+		return r.enter(ctx, item, nil, ignoreRoom)
+	}
+	return r.enter(ctx, item, nil, waitForRoom)
 }
 
 // runFor returns the stage's run, or an error unless it was started for this use.

@@ -132,9 +132,12 @@ type Status[In any] struct {
 type Progress struct {
 	// Attempts is how many have begun.
 	Attempts int
-	// Probes is how many of them do not count towards MaxAttempts: a breaker's
-	// probes, and the attempts that it gave back after an outage.
+	// Probes is how many of them do not count towards MaxAttempts: those that failed with
+	// a hint, those that RetryNow brought forward, and those that a breaker added.
 	Probes int
+	// Backoffs is the position in the backoff: how many delays the strategy has chosen.
+	// Zero means one for each failed attempt that counts.
+	Backoffs int
 	// Running reports that the last of them has not ended.
 	Running bool
 	// Began is when the first began. A stage without hooks, MaxElapsed, a custom
@@ -146,6 +149,19 @@ type Progress struct {
 	NotBefore time.Time
 	// Previous is the last delay chosen.
 	Previous time.Duration
+
+	// An outbox uses these for an item that waits on disk. A journal need not store them.
+
+	// Strikes is how many of the item's failures a breaker holds against it.
+	Strikes int
+	// Extra says that the wait was cut short, so the next attempt is as after [Stage.RetryNow].
+	Extra bool
+}
+
+func (p *Progress) omitUsualBackoffs() {
+	if counted := p.Attempts - p.Probes; p.Backoffs == counted || (p.Backoffs == counted-1 && p.Due.IsZero()) {
+		p.Backoffs = 0
+	}
 }
 
 // AddTotals adds the Attempts, Retries and Outcomes of an earlier run to s.

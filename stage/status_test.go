@@ -31,7 +31,7 @@ func TestItemsAndStatsShowWhatIsHeld(t *testing.T) {
 		slices.SortFunc(items, func(a, b stage.Status[string]) int { return strings.Compare(a.Input, b.Input) })
 		require.Equal(t, []stage.Status[string]{
 			{Input: "b1", Key: "b", State: stage.Waiting, Hold: stage.HeldByHint, Err: hinted, Progress: stage.Progress{
-				Attempts: 1, Began: now, Due: now.Add(61 * sec), NotBefore: now.Add(sec), Previous: 61 * sec,
+				Attempts: 1, Probes: 1, Backoffs: 1, Began: now, Due: now.Add(61 * sec), NotBefore: now.Add(sec), Previous: 61 * sec,
 			}},
 			{Input: "b2", Key: "b", State: stage.Queued, Hold: stage.HeldByKey},
 			{Input: "c1", Key: "c", State: stage.Running, Progress: stage.Progress{Attempts: 1, Running: true}},

@@ -20,11 +20,6 @@ const engineEpoch = time.Second
 type simulatedStage struct {
 	t      *trial
 	engine *engine.Engine
-	// heldPolicy decides about an item that has no attempts left, but that the breaker will hold. Such an item waits
-	// only for a server's hint, and takes nothing from the budget.
-	heldPolicy stage.Policy
-	// unluckyPolicy decides about an item that has no attempts left, but that gets more because so many calls are failing.
-	unluckyPolicy stage.Policy
 
 	admitted int          // clients before this number have been given to the engine; the others wait outside
 	items    []stagedItem // by engine.ID
@@ -47,10 +42,6 @@ func newSimulatedStage(t *trial, settings stage.Settings) *simulatedStage {
 	}
 	s := &simulatedStage{t: t, engine: engine.New(config)}
 	t.policy.MaxRetryAfter = cmp.Or(t.policy.MaxRetryAfter, s.engine.DefaultMaxRetryAfter())
-	s.unluckyPolicy = t.policy
-	s.unluckyPolicy.MaxAttempts = stage.Unlimited
-	s.heldPolicy = s.unluckyPolicy
-	s.heldPolicy.Backoff, s.heldPolicy.Budget, s.heldPolicy.Hooks.OnRetry = strategy.Fixed(0), nil, nil
 	s.setTimer(engineEpoch) // a backlog has no arrival to start it
 	return s
 }
@@ -83,35 +74,41 @@ func (s *simulatedStage) answered(client int32) {
 func (s *simulatedStage) judge(item *stagedItem) {
 	t, j := s.t, &item.call.Jobs[0]
 	j.Began, j.Err = item.began, t.clients[item.client].err
-	e := t.hookEvent(item.client, max(int(j.Attempts-j.Probes), 1), s.now()-item.began)
+	e := t.hookEvent(item.client, int(j.Backoffs)+1, s.now()-item.began)
 	if j.Err == nil {
 		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
 	} else {
-		policy := &t.policy
-		outOfAttempts := s.engine.OutOfAttempts(&j.Progress)
-		excused := outOfAttempts && s.engine.Excused(j)
-		e.Number = max(int(j.Attempts-j.Probes), 1) // Excused may have given attempts back.
-		if excused {
-			policy = &s.heldPolicy
-		} else if outOfAttempts && s.engine.MayBeUnlucky(j, false) {
-			policy = &s.unluckyPolicy
-		}
-		d := policy.Decide(t.ctx, e)
-		hint, _ := strategy.Hint(j.Err)
-		j.Outcome, j.Delay, j.Hold = d.Outcome, d.Delay, excused && d.Outcome == hooks.Pending
-		j.Hint, j.Verdict = min(hint, policy.MaxRetryAfter), engine.Unhealthy
+		j.Hint, j.Hinted = strategy.Hint(j.Err)
+		j.Hint, j.Unavailable = min(j.Hint, t.policy.MaxRetryAfter), strategy.IsUnavailable(j.Err)
+		s.engine.Judge(item.call, 0, 1)
+		d := s.policyFor(j).Decide(t.ctx, e)
+		j.Outcome, j.Verdict, e.Err = d.Outcome, engine.Unhealthy, d.Err
 		if d.Outcome == hooks.Declined {
 			j.Verdict = engine.BadItem
 		}
-		if !excused {
-			t.clients[item.client].previous = d.Delay
-		}
-		e.Err = d.Err
+		j.SetDelay(d.Delay)
+		t.clients[item.client].previous = j.Previous
 	}
 	if j.Outcome != hooks.Pending {
 		e.Number, e.Outcome, item.ended = int(j.Attempts), j.Outcome, true
 		t.endClient(item.client, &e)
 	}
+}
+
+// policyFor returns a policy under which Decide does what the engine has said follows the failure of j.
+func (s *simulatedStage) policyFor(j *engine.Job) stage.Policy {
+	p := s.t.policy
+	switch j.Next {
+	case engine.NextGiveUp:
+		p.MaxAttempts = 1
+	case engine.NextHold:
+		p.MaxAttempts, p.Backoff, p.Budget, p.Hooks.OnRetry = stage.Unlimited, strategy.Fixed(j.Delay), nil, nil
+	default:
+		if p.MaxAttempts != stage.Unlimited { // Decide counts the attempts that the engine does not.
+			p.MaxAttempts = cmp.Or(p.MaxAttempts, engine.DefaultMaxAttempts) + int(j.Uncounted)
+		}
+	}
+	return p
 }
 
 // step does all that the stage can do at this instant.
@@ -139,9 +136,11 @@ func (s *simulatedStage) releaseFinished() {
 		return
 	}
 	for _, f := range finished {
-		if item := &s.items[f.ID]; !item.ended { // the breaker has held it for too long
+		if item := &s.items[f.ID]; !item.ended { // the breaker has ended it
 			e := s.t.hookEvent(item.client, int(f.Attempts), s.now()-cmp.Or(item.began, s.now()))
-			e.Outcome, e.Err = f.Outcome, errors.Join(stage.ErrBreakerOpen, e.Err)
+			if e.Outcome = f.Outcome; f.Reason == engine.BreakerOpen {
+				e.Err = errors.Join(stage.ErrBreakerOpen, e.Err)
+			}
 			s.t.endClient(item.client, &e)
 		}
 	}

@@ -17,7 +17,9 @@ func newBreaker() *breaker.Breaker {
 }
 
 func fail(b *breaker.Breaker, now time.Duration) {
-	b.Fail(now, breaker.Failure{Started: b.Mark(), First: true})
+	started := b.Mark()
+	b.AddNewFailure(started, &b.Config)
+	b.Fail(now, started, false, nil)
 }
 
 func TestASlowSuccessDoesNotHideOneThatStartedLater(t *testing.T) {
@@ -25,7 +27,7 @@ func TestASlowSuccessDoesNotHideOneThatStartedLater(t *testing.T) {
 	slow, failure, quick := b.Mark(), b.Mark(), b.Mark()
 	b.Succeed(quick)
 	b.Succeed(slow)
-	require.True(t, b.SucceededAfter(failure))
+	require.True(t, b.SucceededSince(failure))
 }
 
 func TestOpeningDoesNotRestartAHold(t *testing.T) {
@@ -71,17 +73,61 @@ func TestOtherStagesHearOfEachChangeThatConcernsThem(t *testing.T) {
 	b.Queue(&second, true)
 	for _, step := range []struct {
 		name string
+		all  bool // and not only the next to probe
 		do   func()
 	}{
-		{"it opens", func() { fail(b, sec) }},
-		{"a probe starts", func() { b.StartProbe(2 * sec) }},
-		{"the next probe comes early", func() { b.ProbeNow(2 * sec) }},
-		{"the outage is confirmed", b.Confirm},
-		{"the first stage leaves the line", func() { b.Queue(&first, false) }},
-		{"it closes", func() { b.Succeed(b.Mark()) }},
+		{"it opens", true, func() { fail(b, sec) }},
+		{"a probe starts", false, func() { b.StartProbe(2 * sec) }},
+		{"the next probe comes early", false, func() { b.ProbeNow(2 * sec) }},
+		{"the outage is confirmed", true, b.Confirm},
+		{"the first stage leaves the line", false, func() { b.Queue(&first, false) }},
+		{"it closes", true, func() { b.Succeed(b.Mark()) }},
 	} {
-		before := b.Changes()
+		changes, prober, next := b.Changes(), b.Prober(), b.NextProbe()
 		step.do()
-		require.Greater(t, b.Changes(), before, step.name)
+		require.Equal(t, step.all, b.Changes() > changes, step.name)
+		require.True(t, step.all || b.Prober() != prober || b.NextProbe() != next, step.name)
 	}
+}
+
+func TestAnOldSuccessClosesItUntilTheNextFailure(t *testing.T) {
+	b := newBreaker()
+	slow := b.Mark()
+	fail(b, sec)
+	b.Succeed(slow)
+	require.False(t, b.Open())
+	b.Fail(2*sec, b.Mark(), false, nil)
+	require.True(t, b.Open())
+
+	b.Succeed(b.Mark())
+	b.Fail(3*sec, b.Mark(), false, nil)
+	require.False(t, b.Open())
+}
+
+func TestCredit(t *testing.T) {
+	b := new(breaker.Breaker)
+	for range 100 {
+		b.End(sec, breaker.Unavailable, false, false)
+	}
+	require.False(t, b.OnlyProbes(), "items that have failed before cost nothing")
+	for range 10 {
+		require.False(t, b.OnlyProbes())
+		b.End(sec, breaker.Unavailable, false, true)
+	}
+	require.True(t, b.OnlyProbes() && !b.Open() && b.NextProbe() != 0)
+	b.Fail(sec, b.Mark(), true, nil)
+	require.True(t, b.Open(), "a probe has failed with no credit")
+
+	b.Succeed(b.Mark())
+	b.End(sec, breaker.Available, true, false)
+	for range 3 {
+		require.False(t, b.OnlyProbes())
+		b.Start(sec)
+	}
+	require.True(t, b.OnlyProbes(), "a success pays for three calls")
+	for range 4 {
+		require.True(t, b.Rationed())
+		b.End(sec, breaker.Available, false, false)
+	}
+	require.False(t, b.Rationed())
 }

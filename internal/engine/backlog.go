@@ -23,12 +23,9 @@ func (e *Engine) joinBacklog(g *group, id ID, it *item) {
 }
 
 func (e *Engine) leaveBacklog(id ID, it *item) {
-	if e.config.MaxBacklog > 0 {
-		e.removeFromBacklog(id, it)
+	if e.config.MaxBacklog == 0 {
+		return
 	}
-}
-
-func (e *Engine) removeFromBacklog(id ID, it *item) {
 	b := &e.groupOf(id).backlog
 	b.size--
 	if !it.has(replacement) {

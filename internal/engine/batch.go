@@ -50,9 +50,6 @@ func (e *Engine) halfOf(id ID, it *item) uint32 {
 // startLingering is told that an item has become ready.
 func (e *Engine) startLingering(g *group, id ID, it *item) {
 	e.links.SetTime(id, e.now)
-	if it.state == readyFreed && len(g.ready.freed) == 1 {
-		g.freedSince = e.now
-	}
 	if e.config.MaxWeight > 0 || e.keys.used() {
 		e.addToLoad(g, id, it)
 	}
@@ -104,19 +101,10 @@ func (e *Engine) lingersUntil(g *group) time.Duration {
 		return 0
 	}
 	full := q.size+int(g.load.followers) >= c.BatchSize || (c.MaxWeight > 0 && g.load.weight >= int64(c.MaxWeight))
-	if full || !e.batched() || g.load.blocking > 0 || q.list(readyAlone).Len() > 0 || q.list(readyHalf).Len() > 0 {
+	if full || !e.batched() || g.load.blocking > 0 || q.firstAlone() != 0 || q.firstHalf() != 0 {
 		return 0
 	}
-	oldest := instant.Never
-	if len(q.freed) > 0 {
-		oldest = g.freedSince
-	}
-	for _, s := range [...]state{readyAgain, readyFresh} {
-		if l := q.list(s); l.Len() > 0 {
-			oldest = min(oldest, e.links.Time(l.Front()))
-		}
-	}
-	return instant.After(oldest, c.Linger)
+	return instant.After(e.readySince(q), c.Linger)
 }
 
 func (e *Engine) updateFlush() {
@@ -128,7 +116,7 @@ func (e *Engine) updateFlush() {
 
 // fillBatch adds the next batch of g to c.
 func (e *Engine) fillBatch(c *Call, g *group) {
-	if halves := g.ready.list(readyHalf); halves.Len() > 0 {
+	if g.ready.firstHalf() != 0 {
 		e.fillFromHalf(c, g)
 		return
 	}
@@ -138,12 +126,11 @@ func (e *Engine) fillBatch(c *Call, g *group) {
 	}
 	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
 	for g.ready.size > 0 {
-		id, from := e.peekReady(&g.ready)
+		id := e.peekReady(&g.ready)
 		if !room.take(e.weightOf(id), len(c.Jobs)) {
 			break
 		}
-		e.takeTurn(g, id, from)
-		e.addJob(c, id)
+		e.takeTurn(c, g, id)
 		if e.config.SameKey {
 			e.addFollowers(c, g, id, &room)
 		}
@@ -165,14 +152,13 @@ func (r *batchRoom) take(weight, n int) bool {
 
 // fillFromHalf adds the oldest half of a batch to c. A half takes in no other items.
 func (e *Engine) fillFromHalf(c *Call, g *group) {
-	halves := g.ready.list(readyHalf)
-	half := e.members.At(halves.Front()).half
+	half := e.members.At(g.ready.firstHalf()).half
 	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
-	for id := range e.links.Forward(halves) {
+	for id := g.ready.firstHalf(); id != 0; id = g.ready.firstHalf() {
 		if e.members.At(id).half != half || !room.take(e.weightOf(id), len(c.Jobs)) {
 			break
 		}
-		e.removeReady(g, id, readyHalf)
+		e.removeReady(g, id, e.items.Get(id))
 		e.addJob(c, id)
 		e.addFollowers(c, g, id, &room)
 	}
@@ -183,26 +169,21 @@ func (e *Engine) assignHalf(c *Call, j *Job, it *item) {
 	switch {
 	case j.Half != 0:
 		if c.halves == 0 {
-			e.batches.lastHalves += 2
-			c.halves = e.batches.lastHalves | 1
+			c.halves = e.nameHalves()
 		}
 		it.marks |= inHalf
 		e.members.At(j.ID).half = c.halves + uint32(j.Half)
-	case !j.Unspent && !j.Hold, c.Probe:
+	case j.Unspent, !it.has(inHalf), it.has(neverBatched):
+	case len(c.Jobs) == 1 && !c.Probe && j.Verdict == Unhealthy && e.outages.holdsItems:
+		it.marks |= neverBatched // It is a half of its own from now on.
+		e.members.At(j.ID).half = e.nameHalves() + 1
+	case j.Next != NextHold, c.Probe:
 		it.marks &^= inHalf
 	}
 }
 
-// weighVerdicts makes a batch with any success a success for the breaker: its other
-// items have failed by their own fault.
-func (e *Engine) weighVerdicts(c *Call) {
-	for i := range c.Jobs {
-		if c.Jobs[i].Verdict == Healthy {
-			if gd := e.guardOf(c.group); gd != nil {
-				gd.Succeed(c.started)
-			}
-			c.partlyHealthy = true
-			return
-		}
-	}
+// nameHalves returns a number n, such that n+1 and n+2 name no half yet.
+func (e *Engine) nameHalves() uint32 {
+	e.batches.lastHalves += 2
+	return e.batches.lastHalves | 1
 }

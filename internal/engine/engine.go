@@ -42,8 +42,15 @@ const Unlimited = math.MaxInt
 // Config is the settings that the engine follows. Those of stage.Config,
 // stage.Grouping and stage.Batching mean the same here, zero too.
 type Config struct {
-	Workers, MaxPending, MaxAttempts int
-	Adaptive, Ordered, Dedupe        bool
+	Workers, MaxPending, MaxAttempts         int
+	Adaptive, Ordered, Dedupe                bool
+	Keyed, Prioritized, Scheduled, Deadlines bool // Key, Priority, NotBefore and Deadline are set
+	// KeysPerGroup makes equal keys in different groups different keys.
+	KeysPerGroup bool
+	// Callers says that someone waits for each item. Hints then count as attempts, and pause nothing.
+	Callers bool
+	// Recursive says that only results can lead to more items.
+	Recursive bool
 
 	Grouped      bool
 	GroupWorkers int
@@ -68,6 +75,10 @@ type Config struct {
 	// LateStart says that the driver may wait between Take and the call. It calls
 	// [Engine.Start] after that wait.
 	LateStart bool
+	// Quota says that the driver waits for a quota after Take, and then calls [Engine.QuotaGranted].
+	Quota bool
+	// These say what else the driver does around a call. They affect only [Shortcuts].
+	Timed, Limiter, OwnContexts bool
 	// Park makes an item finish, as Parked, when it would wait for a retry.
 	Park bool
 }
@@ -87,8 +98,9 @@ func (c *Config) PendingLimit() int {
 
 // Engine is the state machine. It must not be copied, and is not safe for concurrent use.
 type Engine struct {
-	config Config
-	now    time.Duration // the latest instant that it was told
+	config    Config
+	shortcuts Shortcuts
+	now       time.Duration // the latest instant that it was told
 
 	links slab.Links
 	items slab.Column[item]
@@ -99,24 +111,28 @@ type Engine struct {
 	unread   int // finished, and not yet released
 	trimming
 
-	calls            int  // taken, and not yet settled
-	runsAlone        bool // the running call must be the only one
-	canceledInFlight int  // running items that were withdrawn or replaced
+	calls            int   // taken, and not yet settled
+	runsAlone        bool  // the running call must be the only one
+	canceledInFlight int   // running items that were withdrawn or replaced
+	inQuota          *Call // under Prioritized, the one call that may wait for the quota
 	paused           bool
 	closed           bool // no more items will come
 	stopped          bool
 
-	waiting  wheel.Wheel
-	hintEnds slab.Column[time.Duration] // of the items that are marked hinted
-	endings  slab.List
-	finished []Finished
+	waiting    wheel.Wheel
+	hintEnds   slab.Column[time.Duration] // of the items that are marked hinted
+	histories  slab.Column[history]
+	priorities slab.Column[int] // under Prioritized
+	endings    slab.List
+	finished   []Finished
 
 	groups
-	keys    keys
-	batches batches
-	outages outages
-	order   arrivalOrder // under Ordered
-	backlog slab.Chains  // under MaxBacklog
+	keys     keys
+	batches  batches
+	outages  outages
+	schedule schedule
+	order    arrivalOrder // under Ordered
+	backlog  slab.Chains  // under MaxBacklog
 
 	attempts, retries int64
 	outcomes          [hooks.Superseded + 1]int64
@@ -124,11 +140,13 @@ type Engine struct {
 
 // New returns an engine with no items.
 func New(c Config) *Engine {
+	shortcuts := c.features().shortcuts()
 	c.MaxPending, c.Workers = c.PendingLimit(), c.WorkerLimit()
 	c.MaxAttempts, c.BatchSize = cmp.Or(c.MaxAttempts, DefaultMaxAttempts), max(c.BatchSize, 1)
-	e := &Engine{config: c}
+	e := &Engine{config: c, shortcuts: shortcuts}
 	e.finished = make([]Finished, 0, 16)
 	e.waiting = wheel.New(&e.links)
+	e.schedule.deadlines = wheel.New(&e.schedule.deadlineLinks)
 	e.initOutages()
 	e.initGroups()
 	return e
@@ -175,8 +193,11 @@ func (e *Engine) Pending() int { return e.pending }
 
 func (e *Engine) unfinished() int { return e.pending - e.unread }
 
-// full reports whether no item can come until one has finished, but for the reserve.
-func (e *Engine) full() bool { return e.unfinished() >= e.config.MaxPending-e.reserve() }
+// full reports whether no item can come until one has finished.
+func (e *Engine) full() bool { return e.unfinished() >= e.config.MaxPending }
+
+// inputOver reports whether no item can come, unless one of those inside succeeds.
+func (e *Engine) inputOver() bool { return e.closed || (e.config.Recursive && e.unread == 0) }
 
 // all yields the items, which may change their state meanwhile.
 func (e *Engine) all(yield func(ID, *item) bool) {

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -48,6 +49,8 @@ func drawConfig(t *rapid.T) engine.Config {
 		Adaptive: on("adaptive"), Dedupe: on("dedupe"), Grouped: on("grouped"), ReportAll: on("journal"), ReportFailures: on("hook"),
 		Park: oneOf(t, "park", false, false, true), Shed: oneOf(t, "shed", engine.ShedNever, engine.ShedNever, engine.ShedAtOnce, engine.ShedAfterFirstProbe),
 	}
+	c.Keyed, c.Prioritized, c.Scheduled = true, on("priority"), on("times")
+	c.Deadlines = c.Scheduled
 	c.Ordered = !c.Dedupe && on("ordered")
 	quick := breaker.Config{Threshold: 2, Cooldown: 2 * ms, MaxHold: 20 * ms}
 	if c.Grouped {
@@ -72,11 +75,17 @@ func (d *driver) admit(t *rapid.T) {
 		if d.config.MaxWeight > 0 {
 			traits.Weight = oneOf(t, "weight", 1, 3, 9)
 		}
+		if d.config.Prioritized {
+			traits.Priority = oneOf(t, "priority", 0, 1, 2)
+		}
+		if d.config.Scheduled {
+			traits.NotBefore, traits.Deadline = oneOf(t, "not before", 0, d.now+3*ms), oneOf(t, "deadline", 0, d.now+2*ms, d.now+40*ms)
+		}
 		if d.config.ReportAll {
 			traits.Progress.Attempts, traits.WasRunning = oneOf[int32](t, "resumed", 0, 0, 1, 2), oneOf(t, "was running", false, false, true)
 		}
 		d.admitted++
-		d.items[d.Admit(&traits)] = &entry{number: d.admitted, traits: traits}
+		d.items[d.Admit(&traits)] = &entry{number: d.admitted, traits: traits, due: traits.NotBefore}
 	}
 }
 
@@ -90,6 +99,7 @@ func (d *driver) take(t *rapid.T, most int) {
 	for _, j := range c.Jobs {
 		it := d.items[j.ID]
 		require.LessOrEqual(t, it.due, d.now, "an item is called before its hint is over")
+		require.True(t, it.traits.Deadline == 0 || d.now < it.traits.Deadline, "an item is called after its deadline")
 		require.True(t, !j.RanAlone || (len(c.Jobs) == 1 && len(d.calls) == 0))
 		require.True(t, !d.config.Grouped || it.traits.Group == d.items[c.Jobs[0].ID].traits.Group)
 		require.True(t, it.traits.Key == "" || it.number >= d.lastOfKey[it.traits.Key], "an item is called after a later one of its key")
@@ -112,19 +122,23 @@ func (d *driver) settle(i int, answer func() string) {
 			j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
 		case "permanent":
 			j.Outcome, j.Verdict = hooks.Declined, engine.BadItem
+		case "again":
+			j.StartOver(ms)
 		case "unspent":
 			j.Unspent = true
 			if d.config.BatchSize > 1 {
 				j.Half = uint8(n % 3)
 			}
 		default:
-			j.Verdict, j.Delay = engine.Unhealthy, map[string]time.Duration{"fail": 2 * ms}[what]
-			if what == "hint" {
+			j.Verdict, j.Err, j.Unavailable, j.Hinted = engine.Unhealthy, errors.New(what), what == "unavailable", what == "hint"
+			if j.Hinted {
 				j.Hint, d.items[j.ID].due = 5*ms, d.now+5*ms
 			}
-			j.Hold = d.OutOfAttempts(&j.Progress) && d.Excused(j)
-			if d.OutOfAttempts(&j.Progress) && !j.Hold {
+			d.Judge(c, n, n+1)
+			if j.Next == engine.NextGiveUp {
 				j.Outcome = hooks.Exhausted
+			} else if j.Next == engine.NextRetry && what == "fail" {
+				j.SetDelay(2 * ms)
 			}
 		}
 	}
@@ -181,7 +195,7 @@ func (d *driver) anyCall(t *rapid.T) int {
 func (d *driver) steps() map[string]func(*rapid.T) {
 	settle := func(t *rapid.T) {
 		d.settle(d.anyCall(t), func() string {
-			return oneOf(t, "answer", "fail", "succeed", "fail at once", "hint", "permanent", "unspent")
+			return oneOf(t, "answer", "fail", "succeed", "fail at once", "hint", "permanent", "unspent", "again", "unavailable")
 		})
 	}
 	take := func(t *rapid.T) { d.take(t, oneOf(t, "series", 1, 3)) }

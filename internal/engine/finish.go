@@ -13,7 +13,7 @@ type Finished struct {
 // end ends an item that is in no list and has no worker.
 func (e *Engine) end(id ID, outcome hooks.Outcome, why Reason) {
 	it := e.items.Get(id)
-	e.leaveBacklog(id, it)
+	e.stopTracking(id, it)
 	if !e.config.ReportAll && (!e.config.ReportFailures || !outcome.Failed()) {
 		e.finish(id, it, outcome, why)
 		return
@@ -22,6 +22,13 @@ func (e *Engine) end(id ID, outcome hooks.Outcome, why Reason) {
 	e.move(it, ending)
 	e.links.PushBack(&e.endings, id)
 	e.noteEnding(id)
+}
+
+// stopTracking takes an item that has just got its outcome out of what follows live items.
+func (e *Engine) stopTracking(id ID, it *item) {
+	e.leaveBacklog(id, it)
+	e.leaveSchedule(id, it)
+	e.setToHold(id, it, false)
 }
 
 // Unreported returns how many items wait for TakeUnreported.
@@ -50,9 +57,6 @@ func (e *Engine) SettleReported(c *Call) {
 func (e *Engine) finish(id ID, it *item, outcome hooks.Outcome, why Reason) {
 	e.outcomes[outcome]++
 	it.outcome, it.reason = outcome, why
-	if outcome == hooks.Exhausted || (outcome == hooks.Expired && why == BreakerOpen) {
-		e.outages.history.gaveUp(e.outages.now)
-	}
 	if e.config.Grouped {
 		e.leaveGroup(id)
 	}

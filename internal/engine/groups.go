@@ -41,18 +41,19 @@ type group struct {
 	list    groupList
 	touched bool
 
-	ready      readyQueue
-	load       batchLoad
-	freedSince time.Duration // since when it has had freed items, which linger too
-	runnable   int           // its ready items that want only a worker
-	startable  int           // calls
+	ready     readyQueue
+	load      batchLoad
+	runnable  int // its ready items that want only a worker
+	startable int // calls
 
-	size      int // its unfinished items, if the engine is Grouped
-	calls     int
-	starting  *Call         // waits for Start, so Every has not begun
-	nextStart time.Duration // by Every
-	hintEnd   time.Duration
-	emptyAt   time.Duration // when it lost its last item
+	size            int // its unfinished items, if the engine is Grouped
+	calls           int
+	starting        *Call         // waits for Start, so Every has not begun
+	nextStart       time.Duration // by Every
+	hintEnd         time.Duration
+	hintsInARow     int           // calls, with no success between
+	hintedSuccessAt time.Duration // the last success of an item that has had a hint
+	emptyAt         time.Duration // when it lost its last item
 
 	guard      *guard       // under GroupBreaker
 	limit      *limit.Limit // under Adaptive
@@ -172,13 +173,16 @@ func (e *Engine) touchAllGroups() {
 
 // update acts on what has changed since it last ran. It may end items.
 func (e *Engine) update() {
+	if e.config.Deadlines {
+		e.endOverdue()
+	}
 	if e.config.Linger > 0 {
 		e.updateFlush()
 	}
 	if len(e.touched) > 0 {
 		e.reviewTouched()
 	}
-	if e.outages.stage != nil || (e.outages.enabled && e.closed) {
+	if e.outages.stage != nil {
 		e.updateOutages()
 		e.reviewTouched()
 	}

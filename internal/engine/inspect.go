@@ -1,11 +1,19 @@
 package engine
 
-import "github.com/retrypipe/retrypipe/hooks"
+import (
+	"cmp"
+	"time"
+
+	"github.com/retrypipe/retrypipe/hooks"
+)
 
 // Stats is the engine's counts. See stage.Stats.
 type Stats struct {
 	Pending, Ready, Runnable, Running, Waiting int
 	Workers, OpenBreakers                      int
+	Held                                       int
+	OldestHeld                                 time.Duration
+	BreakerErrs                                map[string]error
 	BreakerErr                                 error
 	Full                                       bool
 	Attempts, Retries                          int64
@@ -16,7 +24,7 @@ type Stats struct {
 func (e *Engine) Stats() Stats {
 	e.update()
 	s := Stats{
-		Pending: e.pending, Running: e.count[running], Waiting: e.count[waiting], Full: e.Free() <= e.reserve(),
+		Pending: e.pending, Running: e.count[running], Waiting: e.count[waiting], Full: e.Free() <= 0,
 		Workers: e.config.Workers, OpenBreakers: e.outages.openGroups,
 		Attempts: e.attempts, Retries: e.retries, Outcomes: e.outcomes,
 	}
@@ -30,12 +38,66 @@ func (e *Engine) Stats() Stats {
 	if e.config.Adaptive {
 		s.Workers = min(e.limitSum, s.Workers)
 	}
-	if gd := e.outages.stage; gd.isOpen() {
-		s.OpenBreakers, s.BreakerErr = 1, gd.LastError()
-	} else if s.OpenBreakers > 0 {
-		s.BreakerErr = e.outages.lastErr
+	if e.outages.enabled {
+		e.countHeld(&s)
 	}
 	return s
+}
+
+// mostBreakerErrs bounds Stats.BreakerErrs.
+const mostBreakerErrs = 100
+
+// countHeld fills in what s says of breakers. For OldestHeld it looks only at the ends of lists.
+func (e *Engine) countHeld(s *Stats) {
+	o := &e.outages
+	noteAge := func(id ID) bool {
+		r := e.peekRecord(id, e.items.Get(id))
+		s.OldestHeld = max(s.OldestHeld, o.now-cmp.Or(r.failingSince, r.readyAt, e.guardOf(e.groupOf(id)).HeldSince(), o.now))
+		return true
+	}
+	noteOpen := func(name string, gd *guard) {
+		if gd.isOpen() && len(s.BreakerErrs) < mostBreakerErrs {
+			if s.BreakerErrs == nil {
+				s.BreakerErrs = map[string]error{}
+			}
+			_, s.BreakerErrs[name] = gd.LastFailure()
+		}
+	}
+
+	s.Held = o.toHoldCount
+	for id, left := o.toHold.First(), probeSearch; id != 0 && left > 0; id, left = o.toHoldLinks.Next(id), left-1 {
+		noteAge(id)
+	}
+	if o.probingGroups == 0 && !o.stage.onlyProbes() {
+		return
+	}
+	for g := range e.allGroups {
+		noteOpen(g.name, g.guard)
+		if e.guardOf(g).OnlyProbes() && !e.paused {
+			s.Held += g.ready.size
+			e.sampleReady(g, 1)(noteAge)
+		}
+	}
+	noteOpen("", o.stage)
+	if o.stage.isOpen() {
+		s.OpenBreakers, s.BreakerErr = 1, s.BreakerErrs[""]
+	} else if s.OpenBreakers > 0 {
+		s.BreakerErr = o.lastErr
+	}
+}
+
+// Down reports whether the breaker over a group lets only probes start. If so, it returns
+// the time from the start of that to the latest failure, and that failure's error.
+func (e *Engine) Down(group string) (down bool, since time.Duration, last error) {
+	gd := e.outages.stage
+	if g := e.byName[group]; g != nil {
+		gd = e.guardOf(g)
+	}
+	if !gd.onlyProbes() {
+		return false, 0, nil
+	}
+	failedAt, err := gd.LastFailure()
+	return true, max(failedAt-gd.HeldSince(), 0), err
 }
 
 // State is where an item with no outcome is. The values are those of stage.State.
@@ -56,6 +118,8 @@ type Status struct {
 	State      State
 	Hold       Hold
 	Key, Group string
+	Priority   int
+	Deadline   time.Duration
 	Progress
 }
 
@@ -69,26 +133,27 @@ func (e *Engine) Status(id ID) (Status, bool) {
 	if it == nil || !it.state.live() {
 		return Status{}, false
 	}
-	g := e.groupOf(id)
+	g, h := e.groupOf(id), e.historyOf(id, it)
 	s := Status{
-		Arrival: it.arrival, State: Ready, Key: e.KeyOf(id), Group: g.name,
-		Progress: Progress{Attempts: it.attempts, Probes: e.probesOf(id, it), Began: it.began, Previous: it.previous},
+		Arrival: it.arrival, State: Ready, Key: e.KeyOf(id), Group: g.name, Priority: e.PriorityOf(id), Deadline: e.DeadlineOf(id),
+		Progress: Progress{Attempts: it.attempts, Uncounted: h.uncounted, Backoffs: h.backoffs, Began: it.began, Previous: it.previous},
 	}
 	if it.state == running {
 		s.State = Running
 		return s, true
 	}
 	s.Wait = e.waitOf(id, it)
+	s.Due = max(s.Due, e.notBeforeOf(id, it))
 	switch it.state {
 	case queued:
 		s.State, s.Hold = Queued, HeldByKey
 	case waiting:
-		s.State = Waiting
-		if s.HintEnd > e.now {
-			s.Hold = HeldByHint
-		}
+		s.State, s.Hold = Waiting, e.holdOnWaiting(it, s.HintEnd)
 	default:
 		s.Hold = e.holdOnReady(g, it)
+	}
+	if g.hintEnd > e.now {
+		s.HintEnd = max(s.HintEnd, g.hintEnd)
 	}
 	return s, true
 }
@@ -96,14 +161,28 @@ func (e *Engine) Status(id ID) (Status, bool) {
 // Attempts returns how many attempts of an item have begun.
 func (e *Engine) Attempts(id ID) int { return int(e.items.Get(id).attempts) }
 
+func (e *Engine) holdOnWaiting(it *item, hintEnd time.Duration) Hold {
+	switch {
+	case it.has(toHold):
+		return HeldByBreaker
+	case hintEnd > e.now:
+		return HeldByHint
+	case it.has(scheduled):
+		return HeldByNotBefore
+	case it.waitsToPoll():
+		return HeldByAgain
+	}
+	return NotHeld
+}
+
 func (e *Engine) holdOnReady(g *group, it *item) Hold {
 	byGroup, _ := e.holdOn(g)
 	switch {
+	case it.state == held:
+		return HeldByBreaker
 	case e.paused:
 		return HeldByGate
-	case byGroup == HeldByHint:
-		return HeldByHint
-	case it.state == held || e.guardOf(g).isOpen():
+	case e.guardOf(g).onlyProbes():
 		return HeldByBreaker
 	case byGroup != NotHeld:
 		return byGroup

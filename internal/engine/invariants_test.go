@@ -33,7 +33,7 @@ func (e *Engine) Check() (err error) {
 	for k := range e.keys.all {
 		name := k.name
 		noteAll(&k.queued, queued)
-		want(k.size > 0 && e.keys.find(hashKey(name)) == k, "key %q is empty, or not found by its name", name)
+		want(k.size > 0 && e.keys.find(k.hashedKey) == k, "key %q is empty, or not found by its name", name)
 		want(k.head != 0 || k.queued.Len() == 0 || len(k.inCall) > 0, "key %q has a queue and no head", name)
 		want(!e.config.Dedupe || k.queued.Len() <= 1, "key %q has %d successors", name, k.queued.Len())
 		want(k.awaited >= 0 && k.awaited <= k.endings, "key %q awaits %d of %d endings", name, k.awaited, k.endings)
@@ -41,13 +41,20 @@ func (e *Engine) Check() (err error) {
 	runnable, startable, calls, open := 0, 0, 0, 0
 	for g := range e.allGroups {
 		before := len(listed)
-		for s := readyAlone; s < readyFreed; s++ {
-			noteAll(g.ready.list(s), s)
+		noteAll(&g.ready.alone, readyAlone)
+		noteAll(&g.ready.halves, readyHalf)
+		fresh := 0
+		for l := range g.ready.allLevels {
+			noteAll(&l.retries, readyRetry)
+			noteAll(&l.fresh, readyFresh)
+			for i, f := range l.freed {
+				note(f.Value, readyFreed)
+				want(e.links.Index(f.Value) == i && f.Key-l.freed[max(i-1, 0)/2].Key >= 0, "the heap is broken at %d", i)
+			}
+			fresh += l.freshCount()
+			want(g.ready.levels == nil || (l.retries.Len()+l.freshCount() > 0 && l.priority <= g.ready.topLevel().priority), "a level is empty or out of order")
 		}
-		for i, f := range g.ready.freed {
-			note(f.id, readyFreed)
-			want(e.links.Index(f.id) == i && !arrivedBefore(f.arrival, g.ready.freed[max(i-1, 0)/2].arrival), "the heap is broken at %d", i)
-		}
+		want(fresh == g.ready.fresh, "group %q counts %d fresh items of %d", g.name, g.ready.fresh, fresh)
 		want(g.ready.size == len(listed)-before, "group %q counts %d ready items", g.name, g.ready.size)
 		want(g.ready.size > 0 || g.load == batchLoad{}, "group %q has a load and no ready item", g.name)
 		if g.guard != nil {
@@ -60,9 +67,14 @@ func (e *Engine) Check() (err error) {
 	want(runnable == e.runnable && startable == e.startable && calls == e.calls && open == e.outages.openGroups, "a sum over the groups is wrong")
 
 	var counts [states]int
+	toHolds, deadlines := 0, 0
 	sizes, canceledInFlight := map[*group]int{}, 0
 	for id, it := range e.all {
 		counts[it.state]++
+		toHolds, deadlines = toHolds+count(it.has(toHold)), deadlines+count(it.state.live() && it.has(hasDeadline) && !it.has(overdue))
+		if k := e.keys.of(id); k != nil && it.state == queued && k.head != 0 && !e.config.Dedupe {
+			want(e.PriorityOf(id) <= e.PriorityOf(k.head), "item %d is more urgent than the first of its key", id)
+		}
 		inList := it.state.ready() || it.state == held || it.state == queued || it.state == ending
 		want(inList == (listed[id] == it.state), "item %d has the state %d and is listed as %d", id, it.state, listed[id])
 		canceledInFlight += count(it.state == running && (it.reason != Decided || it.has(replaced)))
@@ -84,5 +96,6 @@ func (e *Engine) Check() (err error) {
 	want(unfinished == e.unfinished(), "%d items are unfinished, and %d are counted", unfinished, e.unfinished())
 	want(canceledInFlight == e.canceledInFlight, "%d running items were cancelled in flight, and %d are counted", canceledInFlight, e.canceledInFlight)
 	want(counts[waiting] == e.waiting.Len(), "the wheel has %d of %d waiting items", e.waiting.Len(), counts[waiting])
+	want(toHolds == e.outages.toHoldCount && deadlines == e.schedule.deadlines.Len(), "the held items or the deadlines are miscounted")
 	return err
 }

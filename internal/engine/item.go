@@ -26,10 +26,10 @@ type state uint8
 const (
 	unused state = iota
 
-	// The ready states. Each has its list in a readyQueue.
+	// The ready states. Each has its place in a readyQueue.
 	readyAlone // it must be the only call; see mustRunAlone
 	readyHalf  // it is in half of a batch
-	readyAgain // after a failure
+	readyRetry // after a wait
 	readyFresh // for its first attempt
 	readyFreed // its key has become free
 
@@ -67,25 +67,31 @@ type item struct {
 	hung     bool          // under Adaptive, a call of it has timed out while later calls succeeded
 }
 
-type marks uint16
+type marks uint32
 
 const (
-	hinted         marks = 1 << iota // it has an entry in Engine.hintEnds
-	skipBackoff                      // its next wait is cut down to the hint
-	mustRunAlone                     // it was running when a process died, and may be the cause
-	noAttempts                       // it was resumed with none left
-	replaced                         // under Dedupe, a newer item came during its call
-	replacement                      // under Dedupe, it came when its key had an item
-	follower                         // under SameKey, it is in a call behind the first item of its key
-	inHalf                           // member.half names the half of a batch that it is in
-	loaded                           // member.load is part of its group's load
-	tracked                          // it has an entry in outages.records
-	counted                          // one of its failures has counted towards opening the breaker
-	failedTogether                   // its last failure was that of a whole batch
-	lastChance                       // it was released with no success, and is not held again
-	refunded                         // it was given its attempts back after an outage
-	toHold                           // when its wait is over, it is held
-	unordered                        // under Ordered, its result has no place in the order
+	// It has an entry in a column.
+	hinted      marks = 1 << iota // Engine.hintEnds
+	hasHistory                    // Engine.histories
+	hasRecord                     // outages.records
+	scheduled                     // schedule.notBefore, which may not have come yet
+	hasDeadline                   // schedule.deadlineLinks
+	loaded                        // member.load, which is part of its group's load
+	inHalf                        // member.half, which names the half of a batch that it is in
+
+	skipBackoff   // its next wait is cut down to the hint
+	extraAttempt  // RetryNow has brought its next attempt forward
+	mustRunAlone  // it was running when a process died, and may be the cause
+	noAttempts    // it was resumed with none left
+	replaced      // under Dedupe, a newer item came during its call
+	replacement   // under Dedupe, it came when its key had an item
+	follower      // under SameKey, it is in a call behind the first item of its key
+	neverBatched  // halving has singled it out, and it has failed alone
+	hadNewFailure // one of its failures has counted towards opening the breaker
+	toHold        // when its wait is over, it is held
+	polled        // one of its calls has said Again
+	overdue       // its deadline has come
+	unordered     // under Ordered, its result has no place in the order
 )
 
 func (it *item) has(m marks) bool { return it.marks&m != 0 }
@@ -113,16 +119,19 @@ const (
 	BreakerOpen                // a breaker shed it, or held it for MaxHold
 	GroupFull                  // its group was past MaxBacklog
 	TooLate                    // its caller has too little time left for a call
+	PastDeadline               // its own deadline has come
 	Parked                     // see Config.Park
 	Recalled                   // see Engine.Recall
 )
 
 // Progress is how far the retries of an item have come.
 type Progress struct {
-	Attempts int32 // every call that has begun
-	Probes   int32 // those of Attempts that do not count towards MaxAttempts
-	Began    time.Duration
-	Previous time.Duration
+	Attempts  int32 // every call that has begun
+	Uncounted int32 // those of Attempts that do not count towards MaxAttempts
+	Backoffs  int32 // how many delays the strategy has chosen
+	Strikes   int32 // set only by Judge, and used only under Park
+	Began     time.Duration
+	Previous  time.Duration
 	Wait
 }
 

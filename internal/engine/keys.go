@@ -21,8 +21,9 @@ type keyQueue struct {
 
 	head      ID        // the first; zero only for a moment, or if all the others are ending
 	queued    slab.List // those behind it; at most one under Dedupe
-	size      int       // these, followers, and the items that are still ending
+	size      int       // all items of the key that have not finished
 	advancing bool      // advanceKey is on the stack for this key
+	claims    []claim   // under Priority
 
 	followers
 
@@ -54,10 +55,17 @@ func (ks *keys) add(key hashedKey) (k *keyQueue) {
 
 func (ks *keys) forget(k *keyQueue) {
 	ks.remove(k)
-	k.name = ""
+	k.hashedKey, k.claims = hashedKey{}, nil
 	if len(ks.spare) < minWindow {
 		ks.spare = append(ks.spare, k)
 	}
+}
+
+func (e *Engine) keyOf(t *Traits) hashedKey {
+	if e.config.KeysPerGroup {
+		return hashKey(t.Key, t.Group)
+	}
+	return hashKey(t.Key, "")
 }
 
 // joinKey adds a new item to a key. k is its queue, or nil if it has none yet.
@@ -75,6 +83,9 @@ func (e *Engine) joinKey(id ID, it *item, key hashedKey, k *keyQueue) {
 		e.supersede(k, id, it)
 	default:
 		e.enqueue(k, id, it)
+		if e.config.Prioritized {
+			e.addClaim(k, id, it)
+		}
 	}
 }
 
@@ -117,6 +128,7 @@ func (e *Engine) advanceKey(k *keyQueue) {
 		id := k.queued.Front()
 		e.unqueue(id)
 		k.head = id
+		e.inheritPriority(k, id)
 		e.activate(id, e.items.Get(id), readyFreed)
 	}
 	k.advancing = false
@@ -130,13 +142,15 @@ func (e *Engine) advanceKey(k *keyQueue) {
 func (e *Engine) takeKeyedSeries(c *Call, g *group, most int) {
 	var firstQueued *item
 	for range min(most, g.ready.size) {
-		id, from := e.peekReady(&g.ready)
+		id := e.peekReady(&g.ready)
 		if firstQueued != nil && arrivedBefore(firstQueued.arrival, e.items.Get(id).arrival) {
 			return
 		}
-		e.takeTurn(g, id, from)
-		e.addJob(c, id)
+		e.takeTurn(c, g, id)
 		if next := e.successorOf(id); next != 0 {
+			if e.config.Prioritized {
+				return
+			}
 			if it := e.items.Get(next); firstQueued == nil || arrivedBefore(it.arrival, firstQueued.arrival) {
 				firstQueued = it
 			}
@@ -162,7 +176,7 @@ func (e *Engine) KeyOf(id ID) string {
 
 // ItemsOfKey returns the items of a key, in order, and whether the engine has that key.
 func (e *Engine) ItemsOfKey(name string) (ids []ID, found bool) {
-	k := e.keys.find(hashKey(name))
+	k := e.keys.find(hashKey(name, ""))
 	if k == nil {
 		return nil, false
 	}

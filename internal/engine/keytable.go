@@ -14,13 +14,15 @@ type keyTable struct {
 }
 
 type hashedKey struct {
-	name string
-	hash uint64
+	name, group string // the group only under KeysPerGroup
+	hash        uint64
 }
 
 var keySeed = maphash.MakeSeed()
 
-func hashKey(name string) hashedKey { return hashedKey{name, maphash.String(keySeed, name)} }
+func hashKey(name, group string) hashedKey {
+	return hashedKey{name, group, maphash.String(keySeed, name) + 31*maphash.String(keySeed, group)}
+}
 
 // used reports whether any item has had a key.
 func (t *keyTable) used() bool { return t.buckets != nil }
@@ -34,7 +36,7 @@ func (t *keyTable) find(key hashedKey) *keyQueue {
 		return nil
 	}
 	k := *t.bucket(key)
-	for k != nil && (k.hash != key.hash || k.name != key.name) {
+	for k != nil && (k.hash != key.hash || k.hashedKey != key) {
 		k = k.next
 	}
 	return k

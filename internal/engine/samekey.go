@@ -20,12 +20,13 @@ func (e *Engine) addFollowers(c *Call, g *group, head ID, room *batchRoom) {
 	half := e.halfOf(head, e.items.Get(head))
 	for id := range e.links.Forward(&k.queued) {
 		it := e.items.Get(id)
-		callable := e.groupOf(id) == g && e.halfOf(id, it) == half && e.links.Time(id) <= e.now && !it.has(mustRunAlone|noAttempts)
+		callable := e.groupOf(id) == g && e.halfOf(id, it) == half && max(e.links.Time(id), e.notBeforeOf(id, it)) <= e.now && !it.has(mustRunAlone|noAttempts)
 		if !callable || !room.take(e.weightOf(id), len(c.Jobs)) {
 			return
 		}
 		e.unqueue(id)
-		it.marks = it.marks&^toHold | follower
+		e.setToHold(id, it, false)
+		it.marks = it.marks&^scheduled | follower
 		k.inCall = append(k.inCall, id)
 		e.addJob(c, id)
 	}

@@ -4,19 +4,20 @@ import "github.com/retrypipe/retrypipe/hooks"
 
 // SettleFirst settles the jobs of a series before index n, while the rest still run.
 func (e *Engine) SettleFirst(c *Call, n int) {
-	plain := !e.config.Grouped && !e.config.Ordered && !e.config.SameKey && e.canceledInFlight == 0
+	plain := e.shortcuts.plainSuccess && e.canceledInFlight == 0
 	for ; c.settled < n; c.settled++ {
 		j := &c.Jobs[c.settled]
-		if !plain || j.Outcome != hooks.Succeeded {
-			e.settleJob(c, j)
+		if e.outages.enabled && !e.batched() {
+			e.recordCall(c, c.Jobs[c.settled:c.settled+1])
+		}
+		it := e.items.Get(j.ID)
+		if !plain || j.Outcome != hooks.Succeeded || it.has(hasHistory|hasDeadline) {
+			e.settleJob(c, j, it)
 			continue
 		}
 		// This is what settleJob would do, in half the time (BenchmarkStage/clean).
-		it := e.items.Get(j.ID)
-		if e.outages.enabled {
-			e.recordSuccess(c, j, it)
-		}
 		c.verdicts[Healthy]++
+		c.group.hintsInARow = 0
 		e.outcomes[hooks.Succeeded]++
 		it.outcome = hooks.Succeeded
 		e.emit(j.ID, it)
@@ -32,11 +33,15 @@ func (c *Call) Unsettled() (from, to int) { return c.settled, c.kept }
 // Settle takes back the items of c, and empties it. If a job has failed, the engine
 // must have been told the time since.
 func (e *Engine) Settle(c *Call) {
-	if e.batched() {
-		e.weighVerdicts(c)
+	if e.outages.enabled && e.batched() {
+		e.recordCall(c, c.Jobs)
 	}
 	e.SettleFirst(c, c.kept)
 	g := c.group
+	if c.longestHint > 0 && (!e.batched() || c.verdicts[Healthy] == 0) {
+		e.pauseAfterHints(g, c.longestHint)
+	}
+	e.leaveQuota(c)
 	e.calls--
 	g.calls--
 	e.runsAlone = false
@@ -50,15 +55,14 @@ func (e *Engine) Settle(c *Call) {
 	*c = Call{Jobs: c.Jobs[:0]}
 }
 
-func (e *Engine) settleJob(c *Call, j *Job) {
+func (e *Engine) settleJob(c *Call, j *Job, it *item) {
 	id := j.ID
-	it := e.items.Get(id)
 	c.verdicts[j.Verdict]++
+	if j.Verdict == Healthy {
+		e.noteSuccess(c.group, id, it)
+	}
 	if j.Outcome != hooks.Succeeded {
 		e.settleFailure(c, j, it)
-	}
-	if e.outages.enabled {
-		e.recordVerdict(c, j, it)
 	}
 
 	withdrawn := it.reason
@@ -69,13 +73,23 @@ func (e *Engine) settleJob(c *Call, j *Job) {
 	switch {
 	case j.Outcome != hooks.Pending:
 		e.leaveCall(id, it)
-		e.leaveBacklog(id, it)
+		e.stopTracking(id, it)
 		e.finish(id, it, j.Outcome, j.Reason)
 	case withdrawn != Decided:
-		e.leaveCall(id, it)
-		e.end(id, hooks.Canceled, withdrawn)
+		e.endAfterCall(id, it, hooks.Canceled, withdrawn)
+	case it.has(overdue):
+		e.endAfterCall(id, it, hooks.Expired, PastDeadline)
 	default:
 		e.retry(c, j, it)
+	}
+}
+
+// endAfterCall ends an item to which its call has given no outcome.
+func (e *Engine) endAfterCall(id ID, it *item, outcome hooks.Outcome, why Reason) {
+	e.leaveCall(id, it)
+	e.end(id, outcome, why)
+	if k := e.keys.of(id); k != nil { // If it was a follower, its key has no first item until this.
+		e.advanceKey(k)
 	}
 }
 
@@ -100,28 +114,40 @@ func (e *Engine) settleFailure(c *Call, j *Job, it *item) {
 func (e *Engine) retry(c *Call, j *Job, it *item) {
 	id := j.ID
 	it.began = j.Began
-	if !j.Unspent && !j.Hold {
-		it.previous = j.Delay
-		e.retries++
-	}
-	park := e.config.Park && !j.Unspent && !j.Hold && !it.has(skipBackoff)
 	if e.batched() {
 		e.assignHalf(c, j, it)
 	}
+	switch {
+	case j.Unspent:
+	case j.Next == NextAgain:
+		e.startOver(it)
+	default:
+		e.keepProgress(j, it)
+		e.setToHold(id, it, j.Next == NextHold)
+	}
+	successor := e.config.Dedupe && e.successorOf(id) != 0
+	if e.outages.enabled && j.Verdict == Unhealthy && !j.Unspent && !successor {
+		if outcome, why := e.breakerEnd(e.guardOf(c.group), id, it); outcome != hooks.Pending {
+			e.endAfterCall(id, it, outcome, why)
+			return
+		}
+	}
+	e.retries += int64(count(!j.Unspent && j.Next <= NextRepeat))
+	park := e.config.Park && !j.Unspent && j.Next != NextHold && !it.has(skipBackoff)
 	e.move(it, queued) // so that it has a wait again
 	e.setWait(id, it, j.Wait)
 	switch {
 	case it.has(follower):
 		e.requeueFollower(id, it)
-	case e.config.Dedupe && e.successorOf(id) != 0:
+	case successor:
 		e.handOver(id, e.successorOf(id))
 	case park && !e.stopped:
-		e.leaveBacklog(id, it)
+		e.stopTracking(id, it)
 		e.finish(id, it, hooks.Pending, Parked)
 	case j.Unspent && j.Half == 0 && !e.batched():
-		e.makeNext(id, it)
+		e.pushFront(id, it)
 	default:
-		e.activate(id, it, readyAgain)
+		e.activate(id, it, readyRetry)
 	}
 }
 
@@ -169,7 +195,7 @@ func (e *Engine) Recall(id ID) bool {
 		return false
 	}
 	e.detach(id, it)
-	e.leaveBacklog(id, it)
+	e.stopTracking(id, it)
 	e.finish(id, it, hooks.Pending, Recalled)
 	return true
 }

@@ -18,16 +18,18 @@ func (e *Engine) Startable() int {
 	if e.allHeld() || e.turns.Len() == 0 {
 		return probes
 	}
-	if e.nextGroup().ready.list(readyAlone).Len() > 0 {
+	if e.nextGroup().ready.firstAlone() != 0 {
 		return max(probes, 1-e.calls)
 	}
 	return min(probes+e.startable, e.config.Workers-e.calls)
 }
 
-func (e *Engine) workerFree() bool { return !e.paused && !e.runsAlone && e.calls < e.config.Workers }
+func (e *Engine) workerFree() bool {
+	return !e.paused && !e.runsAlone && e.inQuota == nil && e.calls < e.config.Workers
+}
 
 // allHeld reports whether the gate or the stage's breaker holds every item.
-func (e *Engine) allHeld() bool { return e.paused || e.outages.stage.isOpen() }
+func (e *Engine) allHeld() bool { return e.paused || e.outages.stage.onlyProbes() }
 
 func (e *Engine) nextGroup() *group { return e.byID[e.turns.Front()] }
 
@@ -67,7 +69,7 @@ func (e *Engine) listFor(g *group) (groupList, time.Duration) {
 		return restUntil(until)
 	}
 	if e.config.Grouped && g.size == 0 {
-		if until := instant.After(g.emptyAt, max(g.guard.memory(), e.limitMemory(g))); until > e.now {
+		if until := instant.After(g.emptyAt, max(e.guardMemory(g), e.limitMemory(g))); until > e.now {
 			return inResting, until
 		}
 		return inNoList, 0
@@ -79,14 +81,14 @@ func (e *Engine) listFor(g *group) (groupList, time.Duration) {
 		}
 		probeAt = 0 // It is touched when it gets a slot.
 	}
-	if g.ready.size == 0 || g.guard.isOpen() {
+	if g.ready.size == 0 || g.guard.onlyProbes() {
 		return restUntil(probeAt)
 	}
 	if until := e.lingersUntil(g); until > e.now {
 		return inLingering, instant.Earliest(until, probeAt)
 	}
-	// While the stage's breaker is open, a probe needs no room under the limit.
-	if e.limitRoom(g) == 0 && !e.outages.stage.isOpen() {
+	// While the stage's breaker lets only probes start, a probe needs no room under the limit.
+	if e.limitRoom(g) == 0 && !e.outages.stage.onlyProbes() {
 		return restUntil(instant.Earliest(g.limit.NextDue(), probeAt))
 	}
 	return inTurns, 0
@@ -104,7 +106,7 @@ func (e *Engine) recount(g *group) {
 	items, startable := 0, 0
 	// Without groups, items that wait for the adaptive limit wait for a worker.
 	limited := g.limit != nil && !e.config.Grouped && g.list != inLingering
-	if (g.list == inTurns || limited) && !g.guard.isOpen() {
+	if (g.list == inTurns || limited) && !g.guard.onlyProbes() {
 		items = e.runnableOf(g)
 	}
 	if g.list == inTurns {
@@ -143,7 +145,15 @@ func (e *Engine) Start(c *Call) {
 	e.touch(g)
 }
 
-// MayStart reports whether c, which was taken a while ago, is still free to begin.
-func (e *Engine) MayStart(c *Call) bool {
+// QuotaGranted says that c has stopped waiting for the quota. It reports whether c, which
+// was taken a while ago, is still free to begin.
+func (e *Engine) QuotaGranted(c *Call) (mayStart bool) {
+	e.leaveQuota(c)
 	return !e.paused && c.group.hintEnd <= e.now && (c.Probe || !e.guardOf(c.group).isOpen())
+}
+
+func (e *Engine) leaveQuota(c *Call) {
+	if e.inQuota == c {
+		e.inQuota = nil
+	}
 }

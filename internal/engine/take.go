@@ -2,7 +2,6 @@ package engine
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -22,14 +21,16 @@ type Call struct {
 	Probe bool
 	// Tolerance is how many failures in a row may open the breaker.
 	Tolerance int
+	// FailedWhole is set by the driver if one error has failed several jobs of a batch.
+	FailedWhole bool
 
 	settled, kept int // Jobs[settled:kept] are still running
 	group         *group
 	started       breaker.Mark
 	halves        uint32 // names the halves of this batch, once it has any
 	verdicts      [verdicts]int
-	onlySlow      int  // its jobs with OnlySlow
-	partlyHealthy bool // it is a batch in which an item has succeeded
+	onlySlow      int // its jobs with OnlySlow
+	hasNewFailure bool
 	longestHint   time.Duration
 	permit        limit.Permit
 }
@@ -41,7 +42,7 @@ type Job struct {
 	Progress
 	// RanAlone reports that the item was resumed as running.
 	RanAlone bool
-	inBatch  bool // with others; set only under Isolate
+	extra    bool // RetryNow has brought it forward
 
 	// The driver fills in the rest.
 
@@ -52,8 +53,10 @@ type Job struct {
 	OnlySlow bool
 	// Unspent takes the attempt back: it was not made, or is to be made again.
 	Unspent bool
-	// Hold is set in place of the outcome Exhausted if [Engine.Excused] says so.
-	Hold bool
+	// Unavailable and Hinted say what kind of error Err is. A hint may be zero.
+	Unavailable, Hinted bool
+	// Next is set by [Engine.Judge] or [Job.StartOver].
+	Next Next
 	// Half is 1 or 2 if the batch is to be called again in halves. It needs Unspent.
 	Half uint8
 	// Delay is the wait before the next attempt, and Hint the part of it that a server asked for.
@@ -73,6 +76,18 @@ const (
 	BadItem                  // it failed by its own fault
 	verdicts
 )
+
+// Failed reports whether the call of j has failed, and nothing has ended its item yet.
+func (j *Job) Failed() bool { return j.Err != nil && j.Outcome == hooks.Pending && !j.Unspent }
+
+// SetDelay sets the wait that follows a failure, with its hint.
+func (j *Job) SetDelay(d time.Duration) {
+	j.Delay = d
+	if j.Next == NextRetry {
+		j.Previous = d
+		j.Backoffs += int32(count(j.Backoffs < math.MaxInt32))
+	}
+}
 
 // StartWait sets the wait that Delay and Hint ask for. If the driver does not,
 // Settle does.
@@ -103,20 +118,16 @@ func (e *Engine) Take(c *Call, most int) bool {
 		g = e.nextGroup()
 	}
 
-	switch alone := g.ready.list(readyAlone); {
+	switch alone := g.ready.firstAlone(); {
 	case probe != 0:
 		e.takeProbe(c, g, probe)
-	case alone.Len() > 0:
-		id := alone.Front()
-		e.removeReady(g, id, readyAlone)
-		e.addJob(c, id)
+	case alone != 0:
+		e.removeReady(g, alone, e.items.Get(alone))
+		e.addJob(c, alone)
 	case e.batched():
 		e.fillBatch(c, g)
-		for i := 0; i < len(c.Jobs) && e.config.Isolate; i++ {
-			c.Jobs[i].inBatch = len(c.Jobs) > 1
-		}
 	default:
-		if e.config.Grouped || e.config.Dedupe || (g.limit != nil && g.limit.IsPaced()) {
+		if !e.shortcuts.Series || (g.limit != nil && g.limit.IsPaced()) || e.guardOf(g).rationed() {
 			most = 1
 		}
 		if !e.keys.used() {
@@ -137,6 +148,9 @@ func (e *Engine) Take(c *Call, most int) bool {
 			g.starting = c
 		}
 	}
+	if e.config.Quota && e.config.Prioritized {
+		e.inQuota = c
+	}
 	if e.config.Grouped {
 		e.unlistGroup(g) // Its next turn comes after the others'.
 	}
@@ -146,32 +160,14 @@ func (e *Engine) Take(c *Call, most int) bool {
 	return true
 }
 
-// takeInTurn adds up to most of the ready items of g to c.
-func (e *Engine) takeInTurn(c *Call, g *group, most int) {
-	q := &g.ready
-	n := min(most, q.size)
-	c.Jobs = slices.Grow(c.Jobs, n)
-	for ; n > 0 && q.size > q.list(readyFresh).Len(); n-- {
-		id, from := e.peekReady(q)
-		e.takeTurn(g, id, from)
-		e.addJob(c, id)
-	}
-	if n == 0 {
-		return
-	}
-	q.size, q.freshNext = q.size-n, false // Only fresh items are left, so there are no turns to take.
-	for range n {
-		e.addJob(c, e.links.PopFront(q.list(readyFresh)))
-	}
-}
-
 // addJob adds an item that is in no list to c, and counts its attempt.
 func (e *Engine) addJob(c *Call, id ID) {
 	it := e.items.Get(id)
+	j := e.newJob(c, id, it)
 	if it.attempts < math.MaxInt32 {
 		it.attempts++
 	}
-	e.newJob(c, id, it)
+	j.Attempts = it.attempts
 	e.move(it, running)
 	if e.config.ReportAll {
 		e.awaitEndings(id)
@@ -187,9 +183,10 @@ func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 		c.Jobs = append(c.Jobs, Job{})
 	}
 	j := &c.Jobs[n]
-	j.ID, j.Attempts, j.Began, j.Previous = id, it.attempts, it.began, it.previous
-	if it.has(mustRunAlone | tracked) {
-		j.RanAlone, j.Probes = it.has(mustRunAlone), e.probesOf(id, it)
+	j.ID, j.Attempts, j.Backoffs, j.Began, j.Previous = id, it.attempts, it.attempts, it.began, it.previous
+	if it.has(mustRunAlone | hasHistory | extraAttempt) {
+		h := e.historyOf(id, it)
+		j.RanAlone, j.extra, j.Uncounted, j.Backoffs = it.has(mustRunAlone), it.has(extraAttempt), h.uncounted, h.backoffs
 	}
 	return j
 }
@@ -198,7 +195,7 @@ func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 // and keep their turn.
 func (e *Engine) Return(c *Call, n int) {
 	if c.kept > n {
-		c.group.ready.freshNext = c.Jobs[n-1].Attempts > 1
+		defer c.group.ready.resumeTurns(c.Jobs[n-1].Attempts > 1)
 	}
 	for ; c.kept > n; c.kept-- {
 		id := c.Jobs[c.kept-1].ID
@@ -207,6 +204,6 @@ func (e *Engine) Return(c *Call, n int) {
 		it.marks &^= skipBackoff
 		e.attempts--
 		e.links.SetTime(id, 0)
-		e.makeNext(id, it)
+		e.pushFront(id, it)
 	}
 }

@@ -66,13 +66,18 @@ func (e *Engine) Trim(now time.Duration) {
 	e.finished = nil
 	e.links.Trim(e.InUse)
 	e.hintEnds.Trim(e.InUse)
+	e.histories.Trim(e.InUse)
+	e.priorities.Trim(e.InUse)
+	e.schedule.notBefore.Trim(e.InUse)
+	e.schedule.deadlineLinks.Trim(e.InUse)
+	e.outages.toHoldLinks.Trim(e.InUse)
 	e.members.Trim(e.InUse)
 	e.keys.entries.Trim(e.InUse)
 	e.outages.records.Trim(e.InUse)
 	e.order.Trim(e.InUse)
 	e.backlog.Trim(e.InUse)
 	e.items.Trim(e.InUse)
-	e.only.ready.freed = append(freedHeap(nil), e.only.ready.freed...)
+	e.only.ready.trim()
 	if e.keys.used() {
 		e.keys.fit()
 	}

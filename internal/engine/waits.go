@@ -12,6 +12,9 @@ import (
 // storm that spares the timer, and keeps the ready items in the processor's cache.
 const dueAtOnce = 128
 
+// needsAllDue reports whether any due item may be the next to run.
+func (e *Engine) needsAllDue() bool { return e.config.Grouped || e.config.Prioritized || e.batched() }
+
 // SetTime tells the engine the time, and does nothing else.
 func (e *Engine) SetTime(now time.Duration) {
 	e.now = max(e.now, now)
@@ -24,7 +27,7 @@ func (e *Engine) SetTime(now time.Duration) {
 // leave some, and then NextDue says so when they are needed.
 func (e *Engine) Advance(now time.Duration) {
 	limit := dueAtOnce
-	if e.config.Grouped || e.batched() {
+	if e.needsAllDue() {
 		limit = math.MaxInt
 	}
 	e.AdvanceBy(now, limit)
@@ -43,11 +46,16 @@ func (e *Engine) AdvanceBy(now time.Duration, limit int) (more bool) {
 		for _, id := range due[:n] {
 			all |= e.items.Get(id).marks
 		}
+		troubled := e.outages.troubled()
 		for _, id := range due[:n] {
-			if it := e.items.Get(id); all&notPlainlyReady != 0 {
-				e.makeReady(id, it, readyAgain)
+			it := e.items.Get(id)
+			if troubled && it.attempts == 0 { // Its wait was no backoff.
+				e.noteTurn(id, it)
+			}
+			if all&notPlainlyReady != 0 {
+				e.makeReady(id, it, readyRetry)
 			} else {
-				e.pushReady(id, it, readyAgain)
+				e.pushReady(id, it, readyRetry)
 			}
 		}
 		if n < len(due) {
@@ -64,10 +72,11 @@ func (e *Engine) NextDue() time.Duration {
 	}
 	e.update()
 	due := instant.Earliest(e.nextGroupDue(), e.trimDue())
+	due = instant.Earliest(due, e.schedule.deadlines.Next())
 	if !e.outages.ownClock {
 		due = instant.Earliest(due, e.NextProbeDue())
 	}
-	if e.config.Grouped || e.batched() || e.count[readyAgain] < dueAtOnce/4 {
+	if e.needsAllDue() || e.count[readyRetry] < dueAtOnce/4 {
 		due = instant.Earliest(due, e.waiting.Next())
 	}
 	return due
@@ -80,7 +89,7 @@ func (e *Engine) Waiting() int { return e.waiting.Len() }
 // Otherwise that is needed only to settle a failure, and when NextDue has come.
 func (e *Engine) NeedsTime() bool {
 	c := &e.config
-	return c.GroupEvery > 0 || c.Linger > 0 || c.Adaptive || e.outages.troubled()
+	return c.GroupEvery > 0 || c.Linger > 0 || c.Adaptive || c.Deadlines || c.Park || e.outages.troubled()
 }
 
 // waitOf returns the wait that is set for an item.
@@ -97,7 +106,7 @@ func (e *Engine) waitOf(id ID, it *item) (w Wait) {
 // setWait sets the wait of an item that is neither ready nor in the wheel.
 func (e *Engine) setWait(id ID, it *item, w Wait) {
 	if it.has(skipBackoff) {
-		w.Due = w.HintEnd
+		w = e.cutWait(id, it, w)
 	}
 	it.marks &^= hinted | skipBackoff
 	e.links.SetTime(id, w.Due)
@@ -125,11 +134,25 @@ func (e *Engine) RetryNow(id ID) {
 	case running:
 		it.marks |= skipBackoff
 	case queued:
-		e.links.SetTime(id, e.waitOf(id, it).HintEnd)
+		e.links.SetTime(id, e.cutWait(id, it, e.waitOf(id, it)).Due)
 	case waiting:
 		e.waiting.Remove(id)
-		e.links.SetTime(id, e.waitOf(id, it).HintEnd)
-		e.activate(id, it, readyAgain)
+		e.links.SetTime(id, e.cutWait(id, it, e.waitOf(id, it)).Due)
+		e.activate(id, it, readyRetry)
+	}
+}
+
+// cutWait returns w without its backoff. The attempt that this brings forward is extra.
+func (e *Engine) cutWait(id ID, it *item, w Wait) Wait {
+	if w.Due > max(w.HintEnd, e.now, e.notBeforeOf(id, it)) {
+		e.markExtra(id, it)
+	}
+	return Wait{w.HintEnd, w.HintEnd}
+}
+
+func (e *Engine) markExtra(id ID, it *item) {
+	if e.historyOf(id, it).backoffs > 0 && e.config.MaxAttempts > 1 {
+		it.marks |= extraAttempt
 	}
 }
 

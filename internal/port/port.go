@@ -46,6 +46,11 @@ type Port[In, Result any] interface {
 	// caller must go on until then, also after a stop.
 	Receive() ([]Result, []Tag)
 
+	// Down reports whether the breaker over a group lets only probes start. Without groups,
+	// the group is "". If so, it returns the time from the start of that to the latest
+	// failure, and that failure's error.
+	Down(group string) (down bool, since time.Duration, last error)
+
 	// Stop cancels the stage, with cause as the cause.
 	Stop(cause error)
 
@@ -71,6 +76,10 @@ type Options struct {
 	// TagsAreJournals says that each tag is a stage.Journal, which the stage uses for
 	// that item in place of Config.Journal. It needs Tagged. Send calls Resume.
 	TagsAreJournals bool
+
+	// KeysPerGroup makes equal keys in different groups different keys. The stage's
+	// RetryNow and Cancel then find no key.
+	KeysPerGroup bool
 
 	// Context returns an item's own context, or nil. It needs Tagged. When that
 	// context ends, no call starts for the item, and it ends as Canceled with an

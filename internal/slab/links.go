@@ -37,6 +37,13 @@ func (s *Links) Alloc() ID {
 	return ID(len(s.nodes) - 1)
 }
 
+// Reserve makes room for id, in links that take their IDs from other links.
+func (s *Links) Reserve(id ID) {
+	for int(id) >= len(s.nodes) {
+		s.nodes = append(s.nodes, node{})
+	}
+}
+
 // Free releases id, which must be in no list.
 func (s *Links) Free(id ID) {
 	s.nodes[id] = node{next: s.free}
@@ -125,13 +132,21 @@ func (s *Links) Forward(l *List) iter.Seq[ID] {
 	}
 }
 
-// Backward yields the records of l from the end. The loop must not change l.
-func (s *Links) Backward(l *List) iter.Seq[ID] {
-	return func(yield func(ID) bool) {
-		for id, left := l.tail, l.size; left > 0 && yield(id); left-- {
-			id = s.nodes[id].prev
+// Ends yields the first n records of l, and then those of the last n that are left. It
+// reports whether yield wants more. yield must not change l.
+func (s *Links) Ends(l *List, n int, yield func(ID) bool) bool {
+	front := min(n, l.Len())
+	for id, left := l.head, front; left > 0; id, left = s.nodes[id].next, left-1 {
+		if !yield(id) {
+			return false
 		}
 	}
+	for id, left := l.tail, min(n, l.Len()-front); left > 0; id, left = s.nodes[id].prev, left-1 {
+		if !yield(id) {
+			return false
+		}
+	}
+	return true
 }
 
 // PopFront removes and returns the first record of l, which must have one.

@@ -54,8 +54,11 @@ func (e *Engine) NextReady() ID {
 	if e.Startable() == 0 || e.allHeld() || e.turns.Len() == 0 {
 		return 0
 	}
-	id, _ := e.peekReady(&e.nextGroup().ready)
-	return id
+	q := &e.nextGroup().ready
+	if id := cmp.Or(q.firstAlone(), q.firstHalf()); id != 0 {
+		return id
+	}
+	return e.peekReady(q)
 }
 
 // Expire ends the item of NextReady, as TooLate.

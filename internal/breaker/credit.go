@@ -1,0 +1,67 @@
+package breaker
+
+import "time"
+
+// The credit slows the calls to a service that fails most of them, but not all. Each
+// success closes the breaker, so being open would not do that.
+const (
+	fullCredit = 10
+	// With full credit, a call costs 1 if it fails as unavailable. The credit falls only
+	// if more than two thirds of the calls do.
+	earned = 2
+	// From no credit until it is full again, each call costs 1 at its start. That is
+	// the same balance, and lets no more calls run than there is credit.
+	earnedWhenRationed = earned + 1
+)
+
+type credit struct {
+	debt     int // fullCredit less the credit, so that the zero value is full
+	rationed bool
+}
+
+// Answer is what the end of a call says for the credit.
+type Answer uint8
+
+// The answers.
+const (
+	NoAnswer    Answer = iota // the call was not made, or says nothing of the service
+	Available                 // it succeeded, or failed by an error that is not unavailable
+	Unavailable               // it failed as unavailable
+)
+
+// Rationed reports whether each call needs credit to start.
+func (b *Breaker) Rationed() bool { return b.rationed }
+
+// Start records that a call starts.
+func (b *Breaker) Start(now time.Duration) {
+	if b.rationed {
+		b.addCredit(now, -1)
+	}
+}
+
+// End records the answer of a call. untried says that it had an item with no new failure;
+// the calls of the others say little, since those items may be bad.
+func (b *Breaker) End(now time.Duration, a Answer, probe, untried bool) {
+	switch {
+	case b.rationed && a == Available:
+		b.addCredit(now, earnedWhenRationed)
+	case b.rationed && a == NoAnswer && !probe:
+		b.addCredit(now, 1)
+	case b.rationed || !untried:
+	case a == Unavailable:
+		b.addCredit(now, -1)
+	case a == Available && b.debt > 0:
+		b.addCredit(now, earned)
+	}
+}
+
+func (b *Breaker) addCredit(now time.Duration, n int) {
+	if b.debt == fullCredit && n > 0 {
+		b.changes++
+	}
+	b.debt = min(max(b.debt-n, 0), fullCredit)
+	b.rationed = b.debt == fullCredit || (b.rationed && b.debt > 0)
+	if b.debt == fullCredit {
+		b.Hold(now)
+	}
+}
