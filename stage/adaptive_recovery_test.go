@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -59,6 +60,15 @@ func TestAdaptiveDoesNotTakeItemsThatHangForOverload(t *testing.T) {
 		defer s.Close()
 		s.CallAll(t.Context(), distinctItems(4000))
 		require.Less(t, time.Since(began), 2*time.Minute)
+	})
+
+	virtually(t, "but it does take a queue that collapses for that", func(t *testing.T) {
+		b := backend.Backend{Spread: 0.25, Queue: backend.Unbounded, Timeout: 12 * callTime, Phases: []backend.Phase{
+			{Until: 2 * sec, Latency: callTime, Slots: 200}, {Until: 100 * sec, Latency: callTime, Slots: 5},
+		}}
+		live := b.Start()
+		feed(t, stage.Retry(calling(live), stage.Config[int]{Adaptive: true}), b.Length())
+		require.Less(t, live.Score().Refused, 0.1)
 	})
 }
 

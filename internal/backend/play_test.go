@@ -36,7 +36,7 @@ type limiter interface {
 	Free(now time.Duration) int
 	NextDue() time.Duration
 	Start(now time.Duration) limit.Permit
-	End(now time.Duration, p limit.Permit, s limit.Sample)
+	End(now time.Duration, p limit.Permit, s limit.Sample) bool
 }
 
 func play(b Backend, l limiter) Result {
@@ -70,10 +70,14 @@ func play(b Backend, l limiter) Result {
 // fixed is a limiter that never changes.
 type fixed struct{ workers, inFlight int }
 
-func (f *fixed) Value() int                                    { return f.workers }
-func (f *fixed) Free(time.Duration) int                        { return f.workers - f.inFlight }
-func (f *fixed) NextDue() time.Duration                        { return 0 }
-func (f *fixed) End(time.Duration, limit.Permit, limit.Sample) { f.inFlight-- }
+func (f *fixed) Value() int             { return f.workers }
+func (f *fixed) Free(time.Duration) int { return f.workers - f.inFlight }
+func (f *fixed) NextDue() time.Duration { return 0 }
+
+func (f *fixed) End(time.Duration, limit.Permit, limit.Sample) bool {
+	f.inFlight--
+	return false
+}
 
 func (f *fixed) Start(time.Duration) limit.Permit {
 	f.inFlight++

@@ -104,6 +104,11 @@ func TestAServiceThatFailedNearlyAllCallsGetsItsLoadBack(t *testing.T) {
 	}
 }
 
+func TestARunOfAServicesOwnFailuresDoesNotKeepTheLimitLow(t *testing.T) {
+	b := backend.Backend{Seed: 20000<<8 + 4, Spread: 0.25, Refusal: 0.05, Phases: []backend.Phase{{Until: time.Minute, Latency: 50 * ms, Slots: 40, Flaky: 0.7}}}
+	require.Greater(t, backend.Play(b).Goodput, 0.5) // With this seed, such a run takes the limit to 2 at the start.
+}
+
 func TestAnOutageDoesNotEndTheSearchForCapacity(t *testing.T) {
 	b := backend.Backend{Spread: 0.1, Refusal: 0.05, Phases: []backend.Phase{
 		{Until: 200 * ms, Latency: 50 * ms}, {Until: 5 * time.Second, Latency: 50 * ms, Down: true}, {Until: 7 * time.Second, Latency: 50 * ms},

@@ -96,26 +96,20 @@ func (e *Engine) endLimit(c *Call) {
 			s.Failed = 1
 		}
 	}
-	if s.Failed == 1 && s.Hint == 0 && e.hung(c) {
-		s = limit.Sample{}
+	if s.Failed != 1 {
+		l.End(e.now, c.permit, s)
+		return
 	}
-	l.End(e.now, c.permit, s)
-}
-
-// hung reports whether the one failure of c is that of items that hang at any load, and if so marks them.
-func (e *Engine) hung(c *Call) bool {
 	jobs := c.Jobs[:c.kept]
 	if !e.batched() {
 		jobs = jobs[len(jobs)-1:] // A slow call ends its series.
 	}
-	before := !slices.ContainsFunc(jobs, func(j Job) bool { return !e.InUse(j.ID) || !e.items.Get(j.ID).hung })
-	if !c.group.limit.IsHang(e.now, c.permit, before) {
-		return false
-	}
-	for _, j := range jobs {
-		if e.InUse(j.ID) {
-			e.items.Get(j.ID).hung = true
+	s.HungBefore = !slices.ContainsFunc(jobs, func(j Job) bool { return !e.InUse(j.ID) || !e.items.Get(j.ID).hung })
+	if l.End(e.now, c.permit, s) {
+		for _, j := range jobs {
+			if e.InUse(j.ID) {
+				e.items.Get(j.ID).hung = true
+			}
 		}
 	}
-	return true
 }

@@ -96,6 +96,8 @@ type Sample struct {
 	Failed int
 	// Hint is the longest Retry-After among them.
 	Hint time.Duration
+	// HungBefore says that End has found the item of the failed call to hang.
+	HungBefore bool
 }
 
 // A result is a sample with what its permit knew.
@@ -157,18 +159,24 @@ func (p Permit) Delay(now time.Duration) Permit {
 	return p
 }
 
-// End records what came of p.
-func (l *Limit) End(now time.Duration, p Permit, s Sample) {
+// End records what came of p. It reports whether its one failure was that of an item that hangs, and so is left out.
+func (l *Limit) End(now time.Duration, p Permit, s Sample) (hung bool) {
 	l.slots.release(now, p.start)
-	if s.Calls <= 0 {
-		return
+	latency := max((now-p.start)/time.Duration(max(s.Calls, 1)), minLatency)
+	if s.Calls > 1 && s.Failed > 0 { // Only quick calls share a permit, so any long time was the failure's.
+		latency = min(latency, harmlessLatency)
 	}
-	r := result{
-		Permit:   p,
-		outcomes: outcomes{successes: float64(s.Calls - s.Failed), failures: float64(s.Failed)},
-		latency:  max((now-p.start)/time.Duration(s.Calls), minLatency),
-		hint:     s.Hint,
+	hung = s.Failed == 1 && s.Hint == 0 && l.isHang(now, p, s.HungBefore)
+	if hung {
+		s.Calls, s.Failed = s.Calls-1, 0
 	}
+	if s.Calls > 0 {
+		l.add(now, result{p, outcomes{successes: float64(s.Calls - s.Failed), failures: float64(s.Failed)}, latency, s.Hint})
+	}
+	return hung
+}
+
+func (l *Limit) add(now time.Duration, r result) {
 	if r.successes > 0 && l.baseline.times.n == 0 && l.state != starting {
 		*l = Limit{slots: l.slots} // Failures before the first success say nothing of capacity.
 		l.set(initial)

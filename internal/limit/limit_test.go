@@ -171,8 +171,7 @@ func (c *client) timeOut(after time.Duration, overtaken, hungBefore bool) bool {
 		c.End(c.now+ms+latency, c.Start(c.now+ms), success)
 	}
 	c.now += after
-	defer c.End(c.now, p, limit.Sample{})
-	return c.IsHang(c.now, p, hungBefore)
+	return c.End(c.now, p, limit.Sample{Calls: 1, Failed: 1, HungBefore: hungBefore})
 }
 
 func TestATimeoutIsAHangIfALaterCallSucceededOrItsItemHungBefore(t *testing.T) {
@@ -195,6 +194,13 @@ func TestOneItemMayHangForEveryFourSuccessesHoweverLongTheServiceWasHealthy(t *t
 		}
 	}
 	require.InDelta(t, 8+400/4, hangs, 1)
+}
+
+func TestTheQuickCallsBeforeAHangCountAsQuickSuccesses(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(2, 1000, time.Microsecond, success)
+	c.rounds(4, 1000, 10*time.Second, limit.Sample{Calls: 20, Failed: 1, HungBefore: true})
+	require.Greater(t, c.Value(), 100)
 }
 
 func TestPacingFollowsAServiceThatBecomesMuchFaster(t *testing.T) {

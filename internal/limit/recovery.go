@@ -114,6 +114,9 @@ func (l *Limit) endDecreasing() {
 	level := max(l.safe, l.value)
 	callsIn := func(d time.Duration) float64 { return level * float64(d) / float64(l.slots.latency) }
 	l.wait = min(l.wait, maxWaitRounds*max(level, minWaitRound)*l.baseline.callsPerSuccess(), callsIn(maxWaitTime))
+	if l.value < initial && l.hint == 0 && l.baseline.failuresPerSuccess() > frequentFailures {
+		l.wait = 0 // A run of the service's own failures is enough to take so few slots.
+	}
 	if l.paused {
 		l.wait += waitPerPause * callsIn(l.hint)
 	}

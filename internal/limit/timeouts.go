@@ -10,9 +10,9 @@ const (
 	successesPerHang = 4
 )
 
-// IsHang reports whether a failure says nothing of overload, since its item hangs. That is so if the call timed out
+// isHang reports whether a failure says nothing of overload, since its item hangs. That is so if the call timed out
 // although a later one has succeeded, or if it timed out and the item has hung before.
-func (l *Limit) IsHang(now time.Duration, p Permit, hungBefore bool) bool {
+func (l *Limit) isHang(now time.Duration, p Permit, hungBefore bool) bool {
 	usual := &l.baseline.times
 	if usual.n == 0 {
 		usual = &l.window.times
