@@ -184,3 +184,17 @@ func TestAnOpenBreakerDescribesOnlyPendingItemsAndOnlyWhileItIsOpen(t *testing.T
 		require.Equal(t, "backoff|old", group(""))
 	})
 }
+func TestAStagesOwnBreakerIsOneRowEvenWhileAllItsItemsBackOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startService(t, func(c *stage.Config[job]) { c.Breaker = stage.NewBreaker(stage.BreakerConfig{Threshold: 2}) })
+		start := time.Now()
+		failGroup(s, "acme", 1)
+		failGroup(s, "globex", 1)
+		time.Sleep(10 * time.Second)
+		got := getSource(t, pageOf(t, statuspage.Config{}, s), "")
+		require.Equal(t, map[string]int{"backoff": 2}, got.Reasons)
+		require.Equal(t, []string{"|breaker|2|globex is down"}, banner(got))
+		require.Equal(t, "breaker_open", got.Health)
+		require.WithinDuration(t, start, got.Stuck[0].Since, time.Millisecond)
+	})
+}
