@@ -5,8 +5,8 @@
 //   - [Observer.Hooks] counts attempts, retries and outcomes, records delays, and
 //     adds a span event for each retry.
 //   - [Time] and [TimeBatch] wrap a stage's function, and record how long calls take.
-//   - [Observer.Watch] reads a stage's Stats, for the current counts and for the two
-//     outcomes that no hook is told of, Canceled and Superseded.
+//   - [Observer.Watch] reads a stage's Stats, for the current counts and for what no hook
+//     is told of: polls, a breaker's added attempts, Canceled and Superseded.
 //
 // [Do] is stage.Do with the hooks and the timing added.
 //

@@ -29,7 +29,7 @@ func (i *instruments) create(m metric.Meter, collect metric.Callback) error {
 	var errs [12]error
 	unit, about, buckets := metric.WithUnit, metric.WithDescription, metric.WithExplicitBucketBoundaries
 	i.attempts, errs[0] = m.Int64ObservableCounter("retrypipe.attempts", unit("{attempt}"),
-		about("Attempts that led to a success, a retry or a failure."))
+		about("Attempts, one for each item of a batch."))
 	i.retries, errs[1] = m.Int64ObservableCounter("retrypipe.retries", unit("{retry}"),
 		about("Retries granted."))
 	i.outcomes, errs[2] = m.Int64ObservableCounter("retrypipe.outcomes", unit("{item}"),

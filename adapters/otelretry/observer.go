@@ -48,8 +48,8 @@ type Observer struct {
 
 	// Counts are kept here and read on collection, which costs an item far less
 	// than a synchronous instrument, and lets Stats add to the same series.
-	attemptCount, retryCount atomic.Int64
-	outcomeCounts            [hooks.Superseded + 1]atomic.Int64
+	attemptCount, watchedAttempts, retryCount atomic.Int64
+	outcomeCounts                             [hooks.Superseded + 1]atomic.Int64
 
 	mu      sync.Mutex
 	watched map[*watch]struct{}
@@ -106,7 +106,8 @@ func (o *Observer) ended(_ context.Context, e hooks.Event) {
 
 func (o *Observer) collect(_ context.Context, to metric.Observer) error {
 	o.collectStages(to) // first, since it adds to the outcomes
-	to.ObserveInt64(o.attempts, o.attemptCount.Load(), o.with())
+	// Hooks and Stats count the same attempts, but no hook is told of a poll, or of the probe of a held item.
+	to.ObserveInt64(o.attempts, max(o.attemptCount.Load(), o.watchedAttempts.Load()), o.with())
 	to.ObserveInt64(o.retries, o.retryCount.Load(), o.with())
 	// Zeros are reported too, or a rate would miss the first failure of its kind.
 	for outcome := hooks.Succeeded; int(outcome) < len(o.outcomeCounts); outcome++ {

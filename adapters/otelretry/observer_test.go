@@ -127,7 +127,7 @@ func TestCurrentCountsShowWhatStagesHold(t *testing.T) {
 		}
 		synctest.Wait()
 		require.Equal(t, map[string]float64{
-			"item.count waiting": 2, "item.count running": 2, "item.count ready": 4, "item.count other": 2, "stage.full": 2, "worker.limit": 2,
+			"item.count waiting": 2, "item.count running": 2, "item.count ready": 4, "item.count other": 2, "stage.full": 2, "worker.limit": 2, "attempts": 4,
 		}, p.series(t))
 	})
 }
@@ -145,6 +145,38 @@ func TestAnOutageShowsAsAnOpenBreakerAndEachCallIsCountedOnce(t *testing.T) {
 		require.Subset(t, p.series(t), map[string]float64{"breaker.open": 1, "worker.limit": 7})
 		require.Equal(t, 20, count(results))
 		require.Subset(t, p.series(t), map[string]float64{"outcomes expired": 20, "attempts": float64(s.Stats().Attempts)})
+	})
+}
+
+func TestAgainIsNoFailureAndNoRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, calls := newRecorder(t, otelretry.Config{}), 0
+		poll := func(context.Context, int) (int, error) {
+			if calls++; calls%3 != 0 {
+				return 0, fmt.Errorf("job 7: %w", strategy.Again(time.Minute))
+			}
+			return 1, nil
+		}
+		require.Equal(t, 1, count(start(t, stage.Retry(otelretry.Time(p.Observer, poll), stage.Config[int]{Policy: p.policy(2, 0)}), 1)))
+		_, err := otelretry.Do(t.Context(), p.Observer, stage.Policy{}, poll)
+		require.NoError(t, err)
+		require.Equal(t, map[string]float64{"attempts": 2, "outcomes succeeded": 2, "call.duration count": 6}, p.series(t))
+		require.Empty(t, p.spans.Ended())
+	})
+}
+
+func TestAnItemThatExpiresWhileItWaitsAddsNoAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newRecorder(t, otelretry.Config{})
+		var gate stage.Gate
+		s := stage.Retry(failAlways[int], stage.Config[int]{
+			Gate: &gate, Policy: p.policy(3, time.Second), Deadline: func(int) time.Time { return time.Now().Add(time.Minute) },
+		})
+		results := start(t, s, 1)
+		synctest.Wait()
+		gate.Pause()
+		require.Equal(t, 1, count(results))
+		require.Subset(t, p.series(t), map[string]float64{"attempts": 1, "outcomes expired": 1})
 	})
 }
 
@@ -187,10 +219,10 @@ func TestDoIsCountedAndItsEventsGoOnTheCallersSpan(t *testing.T) {
 			attribute.Float64("retrypipe.retry.delay", 60), attribute.String("error.type", "*errors.errorString"),
 		}, events[0].Attributes)
 
-		brief, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
+		brief, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
 		_, err = otelretry.Do(brief, p.Observer, policy, failAlways)
-		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorIs(t, err, context.Canceled)
 
 		policy.Hooks.OnRetry = func(context.Context, hooks.Event) error { return errSecret }
 		_, err = otelretry.Do(t.Context(), p.Observer, policy, failAlways)

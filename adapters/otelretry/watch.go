@@ -1,6 +1,7 @@
 package otelretry
 
 import (
+	"maps"
 	"sync"
 
 	"go.opentelemetry.io/otel/metric"
@@ -11,15 +12,15 @@ import (
 
 // watch is a stage whose Stats are read on each collection. Observer.mu guards it.
 type watch struct {
-	stats   func() stage.Stats
-	counted map[hooks.Outcome]int64 // the totals at the last reading, of the outcomes that no hook is told of
+	stats func() stage.Stats
+	last  stage.Stats
 }
 
 // Watch reports the Stats of s, such as a [stage.Stage] or an outbox's Stage, until
 // stop is called. Call stop once s has ended: it takes a last reading, so the counters
 // keep all that s did, and releases s. The current counts are sums over all that is watched.
 func (o *Observer) Watch(s interface{ Stats() stage.Stats }) (stop func()) {
-	w := &watch{stats: s.Stats, counted: map[hooks.Outcome]int64{}}
+	w := &watch{stats: s.Stats}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.watched[w] = struct{}{}
@@ -31,18 +32,22 @@ func (o *Observer) Watch(s interface{ Stats() stage.Stats }) (stop func()) {
 	})
 }
 
-// read returns the Stats of w, and counts the new outcomes that no hook is told of.
+// read returns the Stats of w, and counts its new attempts, and the new outcomes that no hook is told of.
 func (o *Observer) read(w *watch) stage.Stats {
 	stats := w.stats()
+	o.watchedAttempts.Add(growth(w.last.Attempts, stats.Attempts))
 	for _, outcome := range []hooks.Outcome{hooks.Canceled, hooks.Superseded} {
-		total := stats.Outcomes[outcome]
-		if total < w.counted[outcome] { // The source has started a new stage, which counts from 0.
-			w.counted[outcome] = 0
-		}
-		o.outcomeCounts[outcome].Add(total - w.counted[outcome])
-		w.counted[outcome] = total
+		o.outcomeCounts[outcome].Add(growth(w.last.Outcomes[outcome], stats.Outcomes[outcome]))
 	}
+	w.last = stage.Stats{Attempts: stats.Attempts, Outcomes: maps.Clone(stats.Outcomes)}
 	return stats
+}
+
+func growth(before, now int64) int64 {
+	if now < before { // The source has started a new stage, which counts from 0.
+		return now
+	}
+	return now - before
 }
 
 func (o *Observer) collectStages(to metric.Observer) {
