@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -101,14 +100,7 @@ func (r *Runner) CancelWhere(match func(stage.Status[any]) bool) int {
 
 func (r *Runner) statsLocked() stage.Stats {
 	stats := r.stage.Stats()
-	stats.Attempts += r.earlier.Attempts
-	stats.Retries += r.earlier.Retries
-	if stats.Outcomes == nil {
-		stats.Outcomes = map[hooks.Outcome]int64{}
-	}
-	for outcome, n := range r.earlier.Outcomes {
-		stats.Outcomes[outcome] += n
-	}
+	stats.AddTotals(r.earlier)
 	return stats
 }
 
