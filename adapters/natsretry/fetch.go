@@ -71,9 +71,11 @@ func (s *session) renewPin() {
 // fetch asks for up to n messages of maxBytes in all, or for the next alone if that
 // is larger. It holds them, and gives receive those that may be worked on.
 func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
-	arrived := false
+	asked, arrived := time.Now(), false
 	accept := func(m *nats.Msg, size int) {
-		arrived = true
+		if !arrived {
+			s.pace.latency, arrived = time.Since(asked), true
+		}
 		d, err := newDelivery(s, m, size)
 		if err != nil {
 			s.stop(err)

@@ -246,10 +246,10 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 func TestAPoisonMessageBecomesADeadLetterAndThoseHeldWithItDoNot(t *testing.T) {
 	t.Parallel()
 	for name, worker := range map[string]role{
-		"shared":             {AckWait: 200 * time.Millisecond, MaxDeliveries: 24},
+		"shared":             {AckWait: 200 * time.Millisecond, MaxDeliveries: 8},
 		"keyed":              {AckWait: time.Second, MaxDeliveries: 4, Keyed: true},
 		"Consume":            {AckWait: 200 * time.Millisecond, MaxDeliveries: 8, Consume: true},
-		"Consume, exclusive": {AckWait: 500 * time.Millisecond, MaxDeliveries: 5, Consume: true, Keyed: true},
+		"Consume, exclusive": {AckWait: time.Second, MaxDeliveries: 5, Consume: true, Keyed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -130,3 +130,13 @@ func TestAMessageThatASlowServerSendsLateDoesNotWaitForAckWait(t *testing.T) {
 	}, config(settings{Workers: 8}))
 	w.awaitCalls(2)
 }
+
+func TestFetchesGrowThoughTheServerIsFarAway(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	network.slowDown(150 * time.Millisecond)
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.publish(numbered("a", 1000)...)
+	r.runOn(r.connect(network.url), succeed, config(settings{})).awaitCalls(1000)
+	require.Less(t, network.fetches(), 30)
+}

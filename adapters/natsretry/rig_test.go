@@ -110,7 +110,7 @@ func connect(url string) (jetstream.JetStream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jetstream.New(conn)
+	return jetstream.New(conn, jetstream.WithDefaultTimeout(testTimeout))
 }
 
 func (r *rig) connect(url string) jetstream.JetStream {
@@ -176,8 +176,14 @@ func (r *rig) eventually(what string, holds func() bool) {
 // await returns the state of a consumer, once that is as wanted.
 func (r *rig) await(name string, wanted func(*jetstream.ConsumerInfo) bool) (info *jetstream.ConsumerInfo) {
 	r.Helper()
+	defer func() {
+		if r.Failed() && info != nil {
+			r.Logf("delivered %+v, floor %+v, %d unacknowledged, %d pending, %d redelivered, %d requests, pin %+v",
+				info.Delivered.Consumer, info.AckFloor.Stream, info.NumAckPending, info.NumPending, info.NumRedelivered, info.NumWaiting, info.PriorityGroups)
+		}
+	}()
 	r.eventually("the consumer is as wanted", func() bool {
-		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
 		defer cancel()
 		consumer, err := r.js.Consumer(ctx, "WORK", name)
 		if err != nil {
@@ -201,7 +207,9 @@ func (r *rig) drained() *jetstream.ConsumerInfo {
 		if !idle(info) || info.Config.FilterSubject != "" || len(info.Config.FilterSubjects) > 0 {
 			return idle(info)
 		}
-		work, err := r.js.Stream(r.Context(), "WORK")
+		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
+		defer cancel()
+		work, err := r.js.Stream(ctx, "WORK")
 		return err == nil && info.Delivered.Stream >= work.CachedInfo().State.LastSeq
 	})
 }
@@ -213,8 +221,10 @@ func (r *rig) unacknowledged(n int) *jetstream.ConsumerInfo {
 
 func (r *rig) deadStream() (stream jetstream.Stream) {
 	r.eventually("DEAD answers", func() bool {
+		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second) // A request is lost in an election.
+		defer cancel()
 		var err error
-		stream, err = r.js.Stream(r.Context(), "DEAD")
+		stream, err = r.js.Stream(ctx, "DEAD")
 		return err == nil
 	})
 	return stream
@@ -224,10 +234,8 @@ func (r *rig) deadCount() int { return int(r.deadStream().CachedInfo().State.Msg
 
 func (r *rig) dead() (letters []*jetstream.RawStreamMsg) {
 	stream := r.deadStream()
-	ctx, cancel := context.WithTimeout(r.Context(), testTimeout) // The client's 5 s are too few for a large letter on a busy machine.
-	defer cancel()
 	for seq := range stream.CachedInfo().State.LastSeq {
-		m, err := stream.GetMsg(ctx, seq+1)
+		m, err := stream.GetMsg(r.Context(), seq+1)
 		require.NoError(r, err)
 		letters = append(letters, m)
 	}

@@ -167,28 +167,29 @@ func TestAServerRestartLongerThanAckWaitIsRiddenOut(t *testing.T) {
 			var up atomic.Bool
 			var landed landings
 			c := config(settings{Workers: 4, Key: key, Policy: every(50 * time.Millisecond)})
-			c.AckWait = time.Second
+			c.AckWait = 2 * time.Second
+			all := interleaved(25, "a", "b", "c", "d")
 			w := r.runOn(r.connect(network.url), func(_ context.Context, m jetstream.Msg) error {
 				if !up.Load() {
 					return errDown
 				}
 				return landed.add(string(m.Data()))
 			}, c)
-			r.publish(numbered("a", 50)...)
+			r.publish(all[:50]...)
 			r.unacknowledged(50)
 
 			network.connectTo("")
 			local.Stop(r.server)
-			time.Sleep(2 * c.AckWait)
+			time.Sleep(c.AckWait + c.AckWait/4)
 			r.startServer()
 			r.js = r.connect(r.server.ClientURL())
 			network.connectTo(r.server.Addr().String())
-			r.publish(numbered("a", 100)[50:]...)
+			r.publish(all[50:]...)
 			up.Store(true)
 
 			r.drained()
 			w.stop()
-			require.ElementsMatch(t, numbered("a", 100), landed.distinct())
+			require.ElementsMatch(t, all, landed.distinct())
 			if key != nil {
 				landed.requireOrder(t)
 			}

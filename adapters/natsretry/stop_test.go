@@ -90,8 +90,9 @@ func TestGracefulRestartsHarmNoMessageThatWaitsForItsRetry(t *testing.T) {
 			// Each next process is there already, as in a rolling update. The last needs all three calls at once.
 			for _, fn := range append(slices.Repeat([]handler{fail}, limit+3), together(3)) {
 				w.awaitCalls(3)
-				next := r.run(fn, c)
-				r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumWaiting > 1 })
+				network := r.wire()
+				next := r.runOn(r.connect(network.url), fn, c)
+				r.eventually("the next one fetches", func() bool { return network.fetches() > 0 })
 				w.stop()
 				w = next
 			}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -19,6 +20,7 @@ type wire struct {
 	edit  *strings.Replacer // for what the server sends; it must keep the length
 	conns []net.Conn
 	stall sync.RWMutex    // while it is locked, what the server sends is delayed
+	delay time.Duration   // of each write of the server, on new connections
 	muted atomic.Bool     // what the clients send is lost
 	log   strings.Builder // what the clients have sent
 }
@@ -54,18 +56,20 @@ func (w *wire) join(near net.Conn) {
 		far.Close()
 	}
 	go forward(io.MultiWriter(w, unlessMuted{w, far}), near)
-	go forward(editor{near, w.edit, &w.stall}, far)
+	go forward(editor{near, w.edit, &w.stall, w.delay}, far)
 }
 
 type editor struct {
 	to    io.Writer
 	edit  *strings.Replacer
 	stall *sync.RWMutex
+	delay time.Duration
 }
 
 func (e editor) Write(p []byte) (int, error) {
 	e.stall.RLock()
 	defer e.stall.RUnlock()
+	time.Sleep(e.delay)
 	if e.edit == nil {
 		return e.to.Write(p)
 	}
@@ -86,6 +90,15 @@ func (u unlessMuted) Write(p []byte) (int, error) {
 	}
 	return u.to.Write(p)
 }
+
+// slowDown makes the server seem far away, on new connections.
+func (w *wire) slowDown(delay time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.delay = delay
+}
+
+func (w *wire) fetches() int { return strings.Count(w.sent(), "CONSUMER.MSG.NEXT") }
 
 // rewrite changes what the server says on new connections.
 func (w *wire) rewrite(oldAndNew ...string) {
