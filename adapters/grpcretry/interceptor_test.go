@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -79,31 +80,41 @@ func TestAnAttemptThatReachesNoServerInheritsNoMetadata(t *testing.T) {
 	require.Empty(t, trailer)
 }
 
-func TestACallersDeadlineGivesDeadlineExceededOnceItHasPassed(t *testing.T) {
-	var cases sync.WaitGroup // Unlike t.Parallel, this waits out all the deadlines at once on any number of cores.
-	defer cases.Wait()
+func TestAWaitThatWouldPassTheCallersDeadlineGivesTheServersStatusAtOnce(t *testing.T) {
 	for name, tc := range map[string]struct {
-		policy  stage.Policy
-		answers []answer
+		policy stage.Policy
+		answer answer
+		hint   time.Duration
 	}{
-		"in a backoff": {longWait, []answer{down}},
-		"in a hint":    {noWait, []answer{retryInfo(codes.Unavailable, time.Minute)}},
-		"in a retry":   {noWait, []answer{down, hang}},
+		"a backoff": {longWait, down, 0},
+		"a hint":    {noWait, retryInfo(codes.Unavailable, time.Minute), time.Minute},
 	} {
-		test := func(t *testing.T) {
-			call := serve(t, tc.answers...).client(t, grpcretry.UnaryClientInterceptor(tc.policy))
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
-			err := call(ctx)
-			deadline, _ := ctx.Deadline()
-			require.False(t, time.Now().Before(deadline))
-			require.Equal(t, codes.DeadlineExceeded, status.Code(err))
-			require.ErrorIs(t, err, context.DeadlineExceeded)
-			require.Contains(t, status.Convert(err).Message(), "(after Unavailable: the server says no)")
-			require.False(t, strategy.IsPermanent(err))
-		}
-		cases.Go(func() { t.Run(name, test) })
+			err := clientInMemory(t, tc.policy, "{}", tc.answer)(ctx)
+			require.Zero(t, time.Since(start), name)
+			require.Equal(t, codes.Unavailable, status.Code(err), name)
+			hint, _ := strategy.Hint(err)
+			require.Equal(t, tc.hint, hint, name)
+			require.True(t, strategy.IsUnavailable(err), name)
+		})
 	}
+}
+
+func TestACallersDeadlineThatPassesInARetryGivesDeadlineExceeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		err := clientInMemory(t, noWait, "{}", down, hang)(ctx)
+		require.Equal(t, 2*time.Second, time.Since(start))
+		require.Equal(t, codes.DeadlineExceeded, status.Code(err))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.Contains(t, status.Convert(err).Message(), "(after Unavailable: the server says no)")
+		require.False(t, strategy.IsPermanent(err))
+	})
 }
 
 // lateTimer is a context whose deadline has passed, and whose timer has not fired.
@@ -200,4 +211,14 @@ func TestCallsThatShareOptionsDoNotShareState(t *testing.T) {
 	require.NoError(t, errors.Join(errs...))
 }
 
-// BenchmarkInterceptor gives what the interceptor adds to a call that succeeds.
+func TestAgainFromAnInnerInterceptorReachesTheStageAroundTheCall(t *testing.T) {
+	calls := 0
+	notDone := func(context.Context, string, any, any, *grpc.ClientConn, grpc.UnaryInvoker, ...grpc.CallOption) error {
+		calls++
+		return strategy.Again(time.Minute)
+	}
+	wait, again := strategy.IsAgain(grpcretry.Check(serve(t).client(t, grpcretry.UnaryClientInterceptor(noWait), notDone)(t.Context())))
+	require.True(t, again)
+	require.Equal(t, time.Minute, wait)
+	require.Equal(t, 1, calls)
+}

@@ -78,7 +78,9 @@ func (r Rule) mark(err *StatusError, c clock.Clock) error {
 }
 
 func markFailure(err *RequestError) error {
-	switch {
+	switch _, again := strategy.IsAgain(err); {
+	case again:
+		return err
 	case isPermanent(err.Err):
 		return strategy.Permanent(err)
 	case err.Timeout():

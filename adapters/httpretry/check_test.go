@@ -174,3 +174,18 @@ func TestAResponseIsClosedIfTheRulePanics(t *testing.T) {
 	require.Panics(t, func() { _, _ = fetch(&http.Client{Transport: transport}, request(t, "GET", "stub:", nil)) })
 	bodies.requireEachClosedOnce(t)
 }
+
+func TestAgainFromARoundTripperReachesTheStageAroundTheClient(t *testing.T) {
+	calls := 0
+	notDone := roundTripper(func(*http.Request) (*http.Response, error) {
+		calls++
+		return nil, strategy.Again(time.Minute)
+	})
+	for _, client := range []*http.Client{{Transport: notDone}, retrying(notDone, stage.Policy{}), retrying(notDone, stage.Policy{MaxElapsed: time.Hour})} {
+		calls = 0
+		wait, again := strategy.IsAgain(check(client, "stub:"))
+		require.True(t, again)
+		require.Equal(t, time.Minute, wait)
+		require.Equal(t, 1, calls)
+	}
+}

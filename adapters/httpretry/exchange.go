@@ -84,7 +84,7 @@ func (x *exchange) nextRequest() (*http.Request, error) {
 }
 
 func (x *exchange) fail(resp *http.Response, cause, marked error) error {
-	if !x.repeatable() {
+	if _, again := strategy.IsAgain(marked); again || !x.repeatable() { // Polling is for the stage around the client.
 		marked = strategy.Permanent(marked)
 	}
 	x.last = &failure{marked, cause, resp}
@@ -115,6 +115,9 @@ func (x *exchange) giveUp(err error) (*http.Response, error) {
 	}
 	if f, ok := err.(*failure); ok { //nolint:errorlint // a hook's error that wraps it must stay whole
 		return nil, f.cause // unwrapped, since http.Client and url.Error assert its type
+	}
+	if errors.Is(err, context.DeadlineExceeded) { // There was no time for a retry.
+		return nil, &textError{err.Error(), err, true}
 	}
 	return nil, err
 }

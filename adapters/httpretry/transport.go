@@ -3,13 +3,10 @@ package httpretry
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -46,7 +43,6 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	policy := t.Policy
 	policy.Hooks = hooks.Chain(policy.Hooks, hooks.Hooks{OnRetry: freeConnection})
-	limitToDeadline(ctx, &policy)
 	resp, err := stage.Do(ctx, policy, x.attempt)
 	if err != nil {
 		return x.giveUp(err)
@@ -76,36 +72,6 @@ func ignoresFirstAttempt(p *stage.Policy) bool {
 	h := &p.Hooks
 	return (p.Backoff == nil || builtIn) && p.AttemptTimeout == 0 && p.MaxElapsed == 0 && p.Budget == nil &&
 		h.ShouldRetry == nil && h.OnRetry == nil && h.OnSuccess == nil && h.OnGiveUp == nil && p.Validate() == nil
-}
-
-// limitToDeadline makes p give up, as Expired, rather than wait until the deadline
-// of ctx. A deadline is in real time, so it says nothing about waits on another clock.
-func limitToDeadline(ctx context.Context, p *stage.Policy) {
-	deadline, ok := ctx.Deadline()
-	if !ok || !alarm.IsReal(p.Clock) {
-		return
-	}
-	left := max(time.Until(deadline)-time.Nanosecond, time.Nanosecond) // MaxElapsed allows a wait that ends exactly then.
-	if p.MaxElapsed == 0 || left < p.MaxElapsed {
-		p.MaxElapsed = left
-		p.Hooks = hooks.Chain(hooks.Hooks{OnGiveUp: reportDeadline}, p.Hooks)
-	}
-}
-
-// reportDeadline makes the last attempt's error match context.DeadlineExceeded, if
-// the deadline left no time for a retry.
-func reportDeadline(ctx context.Context, e hooks.Event) {
-	deadline, _ := ctx.Deadline()
-	hint, _ := strategy.Hint(e.Err)
-	// If the hint ends before the deadline, MaxRetryAfter may be the limit that was passed.
-	if hint > 0 && hint < time.Until(deadline) {
-		return
-	}
-	if f, ok := errors.AsType[*failure](e.Err); ok && e.Outcome == hooks.Expired {
-		text := fmt.Sprintf("httpretry: no time for a retry before the deadline (last attempt: %v)", f.cause)
-		f.cause = &textError{text, errors.Join(context.DeadlineExceeded, f.cause), true}
-		f.marked = &textError{text, errors.Join(context.DeadlineExceeded, f.marked), true}
-	}
 }
 
 // freeConnection drains the failed attempt's response. It must be the last OnRetry:
