@@ -3,6 +3,7 @@ package natsretry
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -35,4 +36,13 @@ func TestNoAcknowledgementFollowsOneThatWasNotConfirmed(t *testing.T) {
 		require.NoError(t, acknowledge(stopped, []jetstream.Msg{d}))
 		require.Equal(t, i, f.held.len())
 	}
+}
+
+func TestARequestIsTriedUntilItsContextHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.Error(t, new(source).retryRequest(ctx, "a test", func(context.Context) error { return nats.ErrNoResponders }))
+		require.Error(t, ctx.Err())
+	})
 }

@@ -63,8 +63,6 @@ func (c *Config) validate() error {
 		return fmt.Errorf("Stage.Journal is a %T; it must be nil, since the stream is the journal", c.Stage.Journal)
 	case c.Stage.Ordered:
 		return errors.New("Stage.Ordered is set, but Run has no results to order; Key orders the calls")
-	case c.Stage.Priority != nil, c.Stage.NotBefore != nil, c.Stage.Deadline != nil:
-		return errors.New("Stage.Priority, Stage.NotBefore and Stage.Deadline must be unset")
 	}
 	return c.Stage.Validate()
 }

@@ -284,11 +284,11 @@ func TestADeadStreamThatARestartWouldEmptyIsRefusedIfTheMessagesAreOnDisk(t *tes
 func TestALetterThatFailsTwentyReplaysKeepsItsFirstOriginAndItsLast(t *testing.T) {
 	r := newRig(t)
 	r.publishMsg(nats.Header{"Trace": {"x"}}, []byte("body"))
-	r.run(func(_ context.Context, m jetstream.Msg) error {
+	r.run(func(context.Context, jetstream.Msg) error {
 		return strategy.Permanent(errors.New(strings.Repeat("long ", 1000)))
 	}, config(settings{}))
 	var letter *jetstream.RawStreamMsg
-	for replays := 0; replays <= 20; replays++ {
+	for replays := range 21 {
 		if letter != nil {
 			r.publishMsg(letter.Header, letter.Data)
 		}

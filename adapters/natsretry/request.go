@@ -25,6 +25,12 @@ var untilAnswered = stage.Policy{
 	Backoff:        strategy.Exponential(50 * time.Millisecond).Max(time.Second).Jitter(strategy.EqualJitter),
 }
 
+// hiddenDeadline makes Do try until the context has ended. If it gave up just before the
+// deadline, a key's next message would be called though the last is not acknowledged.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
 // requestContext returns the context for one request, which the end of ctx does not cut short.
 func requestContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
@@ -48,7 +54,7 @@ func (s *source) retryRequest(ctx context.Context, what string, send func(contex
 		return err
 	}
 	s.log().WarnContext(ctx, "natsretry: "+what+" is not confirmed; trying until it is", "error", err)
-	_, err = stage.Do(ctx, untilAnswered, try)
+	_, err = stage.Do(hiddenDeadline{ctx}, untilAnswered, try)
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 var _ inspect.Stage = (*natsretry.Runner)(nil) // What a status page needs.
@@ -96,4 +97,20 @@ func (r *rig) stealDelivery() bool {
 	}
 	r.drained()
 	return false
+}
+
+func TestARunnerShowsWhatItsBreakerHolds(t *testing.T) {
+	r := newRig(t)
+	r.publish(numbered("a", 20)...)
+	runner := natsretry.NewRunner(r.js, func(context.Context, jetstream.Msg) error {
+		return strategy.Unavailable(errDown)
+	}, config(settings{Policy: quickRetries}))
+	w := r.startRunner(runner)
+	r.eventually("all are held", func() bool {
+		stats := runner.Stats()
+		return stats.Held == 20 && stats.OldestHeld > 100*time.Millisecond && stats.OpenBreakers == 1
+	})
+	w.stop()
+	require.Zero(t, runner.Stats().Held)
+	require.Zero(t, runner.Stats().OldestHeld)
 }

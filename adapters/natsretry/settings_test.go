@@ -68,9 +68,6 @@ func settingChecks() map[string]func(*rig) {
 	return map[string]func(*rig){
 		"Ordered":          refused("Stage.Ordered", settings{Ordered: true}),
 		"Journal":          refused("Stage.Journal", settings{Journal: journal{}}),
-		"Priority":         refused("Stage.Priority", settings{Priority: func(jetstream.Msg) int { return 0 }}),
-		"NotBefore":        refused("Stage.NotBefore", settings{NotBefore: func(jetstream.Msg) time.Time { return time.Time{} }}),
-		"Deadline":         refused("Stage.Deadline", settings{Deadline: func(jetstream.Msg) time.Time { return time.Time{} }}),
 		"Workers":          callsAre(settings{Workers: 2}, "a1", "a2"),
 		"MaxPending":       callsAre(settings{Workers: 3, MaxPending: 1}, "a1"),
 		"Key":              callsAre(settings{Workers: 3, Key: keyOf}, "a1", "b1"),
@@ -89,6 +86,9 @@ func settingChecks() map[string]func(*rig) {
 			r.await("workers", func(info *jetstream.ConsumerInfo) bool { return info.NumPending == 0 && info.NumAckPending == 300 })
 			require.Empty(r, r.dead())
 		},
+		"Priority":  func(r *rig) { urgentGoesFirst(r, r.runStage) },
+		"NotBefore": func(r *rig) { scheduledKeepNoOtherOut(r, r.runStage) },
+		"Deadline":  func(r *rig) { staleAreDeadLetters(r, r.runStage) },
 		"Name": func(r *rig) {
 			names := make(chan string, 1)
 			r.publish("a1")

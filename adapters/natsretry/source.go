@@ -78,7 +78,7 @@ func (s *source) open(ctx context.Context) error {
 		}
 		return again, nil
 	}
-	_, err := stage.Do(ctx, policy, func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, s.setUp(ctx) })
+	_, err := stage.Do(hiddenDeadline{ctx}, policy, func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, s.setUp(ctx) })
 	return err
 }
 

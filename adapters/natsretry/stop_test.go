@@ -193,3 +193,15 @@ func TestGracefulStopsDoNotHideCrashes(t *testing.T) {
 	require.Empty(t, w.called())
 	require.Len(t, r.dead(), 1)
 }
+
+func TestTheRecordOfStopsThatAnEarlierReleaseWroteIsRead(t *testing.T) {
+	r := newRig(t)
+	r.publish("a1")
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour, Metadata: map[string]string{"retrypipe.graceful_stops": `[{"up_to":1,"stops":3}]`}})
+	r.redeliver(3)
+	c := config(settings{})
+	c.MaxDeliveries = 1
+	w := r.run(succeed, c)
+	r.drained()
+	require.Equal(t, []string{"a1"}, w.called())
+}
