@@ -166,6 +166,15 @@ func TestAdaptive(t *testing.T) {
 		require.Less(t, live.Score().Refused, 0.1)
 	})
 
+	virtually(t, "a group does not take hints for the failures that its service has anyway", func(t *testing.T) {
+		b := capped(10, 200*sec)
+		b.Phases[0].Flaky, b.Hint = 0.2, sec
+		live, c := b.Start(), adaptive()
+		c.Group.Of = func(int) string { return "a" }
+		feed(t, stage.Retry(calling(live), c), b.Length())
+		require.Greater(t, live.Score().Goodput, 0.7, "each refusal stops the group for ten latencies")
+	})
+
 	virtually(t, "it comes back after a breaker has closed", func(t *testing.T) {
 		b := capped(20, 20*sec)
 		b.Phases = append(b.Phases, backend.Phase{Until: 30 * sec, Latency: callTime, Down: true},

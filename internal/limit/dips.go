@@ -25,10 +25,6 @@ const (
 	// A test with no failure lasts for testLength times the successes between the recent overloads, up to maxTestCalls.
 	testLength   = 1.3
 	maxTestCalls = 200
-	// Where hints pause all calls, the level that was sustained is a rough guess. So a test with more than retestAbove
-	// failures for each success is done again, below its own successes, for retestCalls.
-	retestAbove = 0.05
-	retestCalls = 20
 	// After a test with no failure, the limit is this share of what was sustained.
 	testedShare = 0.95
 
@@ -105,10 +101,6 @@ func (l *Limit) endDip(now time.Duration) {
 	ratio := l.levelBefore / w.times.meanLevel()
 	helped := l.state == dipping && ratio > minDipRatio && l.logBefore-w.times.meanLog() > helpedShare*math.Log(ratio)
 	switch {
-	case l.state == testing && failuresGoOn && l.needsRetest():
-		l.resume, l.minCalls, l.surplus = l.value/w.callsPerSuccess(), retestCalls, 0
-		l.decrease(now, dipDepth*l.resume)
-		return
 	case helped && l.value >= 2: // Calls may be queueing still.
 		l.resume, l.step = min(l.resume, l.levelBefore), 0
 		l.startDip(now)
@@ -135,12 +127,6 @@ func (l *Limit) keepLowerLevel() {
 		}
 	}
 	l.safe, l.step = min(l.safe, l.resume), 0
-}
-
-// needsRetest reports whether the failures of a test may still be those of a rate limit. Its pauses let in more than
-// the rate, and make the share of failures much the same at any level.
-func (l *Limit) needsRetest() bool {
-	return l.paused && l.window.failuresPerSuccess() > retestAbove && l.slots.spacing < l.hint
 }
 
 // updateBaseline adds the dip to each part of the baseline that it agrees with, and replaces the other.

@@ -62,6 +62,8 @@ type failures struct {
 // is overloaded, so a failure that has one gets less slack.
 func (l *Limit) tolerance(hinted bool) (allowance, slack float64) {
 	switch {
+	case hinted && l.paused: // Each such failure stops all calls, so none is tolerated.
+		return minAllowance, 0
 	case l.state == testing:
 		return testAllowance, testSlack
 	case l.state == starting && hinted:

@@ -141,7 +141,7 @@ func (l *Limit) Start(now time.Duration) Permit {
 	if l.IsPaced() {
 		level = l.value
 	}
-	if l.state == decreasing && l.slots.startedAt <= l.decreasedAt {
+	if l.state == decreasing && l.hint > 0 && l.slots.startedAt <= l.decreasedAt {
 		l.paused = l.hint > l.slots.spacing && now-l.decreasedAt >= l.hint // Pacing alone would not explain that wait.
 	}
 	previous := l.slots.startedAt
