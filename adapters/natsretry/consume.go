@@ -68,7 +68,8 @@ type feeder struct {
 }
 
 func newFeeder(ctx context.Context, s *session) *feeder {
-	f := &feeder{session: s, order: ackOrder{queues: map[string][]*delivery{}}, closed: make(chan struct{})}
+	f := &feeder{session: s, closed: make(chan struct{})}
+	f.order = ackOrder{limits: &s.SourceConfig, advanced: make(chan struct{}, 1), queues: map[string]keyQueue{}}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
 	context.AfterFunc(s.ctx, func() {
@@ -101,7 +102,7 @@ func (f *feeder) yieldAll(yield func(*delivery)) {
 	f.feed(demand, func(d *delivery) {
 		d.feeder = f
 		f.setKey(d)
-		f.order.add(d)
+		f.order.add(f.ctx, d)
 		f.users.Add(1)
 		yield(d)
 		f.pace.used.Add(1)

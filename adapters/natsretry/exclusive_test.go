@@ -140,7 +140,7 @@ func TestOldDataNeverLandsLastHoweverManyFinishedMessagesWait(t *testing.T) {
 			limit(&from)
 			r.publish(numbered("a", 40)...)
 			first := r.consume(failOnly("a1"), from, settings{Policy: every(time.Hour), Grace: time.Hour})
-			first.awaitCalls(10)
+			first.awaitCalls(8) // That is over half the room.
 			first.stop()
 			second := r.consume(succeed, from, settings{})
 			r.drained()
@@ -149,13 +149,26 @@ func TestOldDataNeverLandsLastHoweverManyFinishedMessagesWait(t *testing.T) {
 	}
 }
 
-func TestABadMessageStallsItsSubjectOnlyUntilItGivesUp(t *testing.T) {
-	r, from := newRig(t), source(true)
-	from.MaxPending = 100
-	r.publish(numbered("a", 1000)...)
-	r.consume(failOnly("a1"), from, settings{Policy: stage.Policy{Backoff: strategy.Fixed(100 * time.Millisecond)}, Breaker: stage.NoBreaker})
-	require.EqualValues(t, 1000, r.drained().Delivered.Consumer)
-	require.Equal(t, 1, r.deadCount())
+func TestABadMessageDoesNotStallTheRestOfItsSubject(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct{ maxBytes, inStage, messages, size int }{
+		"MaxPending": {messages: 11_000}, "MaxBytes": {maxBytes: 1 << 20, inStage: 16, messages: 300, size: 5000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, from := newRig(t), source(true)
+			from.MaxBytes = tc.maxBytes
+			r.publish("a1")
+			r.publish(slices.Repeat([]string{"a2" + strings.Repeat("0", tc.size)}, tc.messages)...)
+			r.consume(func(_ context.Context, m jetstream.Msg) error {
+				if string(m.Data()) == "a1" {
+					return strategy.Unavailable(errDown) // The breaker holds it for an hour, unless others succeed.
+				}
+				return nil
+			}, from, settings{MaxPending: tc.inStage, Policy: stage.Policy{Backoff: strategy.Fixed(time.Second)}})
+			require.EqualValues(t, 1+tc.messages, r.drained().Delivered.Consumer)
+			require.Equal(t, 1, r.deadCount())
+		})
+	}
 }
 
 func TestAnExclusiveSourceRepeatsAnAcknowledgementThatWasLost(t *testing.T) {

@@ -52,14 +52,7 @@ func work(ctx context.Context, js jetstream.JetStream, charge func(context.Conte
 		Stream:      "EXAMPLE_ORDERS",
 		Consumer:    "payments",
 		DeadSubject: "example.dead",
-		Stage: stage.Config[jetstream.Msg]{
-			Workers: 4,
-			Grace:   5 * time.Second,
-			Policy: stage.Policy{
-				MaxAttempts: 20,
-				Backoff:     strategy.Exponential(50 * time.Millisecond).Max(time.Second).Jitter(strategy.FullJitter),
-			},
-		},
+		Stage:       stage.Config[jetstream.Msg]{Workers: 4, Grace: 5 * time.Second},
 	})
 }
 
@@ -70,7 +63,7 @@ func charger(out *log.Logger, worker int) func(context.Context, jetstream.Msg) e
 		switch order := string(m.Data()); {
 		case strings.HasSuffix(order, "0"):
 			return strategy.Permanent(errors.New("the card is refused"))
-		case rand.N(3) == 0:
+		case stage.AttemptNumber(ctx) < 3 && rand.N(3) == 0:
 			return errors.New("the payment service is busy")
 		default:
 			out.Printf("worker %d charged %s (attempt %d)", worker, order, stage.AttemptNumber(ctx))
