@@ -46,3 +46,25 @@ func TestARequestIsTriedUntilItsContextHasEnded(t *testing.T) {
 		require.Error(t, ctx.Err())
 	})
 }
+
+func TestACrowdedKeyTakesOneMessageASecondUntilItsOldestFinishes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := &newFeeder(t.Context(), newSession(t.Context(), &source{SourceConfig: SourceConfig{MaxPending: 4, MaxBytes: 1}})).order
+		timeToAdd := func(d *delivery) time.Duration {
+			start := time.Now()
+			o.add(t.Context(), d)
+			return time.Since(start)
+		}
+		oldest := &delivery{key: "a"}
+		o.add(t.Context(), oldest)
+		for range 3 {
+			d := &delivery{key: "a"}
+			require.Zero(t, timeToAdd(d))
+			require.Empty(t, o.finish(d, nil))
+		}
+		require.Zero(t, timeToAdd(&delivery{key: "b"}))
+		require.Equal(t, time.Second, timeToAdd(&delivery{key: "a"}))
+		time.AfterFunc(time.Millisecond, func() { o.finish(oldest, nil) })
+		require.Equal(t, time.Millisecond, timeToAdd(&delivery{key: "a"}))
+	})
+}

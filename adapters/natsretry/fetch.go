@@ -98,7 +98,7 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 	if arrived || errors.Is(err, errNextTooLarge) {
 		err = nil
 	}
-	s.fetchStall.note(s, err, s.heartbeat())
+	s.fetchStall.note(s, err, asked.Add(s.heartbeat()))
 	switch {
 	case errors.Is(err, jetstream.ErrBadRequest):
 		s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
@@ -113,14 +113,11 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 // stall logs a reason to wait that should have passed by itself, and has not.
 type stall struct{ warnAt time.Time }
 
-// note logs reason once it has lasted longer than usual, and then each minute. Nil ends the stall.
-func (w *stall) note(s *session, reason error, usual time.Duration) {
-	switch {
-	case reason == nil:
+// note logs reason once it has outlasted the first usualEnd, and then each minute. Nil ends the stall.
+func (w *stall) note(s *session, reason error, usualEnd time.Time) {
+	if reason == nil {
 		w.warnAt = time.Time{}
-	case w.warnAt.IsZero():
-		w.warnAt = time.Now().Add(usual)
-	case time.Now().After(w.warnAt):
+	} else if w.warnAt = cmp.Or(w.warnAt, usualEnd); time.Now().After(w.warnAt) {
 		w.warnAt = time.Now().Add(time.Minute)
 		s.log().WarnContext(s.ctx, "natsretry: gets no messages; trying again", "error", reason)
 	}

@@ -66,7 +66,8 @@ func (s *session) takeOver() []*delivery {
 		if missing <= 0 && info.Delivered.Consumer == s.lease.delivered {
 			return s.beginLease(asked, info)
 		}
-		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing), 2*info.Config.AckWait)
+		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing),
+			asked.Add(2*info.Config.AckWait))
 		if lastCount == 1 {
 			_ = clockutil.Sleep(s.ctx, nil, pause) // The loop looks at the context.
 			pause = min(2*pause, s.heartbeat(), info.Config.PinnedTTL/2)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 )
@@ -65,4 +66,18 @@ func TestATakeoverThatAnotherClientBlocksIsLogged(t *testing.T) {
 	w := r.run(succeed, c)
 	r.awaitWarning(c.Consumer, "another client has 1 unacknowledged")
 	require.Empty(t, w.called())
+}
+
+func TestAFetchThatIsNotPermittedIsLogged(t *testing.T) {
+	noFetch := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.CONSUMER.MSG.NEXT.>"}}}
+	r := newRigWith(t, &server.Options{Users: []*server.User{{Username: "limited", Permissions: noFetch}}, NoAuthUser: "limited"},
+		jetstream.MemoryStorage)
+	c := config(settings{})
+	c.Consumer, c.AckWait = "denied", time.Second
+	_, err := r.js.CreateConsumer(t.Context(), "WORK",
+		jetstream.ConsumerConfig{Durable: c.Consumer, AckWait: c.AckWait, MaxRequestExpires: 10 * time.Millisecond})
+	require.NoError(t, err)
+	w := r.run(succeed, c)
+	r.awaitWarning(c.Consumer, "is a permission missing?")
+	w.conn.Close() // Or the stop waits for the last fetch.
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -204,4 +205,41 @@ func TestTheRecordOfStopsThatAnEarlierReleaseWroteIsRead(t *testing.T) {
 	w := r.run(succeed, c)
 	r.drained()
 	require.Equal(t, []string{"a1"}, w.called())
+}
+
+func TestASuspectsAcknowledgementIsRepeatedIfItIsLost(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	r.publish("a1")
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.redeliver(1)
+	c := config(settings{})
+	c.MaxDeliveries = 5
+	r.runOn(r.connect(network.url), func(context.Context, jetstream.Msg) error {
+		network.mute()
+		return nil
+	}, c)
+	r.eventually("it has acknowledged", func() bool { return strings.Contains(network.sent(), "+ACK") })
+	network.connectTo(r.server.Addr().String())
+	require.EqualValues(t, 2, r.drained().Delivered.Consumer)
+}
+
+func TestACallThatFailsWithinGraceIsHandedBackWhileAnotherRuns(t *testing.T) {
+	r := newRig(t)
+	r.publish("a1", "b1", "c1")
+	release := map[string]chan struct{}{"a1": make(chan struct{}), "b1": make(chan struct{})}
+	defer close(release["b1"])
+	first := r.run(func(_ context.Context, m jetstream.Msg) error {
+		if wait, ok := release[string(m.Data())]; ok {
+			<-wait
+		}
+		return errDown
+	}, config(settings{Workers: 3, Grace: time.Hour, Policy: every(time.Hour)}))
+	first.awaitCalls(3)
+	first.cancel()
+	second := r.run(succeed, config(settings{}))
+	second.awaitCalls(1)
+	close(release["a1"])
+	second.awaitCalls(2)
+	require.Equal(t, []string{"c1", "a1"}, second.called())
 }
