@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -36,6 +37,7 @@ type input struct {
 
 	last  int         // the last line that was skipped or given to the pipeline
 	ended atomic.Bool // there are no more
+	err   error       // from reading; it is reported once the lines before it are delivered
 }
 
 func openInput(o options) (*input, error) {
@@ -70,6 +72,14 @@ func (in *input) isFile() bool { return in.name != "-" && in.info != nil && in.i
 // read is the source of the pipeline. A line that is too long to read has no text.
 func (in *input) read(ctx context.Context, yield func(pipeline.Line) bool) error {
 	reader := bufio.NewReader(interruptible(ctx, in.file, in.info))
+	if magic, _ := reader.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(reader)
+		if err != nil {
+			in.ended.Store(true)
+			return in.explain(err)
+		}
+		reader = bufio.NewReader(unzipped)
+	}
 	if err := checkFormat(reader); err != nil && in.skip == 0 {
 		in.ended.Store(true)
 		return fmt.Errorf("%s %w", in.name, err)
@@ -83,13 +93,21 @@ func (in *input) read(ctx context.Context, yield func(pipeline.Line) bool) error
 	}
 	tooLong := func(ctx context.Context, f pipeline.Failure) error { return pass(ctx, f.Item.(pipeline.Line)) }
 	if err := pipeline.Lines(reader).DeadLetters(tooLong).ForEach(ctx, pass); err != nil {
-		return cmp.Or(ctx.Err(), errors.Unwrap(err))
+		in.err = in.explain(errors.Unwrap(err))
+		return ctx.Err()
 	}
 	in.ended.Store(true)
 	if in.last < in.skip {
 		return fmt.Errorf("-skip is %d, but the input ends at line %d", in.skip, in.last)
 	}
 	return nil
+}
+
+func (in *input) explain(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s is a gzip file that is cut short: %w", in.name, err)
+	}
+	return fmt.Errorf("%s: %w", in.name, err)
 }
 
 // record returns the record in line. If that can never be sent, its check says why.
@@ -129,7 +147,7 @@ func checkFormat(r *bufio.Reader) error {
 	start, _ := r.Peek(r.Buffered())
 	switch {
 	case binaryStart.Match(start):
-		return errors.New("is compressed, or UTF-16 with no byte order mark; it must be UTF-8 text")
+		return errors.New("is compressed, or UTF-16 with no byte order mark; it must be UTF-8 text, plain or in gzip")
 	case indentedStart.Match(bytes.ReplaceAll(start, []byte{0}, nil)):
 		return errors.New("has JSON that spans lines; jq -c gives one value a line, and jq -c '.[]' those of an array")
 	}

@@ -3,6 +3,8 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -78,7 +80,8 @@ func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
 		"[{\n\t\"a\": [\n    1\n  ]\n}]\n":    "has JSON that spans lines",
 		"{\x00}\x00":                          "is compressed, or UTF-16",
 		"\xff\xfe[\x00\n\x001\x00\n\x00]\x00": "has JSON that spans lines",
-		"\x1f\x8b\x08\x08\n7\n":               "is compressed",
+		"PK\x03\x04\n7\n":                     "is compressed",
+		"\x1f\x8b\x08\x08\n7\n":               "is a gzip file that is cut short",
 	} {
 		j.write("in", file)
 		p := j.ingest("-in in").exits(1)
@@ -90,6 +93,26 @@ func TestFilesInOtherFormatsAreRefusedWhole(t *testing.T) {
 	j.write("in", "{\n{}\n")
 	require.Contains(t, j.ingest("-in in").exits(1).stderr.String(), "line 1 is not JSON")
 	j.requireDelivered("{}")
+}
+
+func TestGzipIsReadAndOneThatIsCutShortSaysSoAfterItsWholeLines(t *testing.T) {
+	j := newJob(t)
+	records := j.records("in", 300)
+	var data bytes.Buffer
+	w := gzip.NewWriter(&data)
+	_, _ = w.Write([]byte(j.read("in") + `{"cut`))
+	require.NoError(t, w.Flush())
+	j.write("cut.gz", data.String())
+	stderr := j.ingest("-in cut.gz -dead dead").exits(1).stderr.String()
+	require.Contains(t, stderr, "cut.gz is a gzip file that is cut short: lines: line 301")
+	j.requireDelivered(records...)
+	require.Empty(t, j.letters("dead"))
+
+	_, _ = w.Write([]byte(`":1}`))
+	require.NoError(t, w.Close())
+	j.write("whole.gz", data.String())
+	j.ingest("-in - -skip 300 <whole.gz").exits(0)
+	j.requireDelivered(append(records, `{"cut":1}`)...)
 }
 
 func TestKeysOfDifferentInputsDoNotCollide(t *testing.T) {

@@ -40,7 +40,7 @@ func TestRunningCallsFinishAfterCtrlC(t *testing.T) {
 	j.awaitCalls(4)
 	p.interrupt()
 	close(release)
-	require.Contains(t, p.exits(1).stdout.String(), "\n4 delivered")
+	require.Contains(t, p.exits(1).stdout.String(), "\n4 done")
 	require.Equal(t, 5, j.letters("dead")[0].Item.Line)
 }
 

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/retrypipe/retrypipe/adapters/progress"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -105,7 +106,8 @@ func deliver(stop, abort context.Context, o options, lines pipeline.Stream[pipel
 		}
 		defer server.Close()
 	}
-	defer showProgress(os.Stdout, isTerminal(os.Stdout), send.Stats)()
+	stop, end := progress.Show(stop, os.Stdout, 0)
+	defer end()
 
 	lines = lines.MaxWeight(maxBytes, func(line pipeline.Line) int { return len(line.Text) })
 	err := pipeline.Then(pipeline.Parse(lines, in.parse), send).
@@ -120,7 +122,7 @@ func deliver(stop, abort context.Context, o options, lines pipeline.Stream[pipel
 
 	stopped, ok := errors.AsType[*pipeline.Error](err)
 	if !ok {
-		return err
+		return cmp.Or(err, in.err)
 	}
 	unfinished := slices.DeleteFunc(stopped.Unfinished, func(f pipeline.Failure) bool { return f.Stage == "sink" })
 	if len(unfinished) == 0 && in.ended.Load() && errors.Is(stopped.Err, context.Canceled) {

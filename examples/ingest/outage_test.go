@@ -20,7 +20,9 @@ func TestAnOutageCostsNoDeadLetters(t *testing.T) {
 	records := j.records("in", 500)
 	j.answerWith(status(http.StatusServiceUnavailable))
 	p := j.ingest("-in in -attempts 2").start()
-	j.await(func() bool { return strings.Contains(p.stdout.String(), "the endpoint is down: httpretry: status 503") })
+	j.await(func() bool {
+		return regexp.MustCompile(`service down .*: httpretry: status 503`).MatchString(p.stdout.String())
+	})
 	require.Less(t, len(j.seen()), 100, "a few probes")
 	j.answerWith(nil)
 	p.exits(0)
@@ -32,7 +34,7 @@ func TestTheStatusPageShowsAnOutageButNoRecord(t *testing.T) {
 	j.write("in", strings.Repeat(`"hush"`+"\n", 20))
 	j.answerWith(status(http.StatusServiceUnavailable))
 	p := j.ingest("-in in -status :0 -backoff 'fixed(1s)'").start()
-	j.await(func() bool { return strings.Contains(p.stdout.String(), "is down") })
+	j.await(func() bool { return strings.Contains(p.stdout.String(), "service down") })
 	address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).FindString(p.stdout.String())
 	var page []byte
 	j.await(func() bool { // The first answer may come before the items have been read.

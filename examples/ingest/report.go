@@ -3,61 +3,13 @@ package main
 import (
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/stage"
 )
-
-// showProgress keeps a status line on a terminal; elsewhere it prints only when an outage
-// begins or ends. The function that it returns clears the line, and prints the summary.
-func showProgress(out io.Writer, terminal bool, stats func() stage.Stats) (end func()) {
-	const clearLine = "\r\x1b[K"
-	began, ticks, done := time.Now(), time.Tick(200*time.Millisecond), make(chan struct{})
-	summary := func(s stage.Stats) string {
-		return fmt.Sprintf("%d delivered, %d retries, %.1fs", s.Outcomes[hooks.Succeeded], s.Retries, time.Since(began).Seconds())
-	}
-	go func() {
-		for wasDown := false; ; {
-			select {
-			case <-ticks:
-			case <-done:
-				return
-			}
-			s := stats()
-			down := s.OpenBreakers > 0
-			line := fmt.Sprintf("%s; %d running, %d waiting", summary(s), s.Running, s.Waiting)
-			if down {
-				line = fmt.Sprintf("%s; the endpoint is down: %v", summary(s), s.BreakerErr)
-			}
-			if terminal { // Wrapping is off while the line is drawn, or a long one could not be cleared.
-				fmt.Fprint(out, clearLine, "\x1b[?7l", line, "\x1b[?7h")
-			} else if wasDown != down {
-				fmt.Fprintln(out, line)
-			}
-			wasDown = down
-		}
-	}()
-	return func() {
-		done <- struct{}{}
-		if terminal {
-			fmt.Fprint(out, clearLine)
-		}
-		fmt.Fprintln(out, summary(stats()))
-	}
-}
-
-func isTerminal(f *os.File) bool {
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
-}
 
 // printNextSteps prints the commands that deliver what this run did not.
 func printNextSteps(o options, in *input, dead *deadLetters, stopped bool) {

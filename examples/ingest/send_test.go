@@ -17,7 +17,7 @@ import (
 func TestWithNoFlagsTheDemoDeliversEverything(t *testing.T) {
 	j := newJob(t)
 	p := j.shell(`exec "$INGEST"`).exits(0)
-	require.Regexp(t, `^No -url: .*\n1000 delivered, \d{2,} retries, [\d.]+s\n$`, p.stdout.String())
+	require.Regexp(t, `^No -url: .*\n(.*\n)*1000 done in [\dm.]+s, \d+/s, \d{2,} retries\n$`, p.stdout.String())
 	left, err := os.ReadDir(j.dir)
 	require.NoError(t, err)
 	require.Empty(t, left)

@@ -21,7 +21,10 @@ func serveStatus(address string, source statuspage.Source) (*http.Server, error)
 	if err != nil {
 		return nil, err
 	}
-	page := statuspage.New(statuspage.Config{Describe: func(item any) string { return fmt.Sprint("line ", item.(record).Line) }})
+	page := statuspage.New(statuspage.Config{
+		Hosts:    []string{address},
+		Describe: func(item any) string { return fmt.Sprint("line ", item.(record).Line) },
+	})
 	page.Add("send", source)
 	server := &http.Server{Handler: page, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = server.Serve(listener) }() // The job goes on without its page.
