@@ -13,6 +13,7 @@ type answer struct {
 	Prompt string `json:"prompt"`
 	Model  string `json:"model"`
 	Text   string `json:"text"`
+	Job    string `json:"-"` // what to poll for, while the model is still working
 }
 
 // openAnswers opens the output file for appending, and returns the prompts that it has answers to.

@@ -1,6 +1,7 @@
 // Llmbatch sends prompts to a model that limits requests and tokens a minute, and
-// appends the answers to a file. Slow calls are hedged, and a second model takes over
-// while the first is down. After Ctrl-C, the same command sends only what has no answer.
+// appends the answers to a file. A prompt that starts with "!" is urgent. Slow calls are
+// hedged, answers that take long are polled for, and a second model takes over while
+// the first is down. After Ctrl-C, the same command sends only what has no answer.
 //
 // The models are mocks in this process, and the first is down for a second.
 package main
@@ -15,6 +16,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"os/signal"
 	"slices"
@@ -25,8 +27,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/adapters/progress"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // The provider's limits, for each model.
@@ -37,6 +41,13 @@ const (
 
 // tokens estimates what a prompt counts for, with its answer.
 func tokens(prompt string) int { return len(prompt)/4 + 100 }
+
+func urgency(prompt string) int {
+	if strings.HasPrefix(prompt, "!") {
+		return 1
+	}
+	return 0
+}
 
 // perMinute returns a limiter that allows a second's worth at once.
 func perMinute(n int) *rate.Limiter { return rate.NewLimiter(rate.Limit(n)/60, n/60) }
@@ -52,7 +63,7 @@ func main() {
 }
 
 func demo(in, out string) error {
-	var prompts io.Reader = strings.NewReader(demoPrompts(400))
+	var prompts io.Reader = strings.NewReader(demoPrompts(400) + "!Is the site down?")
 	if in != "" {
 		file, err := os.Open(in)
 		if err != nil {
@@ -74,7 +85,7 @@ func demo(in, out string) error {
 }
 
 // run answers each prompt that the file out has no answer to.
-func run(ctx context.Context, p provider, prompts io.Reader, out string, progress io.Writer) error {
+func run(ctx context.Context, p provider, prompts io.Reader, out string, log io.Writer) error {
 	file, seen, err := openAnswers(out)
 	if err != nil {
 		return err
@@ -93,22 +104,28 @@ func run(ctx context.Context, p provider, prompts io.Reader, out string, progres
 		}
 	}
 
-	bar := progressBar{out: progress, total: len(todo), began: time.Now()}
-	failed, firstFailure := 0, error(nil)
+	// Priority orders the few prompts that a stage holds, so the urgent ones must also enter first.
+	slices.SortStableFunc(todo, func(a, b string) int { return urgency(b) - urgency(a) })
+
+	// Ctrl-C only ends the input, so that each answer that is being paid for is still saved.
+	input := pipeline.From(slices.Values(todo)).Until(ctx.Done())
+	ctx, end := progress.Show(context.WithoutCancel(ctx), log, len(todo))
+	answered, failed, firstFailure := 0, 0, error(nil)
 	// While the breaker is open, prompts go straight to the fallback.
-	large := p.stage("large", stage.NewBreaker(stage.BreakerConfig{}))
-	err = pipeline.ThenOr(pipeline.From(slices.Values(todo)), large, p.stage("small", nil)).
+	asked := pipeline.ThenOr(input, p.asking("large", stage.NewBreaker(stage.BreakerConfig{})), p.asking("small", nil))
+	err = pipeline.Then(asked, p.polling()).
 		DeadLetters(func(_ context.Context, f pipeline.Failure) error {
 			failed, firstFailure = failed+1, cmp.Or(firstFailure, fmt.Errorf("%.40q: %w", f.Item, f.Err))
 			return nil
 		}).
 		ForEach(ctx, func(_ context.Context, a answer) error {
-			bar.advance()
+			answered++
 			return json.NewEncoder(file).Encode(a)
 		})
-	fmt.Fprintf(progress, "\n%d new answers in %s, %d prompts left\n", bar.done, out, len(todo)-bar.done)
+	end()
+	fmt.Fprintf(log, "%d new answers in %s, %d prompts left\n", answered, out, len(todo)-answered)
 	switch {
-	case errors.Is(err, context.Canceled):
+	case err == nil && answered+failed < len(todo):
 		err = errors.New("interrupted; the same command carries on")
 	case err == nil && failed > 0:
 		err = fmt.Errorf("%d prompts failed; the first: %w", failed, firstFailure)
@@ -121,21 +138,51 @@ type provider struct {
 	url    string
 }
 
-// stage returns a stage that asks one model. Its limits are a tenth below the
+// call makes one request about a prompt. If the model is still working, the answer has a Job and no Text.
+func (p provider) call(ctx context.Context, method, path, body string, a answer) (answer, error) {
+	req, err := http.NewRequestWithContext(ctx, method, p.url+path, strings.NewReader(body))
+	if err != nil {
+		return a, httpretry.Check(nil, err)
+	}
+	resp, err := p.client.Do(req)
+	if err := httpretry.Check(resp, err); err != nil {
+		return a, err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if resp.StatusCode == http.StatusAccepted {
+		a.Job = string(text)
+	} else {
+		a.Job, a.Text = "", string(text)
+	}
+	return a, err
+}
+
+// polling returns a stage that waits for the answers that are not ready. A poll that
+// finds none is no failure, and holds no worker until the next.
+func (p provider) polling() *stage.Stage[answer, answer] {
+	poll := func(ctx context.Context, a answer) (_ answer, err error) {
+		if a.Job != "" {
+			a, err = p.call(ctx, http.MethodGet, "/"+a.Model+"?job="+url.QueryEscape(a.Job), "", a)
+		}
+		if err == nil && a.Job != "" {
+			return a, strategy.Again(500 * time.Millisecond)
+		}
+		return a, err
+	}
+	return stage.Retry(poll, stage.Config[answer]{
+		Name:    "poll",
+		Workers: 8,
+		Breaker: stage.NewBreaker(stage.BreakerConfig{}), // These answers are paid for, so they wait out an outage.
+		Policy:  stage.Policy{AttemptTimeout: time.Minute, MaxElapsed: time.Hour},
+	})
+}
+
+// asking returns a stage that asks one model. Its limits are a tenth below the
 // provider's, since the extra calls of Hedge are outside them.
-func (p provider) stage(model string, breaker *stage.Breaker) *stage.Stage[string, answer] {
+func (p provider) asking(model string, breaker *stage.Breaker) *stage.Stage[string, answer] {
 	ask := func(ctx context.Context, prompt string) (answer, error) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/"+model, strings.NewReader(prompt))
-		if err != nil {
-			return answer{}, httpretry.Check(nil, err)
-		}
-		resp, err := p.client.Do(req)
-		if err := httpretry.Check(resp, err); err != nil {
-			return answer{}, err
-		}
-		defer resp.Body.Close()
-		text, err := io.ReadAll(resp.Body)
-		return answer{prompt, model, string(text)}, err
+		return p.call(ctx, http.MethodPost, "/"+model, prompt, answer{Prompt: prompt, Model: model})
 	}
 	return stage.Retry(stage.Hedge(ask, stage.Hedging{}), stage.Config[string]{
 		Name:       model,
@@ -144,24 +191,7 @@ func (p provider) stage(model string, breaker *stage.Breaker) *stage.Stage[strin
 		Limiter:    perMinute(requestsPerMinute * 9 / 10),
 		Quota:      stage.Quota[string]{Cost: tokens, Limiter: perMinute(tokensPerMinute * 9 / 10)},
 		Breaker:    breaker,
-		Grace:      time.Minute, // An answer that is being paid for is still saved after Ctrl-C.
+		Priority:   urgency,
 		Policy:     stage.Policy{AttemptTimeout: time.Minute},
 	})
-}
-
-type progressBar struct {
-	out         io.Writer
-	done, total int
-	began       time.Time
-}
-
-// advance counts an answer, and draws the bar when the percentage changes.
-func (b *progressBar) advance() {
-	const width = 30
-	b.done++
-	if 100*b.done/b.total == 100*(b.done-1)/b.total {
-		return
-	}
-	left := time.Since(b.began) / time.Duration(b.done) * time.Duration(b.total-b.done)
-	fmt.Fprintf(b.out, "\r[%-*s] %d/%d, %v left   ", width, strings.Repeat("#", width*b.done/b.total), b.done, b.total, left.Round(time.Second))
 }

@@ -75,7 +75,7 @@ func TestItRunsCloseToEachLimitAndNotOverIt(t *testing.T) {
 			require.Equal(t, map[string]int{"large": n}, j.answersByModel())
 			require.Less(t, j.large.refused.Load(), int64(n/50))
 			require.Positive(t, j.canceled.Load(), "slow calls are hedged")
-			require.Regexp(t, `\r\[#{15} {15}\] 500/1000, \d+s left`, j.progress.String())
+			require.Regexp(t, `^\d+% \d+/1000 done, \d+/s, \d+s left`, j.progress.String())
 		})
 	}
 }
@@ -111,6 +111,19 @@ func TestAfterCtrlCNothingIsPaidForTwice(t *testing.T) {
 		counts := j.answersByModel()
 		require.Equal(t, 1001, counts["large"]+counts["small"])
 		require.EqualValues(t, 1001, j.large.billed.Load()+j.small.billed.Load())
+	})
+}
+
+func TestAnUrgentPromptIsAnsweredFirstAndEveryJobIsPolledToItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t, never)
+		require.NoError(t, j.run(t.Context(), demoPrompts(1999)+"!now"))
+		text, err := os.ReadFile(j.out)
+		require.NoError(t, err)
+		before, _, found := strings.Cut(string(text), "!now")
+		require.True(t, found)
+		require.Less(t, strings.Count(before, "\n"), 400, "within four seconds, even if it is slow and polled")
+		require.Equal(t, []int{200, 1800}, []int{strings.Count(string(text), "A long reply"), strings.Count(string(text), "A reply to")})
 	})
 }
 

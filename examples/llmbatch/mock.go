@@ -13,7 +13,8 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 )
 
-// A mockModel stands in for a provider's model. It has limits, a slow tail, and a bill.
+// A mockModel stands in for a provider's model. It has limits, a slow tail, and a
+// bill. For every tenth prompt it gives a job, which has the reply a second later.
 type mockModel struct {
 	requests, tokens *rate.Limiter
 	down             func() bool
@@ -26,7 +27,16 @@ func newMockModel(down func() bool) *mockModel {
 
 func (m *mockModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	prompt, _ := io.ReadAll(r.Body)
-	switch {
+	switch job := r.URL.Query().Get("job"); {
+	case job != "":
+		var ready int64
+		if _, err := fmt.Sscan(job, &ready); err == nil && time.Now().UnixMilli() >= ready {
+			fmt.Fprint(w, "A long reply.")
+		} else {
+			w.WriteHeader(http.StatusAccepted)
+			fmt.Fprint(w, job)
+		}
+		return
 	case m.down():
 		http.Error(w, "overloaded", http.StatusServiceUnavailable)
 		return
@@ -40,8 +50,12 @@ func (m *mockModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if rand.IntN(50) == 0 {
 		latency = 2 * time.Second
 	}
-	if clockutil.Sleep(r.Context(), nil, latency) == nil { // A call that is cancelled is not billed.
-		m.billed.Add(1)
+	switch {
+	case clockutil.Sleep(r.Context(), nil, latency) != nil: // A call that is cancelled is not billed.
+	case m.billed.Add(1)%10 == 0:
+		w.WriteHeader(http.StatusAccepted)
+		fmt.Fprint(w, time.Now().Add(time.Second).UnixMilli())
+	default:
 		fmt.Fprintf(w, "A reply to %d bytes.", len(prompt))
 	}
 }
