@@ -9,9 +9,10 @@
 // # Failures
 //
 // An item that a step gives up on goes to the nearest [Stream.DeadLetters] after
-// that step, and the pipeline goes on. With none, it stops the pipeline. Items that
-// were superseded, or withdrawn with Stage.Cancel, are skipped. A panic in a function
-// that a step calls for one value, such as that of [Map], is a failure of that value.
+// that step, and the pipeline goes on. With none, and no [Queue.Dead], it stops the
+// pipeline. Items that were superseded, or withdrawn with Stage.Cancel, are skipped. A
+// panic in a function that a step calls for one value, such as that of [Map], is a
+// failure of that value.
 //
 // Steps have unique names. A stage without a Name is numbered from the source on, as
 // "stage-1", and so are the other steps that can fail: "map-1", "parse-1", "ack-1".
@@ -20,18 +21,19 @@
 //
 // # Acknowledgements
 //
-// [Stream.Ack] tells a queue which of its values are finished, [Stream.Commit] saves
-// a position in a log, and [Stream.MaxWeight] bounds the size of what is unfinished.
-// They can be used together, and more than once in a pipeline.
+// [Receive] takes values from a queue and answers for each, and [ReadFile] resumes a
+// file where its lines were finished. For other sources, [Stream.Ack] says which values
+// are finished, and [Stream.Commit] saves a position. [Stream.MaxWeight] bounds the size
+// of what is unfinished. They can be used together, and more than once in a pipeline.
 //
 // A value is finished when everything made from it has been accepted by the sink or
 // by DeadLetters, filtered out, superseded or withdrawn. That holds through every step:
 // one value may become many, and many one. If a stop, or the value's own context, ends
 // any part of it sooner, the value is cut off.
 //
-// After Ack or Commit, a stage with no breaker gets a default one, for each group if
-// it has groups, so that an outage does not turn the source's backlog into dead
-// letters. stage.NoBreaker turns that off.
+// After Receive, ReadFile, Ack or Commit, a stage with no breaker gets a default one, for
+// each group if it has groups, so that an outage does not turn the source's backlog into
+// dead letters. stage.NoBreaker turns that off.
 //
 // # Stops
 //

@@ -21,8 +21,8 @@ type Failure struct {
 	Err      error
 	Attempts int
 	Outcome  hooks.Outcome
-	// Origins has the values at the first [Stream.Ack] or [Stream.Commit] that the
-	// item was made from, each once. They are not written as JSON.
+	// Origins has the values of [Receive] or [ReadFile], or at the first [Stream.Ack] or
+	// [Stream.Commit], that the item was made from, each once. They are not written as JSON.
 	Origins []any
 
 	fromInterface bool // the step's input is of an interface type, so a replay cannot know the type of Item

@@ -94,6 +94,17 @@ func (b *builder) stage(c stage.Config[piece]) *stage.Stage[piece, piece] {
 	takes := draw(b, "takes", 0, time.Millisecond, 2*time.Millisecond)
 	c.Workers, c.MaxPending, c.Grace = draw(b, "workers", 1, 8), draw(b, "max pending", 0, 2, 40), draw(b, "grace", 0, takes)
 	c.Ordered, c.Policy.Backoff = !c.Dedupe && draw(b, "ordered", false, true), strategy.Fixed(5*time.Millisecond)
+	began := time.Now()
+	if urgent := b.sometimes("urgent"); draw(b, "priority", false, true) {
+		c.Priority = func(p piece) int { return oneUnless(!urgent(p)) }
+	}
+	if draw(b, "not before", false, false, true) {
+		c.NotBefore = func(p piece) time.Time { return began.Add(time.Duration(p.serial%9) * time.Millisecond) }
+	}
+	if expires := draw(b, "deadline", 0, 0, 0, 4*time.Millisecond); expires > 0 {
+		c.Deadline = func(piece) time.Time { return time.Now().Add(expires) }
+	}
+	polled := b.sometimes("polled")
 	if draw(b, "batches", false, false, true) {
 		return stage.RetryBatch(func(_ context.Context, batch []piece) ([]piece, error) {
 			b.call(takes, batch...)
@@ -103,6 +114,8 @@ func (b *builder) stage(c stage.Config[piece]) *stage.Stage[piece, piece] {
 	return stage.Retry(func(ctx context.Context, p piece) (piece, error) {
 		b.call(takes, p)
 		switch {
+		case polled(p) && time.Since(began) < 12*time.Millisecond:
+			return p, strategy.Again(3 * time.Millisecond)
 		case retried(p) && stage.AttemptNumber(ctx) == 1:
 			return p, errOther
 		case refused(p):

@@ -23,7 +23,7 @@ import (
 // finished, or by Return after a stop. A value whose lease is about to run out is
 // dropped, and its calls are cancelled, since the queue will deliver it again.
 //
-// An error from these functions is logged with log/slog, and the call is retried. A
+// A call that fails is retried, and the first error in a row is logged with log/slog. A
 // permanent error or a panic stops the pipeline. A [*stage.BatchError] fails single
 // values, which get four tries, or none if their error is permanent; the queue then
 // delivers them again. Calls of Receive never overlap, but up to 16 of each other
@@ -79,6 +79,7 @@ func Receive[T any](q Queue[T]) Stream[T] {
 		r.refuse(q.validate())
 		s := &receiver[T]{Queue: q, transformStep: newTransformStep[T](r, sc, "receive"), isReceiving: true}
 		s.woken, s.demand.wake = alarm.Signal()
+		s.lastTrouble = map[string]time.Duration{}
 		s.initCallers()
 		r.trackers = append(r.trackers, s)
 		return flow[T]{s.each, tracking{tracked: true, acknowledged: true, ownContexts: true, demands: []*demand{&s.demand}}}
@@ -108,12 +109,11 @@ type receiver[T any] struct {
 	end        context.CancelFunc
 	goroutines sync.WaitGroup
 
-	receives, losses callback // for the log
-
 	mu                             sync.Mutex
 	dones, deads, returns, extends caller[T]
-	leases                         list.List // of *delivery, in the order of arrival
-	isReceiving                    bool      // Receive may still be called, or be running
+	leases                         list.List                // of *delivery, in the order of arrival
+	lastTrouble                    map[string]time.Duration // by what it was in
+	isReceiving                    bool                     // Receive may still be called, or be running
 }
 
 func (s *receiver[T]) start() {
@@ -188,19 +188,16 @@ func (s *receiver[T]) awaitDemand(ctx context.Context, size *askSize) int {
 }
 
 func (s *receiver[T]) receive(ctx context.Context, n int) (values []T, err error) {
-	ok := try(func() error {
+	try(func() error {
 		values, err = s.Receive(ctx, n)
 		return err
 	}, func(err error) {
 		if isFatal(err) {
 			s.run.stop(s.name, fmt.Errorf("Receive: %w", err), keepSinkOpen)
 		} else if ctx.Err() == nil {
-			s.receives.warnOnce(err)
+			s.warn("Receive", err)
 		}
 	})
-	if ok {
-		s.receives.warned.Store(false)
-	}
 	return values, err
 }
 

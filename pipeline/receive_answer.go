@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/internal/redact"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -42,8 +44,6 @@ func (s *receiver[T]) initCallers() {
 			return fn(ctx, values)
 		}
 	}
-	s.receives.step, s.receives.name = s.name, "Receive"
-	s.losses.step, s.losses.name = s.name, "Lease"
 	init(&s.dones, "Done", s.Done)
 	init(&s.returns, "Return", s.Return)
 	init(&s.extends, "Extend", s.Extend)
@@ -69,6 +69,7 @@ func (d *delivery[T]) settle(weight *token) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d.weight = weight
+	d.flags.Or(flagSettled)
 	c := &s.dones
 	if d.ending() == cutOff {
 		c = &s.returns
@@ -139,6 +140,7 @@ func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
 		} else if whole == nil {
 			setFailing(0)
 			tries++
+			s.warn(c.name, cmp.Or(errs...))
 			batch = s.forgetIf(batch, func(i int, _ *delivery[T]) bool {
 				return errs[i] == nil || strategy.IsPermanent(errs[i]) || tries == triesForOne
 			})
@@ -154,10 +156,10 @@ func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
 }
 
 // call makes one call. It returns an error for each value, or else one for the whole
-// call. It logs them, or stops the pipeline if that one is fatal.
+// call. It logs the latter, or stops the pipeline if that is fatal.
 func (s *receiver[T]) call(ctx context.Context, c *caller[T], batch []*delivery[T]) (errs []error, whole error) {
 	errs = make([]error, len(batch))
-	ok := try(func() error { return c.fn(ctx, batch) }, func(err error) {
+	try(func() error { return c.fn(ctx, batch) }, func(err error) {
 		switch some, isBatch := errors.AsType[*stage.BatchError](err); {
 		case !isBatch || isPanic(err):
 			whole = err
@@ -172,14 +174,27 @@ func (s *receiver[T]) call(ctx context.Context, c *caller[T], batch []*delivery[
 		}
 		if isFatal(whole) {
 			s.run.failAck(ctx, &c.callback, whole)
-		} else if s.running.Err() == nil && cmp.Or(whole, cmp.Or(errs...)) != nil {
-			c.warnOnce(err)
+		} else if whole != nil && s.running.Err() == nil {
+			s.warn(c.name, whole)
 		}
 	})
-	if ok {
-		c.warned.Store(false)
-	}
 	return errs, whole
+}
+
+// warn logs an error that the pipeline goes on after, unless it is nil or continues a row of them.
+func (s *receiver[T]) warn(in string, err error) {
+	const endOfRow = time.Minute
+	if err == nil {
+		return
+	}
+	now := s.line.Now()
+	s.mu.Lock()
+	last := s.lastTrouble[in]
+	s.lastTrouble[in] = now
+	s.mu.Unlock()
+	if last == 0 || now-last > endOfRow {
+		slog.Warn("pipeline: trouble with a queue; going on", "step", s.name, "in", in, "error", redact.Text(err))
+	}
 }
 
 func isFatal(err error) bool { return strategy.IsPermanent(err) || isPanic(err) }

@@ -71,7 +71,7 @@ func (a *askSize) next(o outlook, unanswered, limit int, now time.Duration) (n i
 		if o.Attempts != a.attempts {
 			a.attempts, a.probeGoal = o.Attempts, max(min(2*unanswered, probeDoublingLimit), unanswered+1)
 		}
-		n = a.probeGoal - unanswered
+		n = max(a.probeGoal-unanswered, o.Room)
 	case o.Room > 0:
 		// What did not go to an idle worker shows the pipeline's speed, with filters and chunks.
 		passed := max(a.got-max(a.room-o.Room, 0), 0)

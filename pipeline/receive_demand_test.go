@@ -161,6 +161,29 @@ func TestReceiveInAnOutage(t *testing.T) {
 		require.Len(t, dead, 100)
 		require.Less(t, time.Duration(firstGood.Load()), time.Minute)
 	})
+	virtually(t, "finds a value to probe with behind many that are not due", func(t *testing.T) {
+		b := newBroker(400, time.Hour)
+		st := failing(downFor(time.Minute), config{
+			Policy: stage.Policy{Backoff: strategy.Fixed(time.Hour)},
+			NotBefore: func(n int) time.Time {
+				if n <= 10 {
+					return b.began.Add(2 * time.Second)
+				} else if n < 300 {
+					return b.began.Add(time.Hour)
+				}
+				return time.Time{}
+			},
+		})
+		q := b.queue()
+		q.Receive = func(ctx context.Context, n int) ([]int, error) {
+			if b.leased() >= 10 {
+				time.Sleep(time.Until(b.began.Add(2 * time.Minute)))
+			}
+			return b.receive(ctx, min(n, 1))
+		}
+		got, _ := b.through(q, st).Collect(endsAfter(t, 10*time.Minute))
+		require.Len(t, got, 101)
+	})
 	virtually(t, "goes on at full speed if there is a fallback", func(t *testing.T) {
 		b := newBroker(6000, time.Minute)
 		first := failing(downFor(time.Hour), config{Breaker: stage.NewBreaker(stage.BreakerConfig{})})

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -111,7 +112,7 @@ func (s *receiver[T]) leaseIsOver(d *delivery[T]) bool {
 
 // dropLost takes the values whose leases were just lost out of the pipeline.
 func (s *receiver[T]) dropLost() {
-	s.losses.warnOnce(errLeaseLost)
+	s.warn("Lease", errLeaseLost)
 	s.run.sweeper.sweep()
 }
 
@@ -124,7 +125,7 @@ func (s *receiver[T]) extend(batch []*delivery[T]) {
 	began := s.line.Now()
 	errs, whole := s.call(ctx, &s.extends, batch)
 
-	anyLost := false
+	anyLost, firstErr := false, error(nil)
 	s.mu.Lock()
 	for i, d := range batch {
 		d.renews = false
@@ -132,12 +133,16 @@ func (s *receiver[T]) extend(batch []*delivery[T]) {
 		case whole != nil:
 		case errs[i] == nil:
 			d.since = began
-		case strategy.IsPermanent(errs[i]) && d.lease != nil:
-			d.cancel(errLeaseLost)
-			anyLost = true
+		case !d.has(flagSettled): // Otherwise Done may have come first.
+			firstErr = cmp.Or(firstErr, errs[i])
+			if strategy.IsPermanent(errs[i]) {
+				d.cancel(errLeaseLost)
+				anyLost = true
+			}
 		}
 	}
 	s.mu.Unlock()
+	s.warn("Extend", firstErr)
 	if anyLost {
 		s.dropLost()
 	}

@@ -148,6 +148,21 @@ func TestReceiveErrors(t *testing.T) {
 		require.LessOrEqual(t, leasedWhileDown, 10, "nothing is received while Done fails")
 		require.Equal(t, []int{1, 1}, []int{logged.count("in=Receive"), logged.count("in=Done")})
 	})
+	virtually(t, "each outage is logged, and an Extend that Done overtakes is not", func(t *testing.T) {
+		b, logged := newBroker(40, 30*time.Second), captureWarnings(t)
+		q := b.queue()
+		q.MaxPending = 1
+		q.Done = failingFor(nil, func(ctx context.Context, values []int) error {
+			if values[0]%20 == 10 && time.Since(b.began)%time.Second == 0 {
+				return errOther
+			}
+			time.Sleep(2*time.Second - time.Since(b.began)%time.Second)
+			return b.done(ctx, values)
+		})
+		q.Extend = failingFor(nil, func(context.Context, []int) error { return errBad })
+		wantValues(t, b.through(q, taking(9*time.Second, config{})), upTo(40)...)
+		require.Equal(t, []int{2, 2}, []int{logged.count("in=Done"), logged.count("\n")})
+	})
 	for how, breakDown := range map[string]func() error{
 		"a permanent error": func() error { return errBad },
 		"a panic":           func() error { panic(errOther) },

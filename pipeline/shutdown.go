@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,7 +96,6 @@ func (s *shutdown) renewAckContext(parent context.Context) {
 type callback struct {
 	step, name string
 	failed     atomic.Bool // only its first error is reported
-	warned     atomic.Bool
 }
 
 func (s *shutdown) ackContext() context.Context {
@@ -121,11 +119,4 @@ func (r *run) failAck(ctx context.Context, c *callback, err error) {
 		err = fmt.Errorf("%w: %w", errAckTimeout, err)
 	}
 	r.stop(c.step, fmt.Errorf("%s: %w", c.name, err), closeSink)
-}
-
-// warnOnce logs an error that the pipeline goes on after, unless warned is set.
-func (c *callback) warnOnce(err error) {
-	if !c.warned.Swap(true) {
-		slog.Warn("pipeline: trouble with a queue; going on", "step", c.step, "in", c.name, "error", err)
-	}
 }

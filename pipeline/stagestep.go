@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"math"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
@@ -66,7 +67,9 @@ func (s *stageStep[In, Out]) joinDemands(t tracking) {
 		d.stages = append(d.stages, func() engine.Demand {
 			demand := s.port.Demand(wakeAll)
 			demand.Capacity = product(demand.Capacity, max(t.chunked, 1))
-			demand.Probing = demand.Probing && s.fallback == nil // With one, it holds nothing.
+			if demand.Probing && s.fallback != nil { // It holds nothing, so the fallback sets the pace.
+				return engine.Demand{Room: math.MaxInt}
+			}
 			return demand
 		})
 	}

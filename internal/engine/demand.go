@@ -8,8 +8,8 @@ type Demand struct {
 	// Capacity is the items in one call of each worker.
 	Capacity int
 	Paused   bool
-	// Probing says that the stage's breaker lets only probes start. Attempts is then
-	// the count of attempts so far, and otherwise 0.
+	// Probing says that the stage's breaker lets only probes start. Room is then for the
+	// one item of the next probe, and Attempts counts the attempts so far.
 	Probing  bool
 	Attempts int64
 }
@@ -21,11 +21,11 @@ func (e *Engine) Demand() Demand {
 	if e.config.Adaptive && !e.config.Grouped {
 		workers = min(workers, e.limitSum)
 	}
-	backlog := min(e.runnable, e.count[readyFresh]+e.count[readyFreed])
-	room := min((max(workers-e.calls, 0)+1)*size-backlog, e.Free())
-	d := Demand{Room: max(room, 0), Capacity: workers * size, Paused: e.paused}
+	fresh := e.count[readyFresh] + e.count[readyFreed]
+	d := Demand{Room: (max(workers-e.calls, 0)+1)*size - min(e.runnable, fresh), Capacity: workers * size, Paused: e.paused}
 	if !e.paused && e.allHeld() {
-		d.Probing, d.Attempts = true, e.attempts
+		d.Room, d.Probing, d.Attempts = 1-fresh, true, e.attempts
 	}
+	d.Room = max(min(d.Room, e.Free()), 0)
 	return d
 }
