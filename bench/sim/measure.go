@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -33,8 +32,9 @@ type counters struct {
 
 // timelines are counts over time.
 type timelines struct {
-	load      timeline // of calls
-	delivered timeline // of successes, with Options.Curves
+	load       timeline // of calls
+	delivered  timeline // of successes, with Options.Curves
+	allClients int
 }
 
 // countSuccess notes a success that came the given time after its client's arrival.
@@ -72,43 +72,35 @@ func (t *trial) closeWindow() {
 	}
 }
 
-// measures are one trial's values for the fields of a Report. NaN stands for one that the trial does not have.
-type measures struct {
-	clients         int
-	limit, capacity []Point
-
-	successRate, calls, callsPerSuccess, peakLoad, p50, p99, finish, recovered, recovery float64
-	goodput, refused, slowdown                                                           float64
-}
-
-func (t *trial) measure() measures {
+// measure returns the report of this one trial, without its timelines.
+func (t *trial) measure() Report {
 	t.closeWindow()
-	none, successes := math.NaN(), float64(len(t.latencies))
-	m := measures{
-		clients: t.total, successRate: successes / float64(t.total), calls: float64(t.calls),
-		peakLoad: float64(t.peak) * float64(time.Second/window), finish: t.finish.Seconds(),
-		callsPerSuccess: none, p50: none, p99: none, recovered: none, recovery: none,
-		goodput: none, refused: none, slowdown: none, limit: t.limit, capacity: t.capacity,
+	once := func(value float64) Estimate { return Estimate{Mean: value, Trials: 1} }
+	successes, calls := float64(len(t.latencies)), float64(t.calls)
+	r := Report{
+		SuccessRate: once(successes / float64(t.total)), Calls: once(calls), Finish: once(t.finish.Seconds()),
+		PeakLoad: once(float64(t.peak) * float64(time.Second/window)), Limit: t.limit, Capacity: t.capacity,
 	}
-	if n := len(m.limit); n > 0 && m.limit[n-1].At < t.finish {
-		m.limit = append(m.limit, Point{t.finish, m.limit[n-1].Value})
+	t.allClients += t.total
+	if n := len(r.Limit); n > 0 && r.Limit[n-1].At < t.finish {
+		r.Limit = append(r.Limit, Point{t.finish, r.Limit[n-1].Value})
 	}
 	if t.backend != nil {
 		score := t.backend.Score()
-		m.goodput, m.refused, m.slowdown = score.Goodput, score.Refused, score.Slowdown
+		r.Goodput, r.Refused, r.Slowdown = once(score.Goodput), once(score.Refused), once(score.Slowdown)
 	}
 	if successes > 0 {
 		slices.Sort(t.latencies)
-		percentile := func(p int) float64 { return t.latencies[(p*len(t.latencies)-1)/100].Seconds() }
-		m.callsPerSuccess, m.p50, m.p99 = m.calls/successes, percentile(50), percentile(99)
+		percentile := func(p int) Estimate { return once(t.latencies[(p*len(t.latencies)-1)/100].Seconds()) }
+		r.CallsPerSuccess, r.P50, r.P99 = once(calls/successes), percentile(50), percentile(99)
 	}
 	if t.hasFault {
-		m.recovered = 0
+		r.Recovered = once(0)
 		if t.lastSucceededAtOnce && t.ended == t.total {
-			m.recovered, m.recovery = 1, max(t.lastAffectedEnds-t.faultEnds, 0).Seconds()
+			r.Recovered, r.Recovery = once(1), once(max(t.lastAffectedEnds-t.faultEnds, 0).Seconds())
 		}
 	}
-	return m
+	return r
 }
 
 // timeline counts events over time in a bounded number of bins, which double in width when time outgrows them.

@@ -41,15 +41,12 @@ func (s Outage) expectedAttempts() int64 { return usualAttempts * int64(s.Client
 func (s Outage) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
 	t.hasFault, t.faultEnds = true, s.At+s.Down
-	capacity := newBucket(s.Capacity, max(s.Capacity, 1))
+	capacity := newBucket(Limit{PerSecond: s.Capacity, Burst: max(s.Capacity, 1)})
 	return func(e event) {
 		t.countCall()
 		err := errUnavailable
-		if t.now < s.At || t.now >= t.faultEnds {
-			_, ok := capacity.take(t.now)
-			if ok {
-				err = nil
-			}
+		if (t.now < s.At || t.now >= t.faultEnds) && capacity.take(t.now) {
+			err = nil
 		}
 		t.answer(e.call, s.Latency, err)
 	}

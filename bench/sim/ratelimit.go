@@ -41,15 +41,15 @@ func (s RateLimit) expectedAttempts() int64 { return usualAttempts * int64(s.Cli
 
 func (s RateLimit) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
-	limit := newBucket(s.Capacity, float64(s.Burst))
+	limit := newBucket(Limit{PerSecond: s.Capacity, Burst: float64(s.Burst)})
 	return func(e event) {
 		t.countCall()
 		var err error
-		wait, ok := limit.take(t.now)
-		if wait > 1 {
-			err = strategy.RetryAfter(errLimited, time.Duration(math.Ceil(wait))*time.Second)
-		} else if !ok {
+		if !limit.take(t.now) {
 			err = errLimitedSecond
+			if wait := (1 - limit.tokens) / s.Capacity; wait > 1 {
+				err = strategy.RetryAfter(errLimited, time.Duration(math.Ceil(wait))*time.Second)
+			}
 		}
 		t.answer(e.call, s.Latency, err)
 	}

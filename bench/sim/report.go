@@ -26,7 +26,8 @@ type Report struct {
 	// Recovery is, in those trials, the time from the end of the outage or spike until every client that had
 	// a failed attempt had succeeded or given up.
 	Recovery Estimate
-	// Goodput, Refused and Slowdown are those of [backend.Score]. Only a [Backlog] has them.
+	// Goodput, Refused and Slowdown are only for a [Backlog]: the successes as a share of the most possible, the share
+	// of calls refused or timed out, and the median latency of a success as a multiple of that with no load.
 	Goodput, Refused, Slowdown Estimate
 
 	// Load is the mean of the calls a second in each LoadStep from the start, up to the last call of any trial.
@@ -52,32 +53,24 @@ type Estimate struct {
 	Trials int     // those that had this measure; with none, Mean is 0
 }
 
-func summarize(trials []measures, parts []timelines) Report {
-	of := func(field func(measures) float64) Estimate { return estimate(trials, field) }
-	r := Report{
-		SuccessRate:     of(func(m measures) float64 { return m.successRate }),
-		Calls:           of(func(m measures) float64 { return m.calls }),
-		CallsPerSuccess: of(func(m measures) float64 { return m.callsPerSuccess }),
-		P50:             of(func(m measures) float64 { return m.p50 }),
-		P99:             of(func(m measures) float64 { return m.p99 }),
-		PeakLoad:        of(func(m measures) float64 { return m.peakLoad }),
-		Finish:          of(func(m measures) float64 { return m.finish }),
-		Recovered:       of(func(m measures) float64 { return m.recovered }),
-		Recovery:        of(func(m measures) float64 { return m.recovery }),
-		Goodput:         of(func(m measures) float64 { return m.goodput }),
-		Refused:         of(func(m measures) float64 { return m.refused }),
-		Slowdown:        of(func(m measures) float64 { return m.slowdown }),
-		Limit:           trials[0].limit,
-		Capacity:        trials[0].capacity,
+func (r *Report) estimates() [12]*Estimate {
+	return [...]*Estimate{
+		&r.SuccessRate, &r.Calls, &r.CallsPerSuccess, &r.P50, &r.P99, &r.PeakLoad, &r.Finish, &r.Recovered, &r.Recovery,
+		&r.Goodput, &r.Refused, &r.Slowdown,
+	}
+}
+
+func summarize(trials []Report, parts []timelines) Report {
+	r := trials[0]
+	for field, e := range r.estimates() {
+		*e = combine(trials, field)
 	}
 	var load, delivered timeline
+	var clients, successes int64
 	for _, part := range parts {
 		load.merge(part.load)
 		delivered.merge(part.delivered)
-	}
-	var clients, successes int64
-	for _, m := range trials {
-		clients += int64(m.clients)
+		clients += int64(part.allClients)
 	}
 	for i, n := range delivered.bins {
 		successes += n
@@ -90,15 +83,15 @@ func summarize(trials []measures, parts []timelines) Report {
 	return r
 }
 
-func estimate(trials []measures, field func(measures) float64) Estimate {
+func combine(trials []Report, field int) Estimate {
 	var e Estimate
 	var squares float64 // of the distances from the mean, by Welford's method
-	for _, m := range trials {
-		if x := field(m); !math.IsNaN(x) {
+	for i := range trials {
+		if x := trials[i].estimates()[field]; x.Trials > 0 {
 			e.Trials++
-			distance := x - e.Mean
+			distance := x.Mean - e.Mean
 			e.Mean += distance / float64(e.Trials)
-			squares += distance * (x - e.Mean)
+			squares += distance * (x.Mean - e.Mean)
 		}
 	}
 	if freedom := e.Trials - 1; freedom > 0 {

@@ -19,23 +19,46 @@ type Scenario interface {
 // usualAttempts is the rough number of attempts that a client makes, for Scenario.expectedAttempts.
 const usualAttempts = 4
 
-// bucket is a token bucket, which starts full.
+// Limit is a service's rate limit.
+type Limit struct {
+	// PerSecond is the calls that it lets in each second, in the long run. Burst is the most that it lets in at once.
+	PerSecond, Burst float64
+	// Window is 0 for a token bucket. Otherwise the service lets in Burst calls in each Window.
+	Window time.Duration
+	// Sliding is set if that holds for any span of that length, and not only for windows that follow each other.
+	Sliding bool
+	offset  time.Duration // of time 0 in its window
+}
+
+// bucket enforces a Limit. It starts full.
 type bucket struct {
-	perSecond, burst, tokens float64
-	filled                   time.Duration
+	Limit
+	tokens float64
+	filled time.Duration
+	taken  []time.Duration // within a sliding window
 }
 
-func newBucket(perSecond, burst float64) *bucket {
-	return &bucket{perSecond: perSecond, burst: burst, tokens: burst}
-}
+func newBucket(l Limit) *bucket { return &bucket{Limit: l, tokens: l.Burst} }
 
-// take takes a token, or says how many seconds it is until there is one.
-func (b *bucket) take(now time.Duration) (wait float64, ok bool) {
-	b.tokens = min(b.tokens+float64(now-b.filled)*b.perSecond/float64(time.Second), b.burst)
+// take takes a token, if there is one.
+func (b *bucket) take(now time.Duration) bool {
+	switch {
+	case b.Window == 0:
+		b.tokens = min(b.tokens+float64(now-b.filled)*b.PerSecond/float64(time.Second), b.Burst)
+	case b.Sliding:
+		for len(b.taken) > 0 && b.taken[0] <= now-b.Window {
+			b.taken, b.tokens = b.taken[1:], b.tokens+1
+		}
+	case (now+b.offset)/b.Window > (b.filled+b.offset)/b.Window:
+		b.tokens = b.Burst
+	}
 	b.filled = now
 	if b.tokens < 1 {
-		return (1 - b.tokens) / b.perSecond, false
+		return false
 	}
 	b.tokens--
-	return 0, true
+	if b.Sliding {
+		b.taken = append(b.taken, now)
+	}
+	return true
 }

@@ -37,6 +37,8 @@ type Options struct {
 	// Stage, if set, sends all the clients' requests through one stage with these settings, which are applied on top
 	// of the policy. If it is nil, each client retries on its own.
 	Stage *stage.Settings
+	// Limiter, if set, is the calls a second that the stage's Limiter allows, evenly spaced. It needs Stage.
+	Limiter float64
 	// Deadline, if set, counts a success as a failure if it comes later than this after the client's arrival.
 	// It changes only the report.
 	Deadline time.Duration
@@ -68,7 +70,7 @@ func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, er
 	defer stop(nil)
 
 	// Trials are summed in their own order and load in whole numbers, so scheduling cannot change a digit.
-	trials := make([]measures, o.Trials)
+	trials := make([]Report, o.Trials)
 	parts := make([]timelines, min(runtime.GOMAXPROCS(0), o.Trials))
 	var taken atomic.Int64
 	var wg sync.WaitGroup
@@ -81,8 +83,7 @@ func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, er
 					break
 				}
 				t.reset(p, o.Seed, uint64(i))
-				err := t.play(s)
-				if err != nil {
+				if err := t.play(s); err != nil {
 					stop(err)
 					return
 				}
@@ -110,6 +111,14 @@ func validate(s Scenario, p stage.Policy, o Options) error {
 	}
 	if err := within("Trials", o.Trials, 1, maxTrials); err != nil {
 		return err
+	}
+	if o.Limiter != 0 {
+		if o.Stage == nil {
+			return &SettingError{Setting: "Stage", Rule: "set for a Limiter"}
+		}
+		if err := within("Limiter", o.Limiter, 1e-6, 1e6); err != nil {
+			return err
+		}
 	}
 	if o.Deadline < 0 {
 		return &SettingError{"Deadline", o.Deadline, "0 or more"}

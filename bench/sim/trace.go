@@ -31,12 +31,16 @@ type Request struct {
 // period, and takes its latency and error from a nearby request with the same result. A request with a permanent
 // error never succeeds. The last period goes on after the log's end; if it has no success, a trial ends an hour later.
 //
-// A log cannot tell how the service would have taken a different load, so the answers do not depend on the load.
+// If a rate limit explains the errors that are marked with strategy.RetryAfter, every call must pass that limit first,
+// and the periods leave those errors out. Otherwise the answers do not depend on the load.
 type Trace struct {
 	requests []Request       // in order of time, from 0
 	times    []time.Duration // their At
 
-	// The rest leaves out the requests with permanent errors, which say nothing of the service's health.
+	limit   *Limit
+	refusal Request // a typical one, if there is a limit
+
+	// The rest leaves out permanent errors and the limit's refusals, which say nothing of the service's health.
 	successes, failures []int32   // indexes into requests
 	instants            []instant // one for each distinct time, and one more that has the totals
 	periods             []period
@@ -63,6 +67,11 @@ func NewTrace(requests []Request) (*Trace, error) {
 			return nil, fmt.Errorf("sim: %w", err)
 		}
 		s.times[i] = r.At
+	}
+	if s.limit = fitLimit(s.requests); s.limit != nil {
+		s.readRefusals()
+	}
+	for i := range s.requests {
 		s.index(int32(i))
 	}
 	s.addInstant(maxTime * 4) // later than any call
@@ -88,10 +97,33 @@ func errorText(err error) string {
 	return err.Error()
 }
 
+// readRefusals chooses the typical refusal. It also gives the refused requests their share of the permanent errors,
+// which the limit has hidden.
+func (s *Trace) readRefusals() {
+	var refusals, final []*Request
+	for i := range s.requests {
+		if r := &s.requests[i]; isRefusal(*r) {
+			refusals = append(refusals, r)
+		} else if r.Err == nil || strategy.IsPermanent(r.Err) {
+			final = append(final, r)
+		}
+	}
+	byLatency := func(a, b *Request) int { return cmp.Compare(a.Latency, b.Latency) }
+	s.refusal = *slices.SortedStableFunc(slices.Values(refusals), byLatency)[len(refusals)/2]
+	for i, r := range refusals {
+		if n := len(final); n > 0 && final[i%n].Err != nil {
+			r.Latency, r.Err = final[i%n].Latency, final[i%n].Err
+		}
+	}
+}
+
+// Limit returns the rate limit that was found in the log, or nil.
+func (s *Trace) Limit() *Limit { return s.limit }
+
 // index adds request i to the instants, and to the successes or the failures.
 func (s *Trace) index(i int32) {
 	r := s.requests[i]
-	if strategy.IsPermanent(r.Err) {
+	if strategy.IsPermanent(r.Err) || (s.limit != nil && isRefusal(r)) {
 		return
 	}
 	if len(s.instants) == 0 || s.instants[len(s.instants)-1].at != r.At {
@@ -143,11 +175,17 @@ func (s *Trace) start(t *trial) server {
 		t.end = s.times[len(s.times)-1] + time.Hour
 	}
 	position := traceCursor{Trace: s}
+	var limit *bucket
+	if s.limit != nil {
+		limit = newBucket(*s.limit)
+	}
 	return func(e event) {
 		t.countCall()
 		answer := &s.requests[e.client]
-		asLogged := t.now == answer.At && t.clients[e.client].attempts == 1
-		if !asLogged && len(s.periods) > 0 {
+		asLogged := t.now == answer.At && t.clients[e.client].attempts == 1 && (limit == nil || !isRefusal(*answer))
+		if limit != nil && !limit.take(t.now) {
+			answer = &s.refusal
+		} else if !asLogged && len(s.periods) > 0 {
 			position.advance(t.now)
 			if nearby := position.sample(t.random); nearby.Err != nil || !strategy.IsPermanent(answer.Err) {
 				answer = nearby
