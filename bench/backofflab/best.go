@@ -28,7 +28,6 @@ func (e *experiment) findBest(ctx context.Context) error {
 	options.Deadline = policyOf(e.settings).MaxElapsed
 	baselines := e.baselines()
 
-	e.report("searching strategies, attempts, budgets and breakers")
 	searchOptions := options
 	searchOptions.Trials, searchOptions.Curves = min(options.Trials, 1), false
 	sample, err := e.play(ctx, baselines[0], searchOptions)
@@ -42,23 +41,25 @@ func (e *experiment) findBest(ctx context.Context) error {
 	if err := s.run(ctx); err != nil {
 		return err
 	}
-	finalists := s.finalists()
 
-	e.report("%d settings tried; checking the best on fresh seeds", len(s.tried))
 	options.Seed++
-	checked, err := e.compare(ctx, append(baselines, finalists...), options)
+	checked, err := e.compare(ctx, append(baselines, s.finalists()...), options)
 	if err != nil {
 		return err
 	}
-	e.results = slices.Clone(checked[:len(baselines)])
-	for _, r := range checked[len(baselines):] {
-		isRepeat := slices.ContainsFunc(e.results, func(shown result) bool { return compareResults(shown, r) == 0 })
-		if !isRepeat {
+	// The baselines and the plainest settings are all shown, and the others unless they have the same figures as one.
+	for i, r := range checked {
+		isPlain := i < len(baselines)+len(s.plainest())
+		if !slices.ContainsFunc(e.results, func(shown result) bool {
+			return strings.HasSuffix(shown.label, r.label) || (!isPlain && compareResults(shown, r) == 0)
+		}) {
 			e.results = append(e.results, r)
 		}
 	}
-	slices.SortStableFunc(e.results, compareResults)
-	e.verdict = verdict(e.results[0], checked[0], len(s.tried), options.Deadline > 0)
+	pick := equallyGood(e.results)[0] // the plainest, as they come first
+	e.results = slices.DeleteFunc(e.results, func(r result) bool { return r.label == pick.label })
+	e.results = append([]result{pick}, slices.SortedStableFunc(slices.Values(e.results), compareResults)...)
+	e.verdict = verdictOfSearch(pick, checked[0])
 	return nil
 }
 
@@ -66,63 +67,52 @@ func (e *experiment) findBest(ctx context.Context) error {
 func (e *experiment) baselines() []candidate {
 	s := e.settings
 	s.Attempts, s.Backoff, s.Budget, s.Breaker = defaultAttempts, &defaultBackoff.backoff, nil, nil
-	baselines := []candidate{{defaultBackoff.text, "the default: " + describeSettings(s), s}}
+	baselines := []candidate{newCandidate("the default: ", s, e.limiter)}
 	if e.given("settings") {
 		own := e.settings
 		own.Attempts, own.Backoff = cmp.Or(own.Attempts, s.Attempts), cmp.Or(own.Backoff, s.Backoff)
-		if describeSettings(own) != describeSettings(s) {
-			baselines = append(baselines, candidate{own.Backoff.String(), "yours: " + describeSettings(own), own})
+		if newCandidate("the default: ", own, e.limiter).label != baselines[0].label {
+			baselines = append(baselines, newCandidate("yours: ", own, e.limiter))
 		}
 	}
 	return baselines
 }
 
-// finalists returns the few best, and for comparison the best with other strategies and the other breaker setting.
-func (s *search) finalists() []candidate {
-	const outright, others = 3, 2
-	ranked := s.ranked()
-	chosen := slices.Clone(ranked[:min(len(ranked), outright)])
-	addBestWithAnother := func(dimension int) {
-		i := slices.IndexFunc(ranked, func(c choice) bool {
-			return !slices.ContainsFunc(chosen, func(other choice) bool { return other[dimension] == c[dimension] })
-		})
-		if i >= 0 {
-			chosen = append(chosen, ranked[i])
+// finalists returns the plainest settings, and then the best ones with each of the three best strategies.
+func (s *search) finalists() (finalists []candidate) {
+	chosen := s.plainest()
+	backoffs := map[int]bool{}
+	for _, c := range s.ranked() {
+		if len(backoffs) < 3 && !backoffs[c[backoffDimension]] {
+			backoffs[c[backoffDimension]], chosen = true, append(chosen, c)
 		}
 	}
-	addBestWithAnother(breakerDimension)
-	for range others {
-		addBestWithAnother(backoffDimension)
-	}
-	var finalists []candidate
 	for _, c := range chosen {
 		finalists = append(finalists, s.candidate(c))
 	}
 	return finalists
 }
 
-func describeSettings(s stage.Settings) string {
-	parts := []string{s.Backoff.String(), s.Attempts.String() + " attempts"}
-	if s.Budget != nil && !s.Budget.Disabled {
-		parts = append(parts, "budget")
-		if s.Budget.Ratio != 0 {
-			parts[2] += fmt.Sprint(" ", s.Budget.Ratio)
-		}
-	}
-	if hasBreaker(s) {
-		parts = append(parts, "breaker")
-	}
-	return strings.Join(parts, ", ")
+// newCandidate gives the settings a label that names each one that the search may change.
+func newCandidate(prefix string, s stage.Settings, limiter float64) candidate {
+	c := candidate{text: s.Backoff.String(), settings: s, limiter: limiter}
+	c.label = prefix + strings.Join(append([]string{c.text, s.Attempts.String() + " attempts"}, c.extras()...), ", ")
+	return c
 }
 
-func verdict(winner, baseline result, tried int, hasDeadline bool) []string {
-	lines := []string{
-		fmt.Sprintf("The best delivers %s of the items in %.0f calls. The default delivers %s in %.0f.",
-			percent(winner.SuccessRate.Mean), winner.Calls.Mean, percent(baseline.SuccessRate.Mean), baseline.Calls.Mean),
-		fmt.Sprintf("%d settings were ranked by items delivered, then by calls. The figures come from seeds that the search did not use.", tried),
+// extras names what c has beside a strategy and attempts.
+func (c candidate) extras() (names []string) {
+	if b := c.settings.Budget; b != nil && !b.Disabled {
+		names = append(names, strings.TrimSuffix(fmt.Sprint("a budget of ", b.Ratio), " of 0"))
 	}
-	if hasDeadline {
-		return append(lines, "An item counts as delivered only if it succeeds within the maximum elapsed time of its arrival.")
+	if hasBreaker(c.settings) {
+		names = append(names, "a breaker")
 	}
-	return append(lines, "Time did not count, so long waits do well. Give --max-elapsed to say how late an item may be.")
+	if isAdaptive(c.settings) {
+		names = append(names, "Adaptive")
+	}
+	if c.limiter > 0 {
+		names = append(names, fmt.Sprintf("a limiter of %v a second", c.limiter))
+	}
+	return names
 }

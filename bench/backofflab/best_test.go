@@ -19,9 +19,10 @@ func number(object map[string]any, key string) float64 { return object[key].(flo
 func TestBestRanksByItemsDeliveredAndThenByCalls(t *testing.T) {
 	trace := "--trials 3 --workers 16 --trace " + outageLog(t, 600)
 	objects := labJSON(t, "--best "+trace)
-	require.True(t, slices.IsSortedFunc(objects, func(a, b map[string]any) int {
+	require.True(t, slices.IsSortedFunc(objects[1:], func(a, b map[string]any) int {
 		return cmp.Or(cmp.Compare(number(b, "success_rate"), number(a, "success_rate")), cmp.Compare(number(a, "calls"), number(b, "calls")))
 	}))
+	require.InEpsilon(t, objects[1]["calls"], objects[0]["calls"], 0.05, "the first is the plainest of the best")
 	require.Equal(t, 0.98, objects[0]["success_rate"], "all but the 404s")
 	require.Less(t, objects[0]["calls"], 698.0, "only a breaker can do with less than one retry for each failure")
 	require.Equal(t, map[string]any{"attempts": 4.0, "backoff": defaultBackoff.text, "workers": 16.0}, objects[len(objects)-1]["settings"])
@@ -31,6 +32,7 @@ func TestBestRanksByItemsDeliveredAndThenByCalls(t *testing.T) {
 		require.NoError(t, err)
 		again := labJSON(t, trace+" --seed 2 --settings "+writeFile(t, "best.json", string(settings)))[0]
 		delete(object, "settings")
+		delete(object, "limiter")
 		require.Equal(t, object, again, "the settings repeat the figures, on a seed that the search did not use")
 	}
 }
@@ -60,7 +62,7 @@ func TestTheSearchGoesOnUntilNoSingleChangeImproves(t *testing.T) {
 	require.NotNil(t, s.candidate(best).settings.Budget, "only a budget lets the server recover")
 	require.True(t, slices.ContainsFunc(s.ranked(), func(c choice) bool {
 		for neighbour := range s.backoffs {
-			if _, tried := s.tried[choice{c[0], c[1], c[2], neighbour}]; !tried {
+			if _, tried := s.tried[choice{c[0], c[1], c[2], c[3], neighbour}]; !tried {
 				return false
 			}
 		}
@@ -79,12 +81,9 @@ func TestAFlagFixesItsPartOfTheSearch(t *testing.T) {
 	require.Equal(t, map[string]any{"attempts": 3.0, "backoff": "fixed(6s)", "budget": map[string]any{"ratio": 5.0, "burst": 999.0}}, winner["settings"])
 }
 
-func TestBestShowsProgressAndTheUsersOwnSettings(t *testing.T) {
+func TestBestShowsTheUsersOwnSettings(t *testing.T) {
 	args := []string{"--best", "--trials", "1", "--trace", outageLog(t, 300), "--settings", writeFile(t, "s.toml", "attempts = 2\nworkers = 9")}
-	var stdout, stderr strings.Builder
-	require.NoError(t, run(t.Context(), args, &stdout, &stderr))
-	require.Contains(t, stderr.String(), "checking the best on fresh seeds")
-	require.Regexp(t, `(?s)\nthe default: .*\nyours: .*2 attempts.*\nworkers = 9\n`, stdout.String())
+	require.Regexp(t, `(?s)\nthe default: .*\nyours: .*2 attempts.*\nworkers = 9\n`, lab(t, args...))
 	html, _ := charts(t, args...)
 	require.Contains(t, html, "workers = 9")
 }

@@ -74,10 +74,6 @@ func newPlot(x, y string) *plot.Plot {
 	return p
 }
 
-func tick(value float64) plot.Tick {
-	return plot.Tick{Value: value, Label: strconv.FormatFloat(value, 'g', 9, 64)}
-}
-
 // roundTicks marks up to eight multiples of 1, 2 or 5 times a power of ten.
 func roundTicks(low, high float64) []plot.Tick {
 	power := math.Pow10(int(math.Floor(math.Log10((high - low) / 7))))
@@ -89,24 +85,7 @@ func roundTicks(low, high float64) []plot.Tick {
 	}
 	var ticks []plot.Tick
 	for n := math.Ceil(low / step); n*step <= high; n++ {
-		ticks = append(ticks, tick(n*step))
-	}
-	return ticks
-}
-
-// logTicks marks the powers of ten, and their doubles and fivefolds where there is room.
-func logTicks(low, high float64) []plot.Tick {
-	multiples := []float64{1, 2, 5}
-	if high/low > 1e4 {
-		multiples = multiples[:1]
-	}
-	var ticks []plot.Tick
-	for exponent := int(math.Floor(math.Log10(low))); math.Pow10(exponent) <= high; exponent++ {
-		for _, multiple := range multiples {
-			if value := multiple * math.Pow10(exponent); value >= low && value <= high {
-				ticks = append(ticks, tick(value))
-			}
-		}
+		ticks = append(ticks, plot.Tick{Value: n * step, Label: strconv.FormatFloat(n*step, 'g', 9, 64)})
 	}
 	return ticks
 }
@@ -121,7 +100,7 @@ func fit(axis *plot.Axis) {
 
 // fitLog makes an axis with positive data logarithmic.
 func fitLog(axis *plot.Axis, low, high float64) {
-	axis.Scale, axis.Tick.Marker = plot.LogScale{}, plot.TickerFunc(logTicks)
+	axis.Scale, axis.Tick.Marker = plot.LogScale{}, plot.LogTicks{Prec: -1}
 	axis.Min, axis.Max = low, high
 	axis.Label.Text += ", log scale"
 }

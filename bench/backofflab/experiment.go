@@ -20,10 +20,11 @@ type experiment struct {
 	*command
 	model   model
 	results []result
-	verdict []string // what --best concluded
+	verdict string // one sentence on what to pick
 
 	progressMu sync.Mutex
 	progress   io.Writer
+	lastReport time.Time
 }
 
 // candidate is one set of settings under comparison. They always have a Backoff.
@@ -31,6 +32,7 @@ type candidate struct {
 	text     string // the strategy as it was given
 	label    string // for tables and charts
 	settings stage.Settings
+	limiter  float64 // calls a second, or 0
 }
 
 // result is what one candidate did.
@@ -44,10 +46,7 @@ func newExperiment(c *command, progress io.Writer) (*experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &experiment{command: c, model: m, progress: progress}
-	for _, warning := range m.warnings {
-		e.report("backofflab: %s", warning)
-	}
+	e := &experiment{command: c, model: m, progress: progress, lastReport: time.Now()}
 	if m.trials > 0 && !c.given("trials") {
 		c.options.Trials = m.trials
 	}
@@ -55,11 +54,14 @@ func newExperiment(c *command, progress io.Writer) (*experiment, error) {
 	return e, nil
 }
 
-// report writes a line of progress. It may be called from any goroutine.
-func (e *experiment) report(format string, args ...any) {
+// reportProgress writes a line if the last was two seconds ago or more. It may be called from any goroutine.
+func (e *experiment) reportProgress(format string, args ...any) {
 	e.progressMu.Lock()
 	defer e.progressMu.Unlock()
-	fmt.Fprintf(e.progress, format+"\n", args...)
+	if time.Since(e.lastReport) >= 2*time.Second {
+		e.lastReport = time.Now()
+		fmt.Fprintf(e.progress, format+"\n", args...)
+	}
 }
 
 func (e *experiment) run(ctx context.Context) (err error) {
@@ -78,18 +80,23 @@ func (e *experiment) run(ctx context.Context) (err error) {
 	for _, s := range strategies {
 		settings := e.settings
 		settings.Backoff = &s.backoff
-		candidates = append(candidates, candidate{s.text, s.backoff.String(), settings})
+		candidates = append(candidates, candidate{s.text, s.backoff.String(), settings, e.limiter})
 	}
-	e.results, err = e.compare(ctx, candidates, e.options)
-	return err
+	if e.results, err = e.compare(ctx, candidates, e.options); err != nil {
+		return err
+	}
+	if e.scenario.isBackend {
+		e.verdict, err = e.verdictOnConcurrency(ctx)
+		return err
+	}
+	e.verdict = e.verdictOnStrategies()
+	return nil
 }
 
 func (e *experiment) compare(ctx context.Context, candidates []candidate, options sim.Options) ([]result, error) {
 	var done atomic.Int64
 	total := options.Trials * len(candidates)
-	options.OnTrial = func() { done.Add(1) }
-	stop := every(2*time.Second, func() { e.report("%d of %d trials done", done.Load(), total) })
-	defer stop()
+	options.OnTrial = func() { e.reportProgress("%d of %d trials done", done.Add(1), total) }
 
 	var results []result
 	for _, c := range candidates {
@@ -103,7 +110,7 @@ func (e *experiment) compare(ctx context.Context, candidates []candidate, option
 }
 
 func (e *experiment) play(ctx context.Context, c candidate, options sim.Options) (result, error) {
-	options.Stage = stageOf(c.settings)
+	options.Stage, options.Limiter = c.simulatedStage(), c.limiter
 	report, err := sim.Run(ctx, e.model.Scenario, policyOf(c.settings), options)
 	if bad, ok := errors.AsType[*sim.SettingError](err); ok {
 		bad.Setting = "--" + strings.ToLower(bad.Setting) // each flag is named for its field
@@ -124,8 +131,11 @@ func (e *experiment) notes() []string {
 		notes = append(notes, "All the requests go through one stage, which finds its own concurrency.")
 	case s.Workers > 0:
 		notes = append(notes, fmt.Sprintf("All the requests go through one stage with %d workers.", s.Workers))
-	case e.best || stageOf(s) != nil:
+	case e.best || e.results[0].simulatedStage() != nil:
 		notes = append(notes, "The calls at once were not limited. Give --workers to simulate the stage that you run.")
+	}
+	if e.best && policyOf(e.settings).MaxElapsed == 0 {
+		notes = append(notes, "Time did not count, so long waits do well. Give --max-elapsed to say how late an item may be.")
 	}
 	return notes
 }

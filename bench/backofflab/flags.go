@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
 	"github.com/retrypipe/retrypipe/stage"
@@ -28,10 +27,10 @@ type command struct {
 	load     func() (model, error) // makes the scenario's model from its flags
 
 	strategies   []namedBackoff
-	policyFlags  policyFlags
 	settingsFile string
 	settings     stage.Settings // the file's, with the flags' on top
 
+	limiter    float64
 	options    sim.Options
 	best, json bool
 	html, svg  string
@@ -42,22 +41,20 @@ type namedBackoff struct {
 	backoff strategy.Backoff
 }
 
-// policyFlags are the flags that have a field in stage.Settings.
-type policyFlags struct {
-	attempts          stage.AttemptLimit
-	maxElapsed        time.Duration
-	budget            stage.BudgetSettings
-	workers           int
-	breaker, adaptive bool
-}
-
 func parseCommand(args []string) (*command, error) {
 	chosen, err := chooseScenario(args)
 	if err != nil {
 		return nil, err
 	}
 	c := &command{scenario: chosen, flags: newFlagSet()}
-	c.bindShared()
+	if path, given := findFlag(args, "settings"); given { // it gives the other flags their defaults
+		if c.settings, err = readSettings(path); err != nil {
+			return nil, fmt.Errorf("--settings %s: %w", path, err)
+		}
+	} else {
+		c.settings.Attempts = chosen.attempts
+	}
+	finishSettings := c.bindShared()
 	c.bindScenario()
 	if err := c.flags.Parse(args); err != nil {
 		return nil, fmt.Errorf("%w (in the scenario %s; see --help)", err, chosen.name)
@@ -65,17 +62,8 @@ func parseCommand(args []string) (*command, error) {
 	if c.flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; put quotes around a strategy, and see --help", c.flags.Arg(0))
 	}
-	if err := c.check(); err != nil {
-		return nil, err
-	}
-	if c.given("settings") {
-		c.settings, err = readSettings(c.settingsFile)
-		if err != nil {
-			return nil, fmt.Errorf("--settings %s: %w", c.settingsFile, err)
-		}
-	}
-	c.applyPolicyFlags()
-	return c, nil
+	finishSettings()
+	return c, c.check()
 }
 
 // chooseScenario reads --scenario and --trace ahead of the other flags, since they decide which those are.
@@ -120,28 +108,52 @@ func newFlagSet() *flag.FlagSet {
 	return f
 }
 
-func (c *command) bindShared() {
-	f, p := c.flags, &c.policyFlags
+// bindShared defines the flags of every scenario. Once they are parsed, finish puts the last of them in c.settings.
+func (c *command) bindShared() (finish func()) {
+	f, s := c.flags, &c.settings
+	budget := *cmp.Or(s.Budget, &stage.BudgetSettings{})
 	f.String("scenario", scenarios[0].name, "one of the scenarios below")
 	f.Func("strategy", "a strategy to compare, such as 'exponential(100ms, max=5s, jitter=full)'; repeatable", c.addStrategy)
 	f.IntVar(&c.options.Trials, "trials", 100, "independent plays of each strategy; fewer by default for a long log or a backend")
 	f.Uint64Var(&c.options.Seed, "seed", 1, "the same seed gives the same result")
-	f.DurationVar(&p.maxElapsed, "max-elapsed", 0, "time after which a client gives up; 0s is never")
-	f.Float64Var(&p.budget.Ratio, "budget", 0, "retries that each success earns for a budget that all clients share, such as 0.1")
-	f.Float64Var(&p.budget.MinPerSecond, "budget-floor", 0, "retries that the budget earns each second anyway; 0 is 1")
-	f.IntVar(&p.budget.Burst, "budget-burst", 0, "retries that the budget can save up; 0 is 10")
-	f.IntVar(&p.workers, "workers", 0, "send all the requests through one stage with this many workers; 0 is no limit")
-	f.BoolVar(&p.breaker, "breaker", false, "send them through a stage with a default breaker")
-	f.BoolVar(&p.adaptive, "adaptive", false, "send them through a stage that finds its own concurrency, up to --workers")
+	maxElapsed := f.Duration("max-elapsed", 0, "time after which a client gives up; 0s is never")
+	f.Float64Var(&budget.Ratio, "budget", budget.Ratio, "retries that each success earns for a budget that all clients share, such as 0.1")
+	f.Float64Var(&budget.MinPerSecond, "budget-floor", budget.MinPerSecond, "retries that the budget earns each second anyway; 0 is 1")
+	f.IntVar(&budget.Burst, "budget-burst", budget.Burst, "retries that the budget can save up; 0 is 10")
+	f.IntVar(&s.Workers, "workers", s.Workers, "send all the requests through one stage with this many workers; 0 is no limit")
+	breaker := f.Bool("breaker", false, "send them through a stage with a default breaker")
+	adaptive := f.Bool("adaptive", false, "send them through a stage that finds its own concurrency, up to --workers")
+	f.Float64Var(&c.limiter, "limiter", 0, "send them through a stage whose limiter allows this many calls a second")
 	f.StringVar(&c.settingsFile, "settings", "", "read stage.Settings from this JSON, YAML or TOML file; flags override it")
-	f.BoolVar(&c.best, "best", false, "search for the best strategy, attempts, budget and breaker; a flag for one of them fixes it")
+	f.BoolVar(&c.best, "best", false, "search for the best settings; a flag for one of them fixes it")
 	f.BoolVar(&c.json, "json", false, "print JSON in place of the table")
 	f.StringVar(&c.html, "html", "", "write a page of charts to this file")
 	f.StringVar(&c.svg, "svg", "", "write the main chart to this file")
+	return func() {
+		if c.given("max-elapsed") {
+			s.MaxElapsed = &stage.Duration{Duration: *maxElapsed}
+		}
+		if c.given("budget") && budget.Ratio == 0 {
+			s.Budget = nil
+		} else if c.given(budgetFlags...) {
+			s.Budget, budget.Disabled = &budget, false
+		}
+		if c.given("adaptive") {
+			s.Adaptive = adaptive
+		}
+		if c.given("breaker") && !*breaker {
+			s.Breaker = nil
+		} else if *breaker && !hasBreaker(*s) {
+			s.Breaker = &stage.BreakerSettings{}
+		}
+		if c.scenario.isBackend && s.Workers == 0 && !isAdaptive(*s) {
+			s.Workers = defaultBackendWorkers
+		}
+	}
 }
 
 func (c *command) bindScenario() {
-	c.flags.TextVar(&c.policyFlags.attempts, "attempts", c.scenario.attempts, "calls that a client may make, or unlimited")
+	c.flags.TextVar(&c.settings.Attempts, "attempts", c.settings.Attempts, "calls that a client may make, or unlimited")
 	c.load = c.scenario.bind(c.flags)
 }
 
@@ -161,21 +173,21 @@ var budgetFlags = []string{"budget", "budget-floor", "budget-burst"}
 
 // check refuses bad flags by their own names, before any long work.
 func (c *command) check() error {
-	p, most := c.policyFlags, maxCandidates
+	p, most := policyOf(c.settings), maxCandidates
 	if !c.best && (c.html != "" || c.svg != "") {
 		most = maxCharted
 	}
 	switch {
 	case len(c.strategies) > most:
 		return fmt.Errorf("--strategy is given %d times; the limit is %d, or %d with charts", len(c.strategies), maxCandidates, maxCharted)
-	case p.maxElapsed < 0:
-		return fmt.Errorf("--max-elapsed is %v; it must be 0 or more", p.maxElapsed)
-	case p.workers < 0:
-		return fmt.Errorf("--workers is %d; it must be 0 or more", p.workers)
+	case p.MaxElapsed < 0:
+		return fmt.Errorf("--max-elapsed is %v; it must be 0 or more", p.MaxElapsed)
+	case c.settings.Workers < 0:
+		return fmt.Errorf("--workers is %d; it must be 0 or more", c.settings.Workers)
 	case c.best && c.scenario.isBackend:
 		return errors.New("--best compares settings on the same items, and a backend scenario has endless work")
 	}
-	if err := policyOf(stage.Settings{Budget: &p.budget}).Budget.Validate(); err != nil {
+	if err := p.Budget.Validate(); err != nil {
 		flags := strings.NewReplacer("strategy: budget: ", "", "Ratio", "--budget", "MinPerSecond", "--budget-floor", "Burst", "--budget-burst")
 		return errors.New(flags.Replace(err.Error()))
 	}
@@ -188,49 +200,6 @@ func checkFolder(flagName, path string) error {
 		return fmt.Errorf("%s: %w", flagName, err)
 	}
 	return nil
-}
-
-// applyPolicyFlags puts the flags that were given on top of the file's settings.
-func (c *command) applyPolicyFlags() {
-	s, p := &c.settings, c.policyFlags
-	if c.given("attempts") || !c.given("settings") { // a file with no attempts means a stage's default
-		s.Attempts = p.attempts
-	}
-	if c.given("max-elapsed") {
-		s.MaxElapsed = &stage.Duration{Duration: p.maxElapsed}
-	}
-	if c.given(budgetFlags...) {
-		s.Budget = c.mergedBudget()
-	}
-	if c.given("workers") {
-		s.Workers = p.workers
-	}
-	if c.given("adaptive") {
-		s.Adaptive = &p.adaptive
-	}
-	switch {
-	case c.given("breaker") && !p.breaker:
-		s.Breaker = nil
-	case p.breaker && !hasBreaker(*s):
-		s.Breaker = &stage.BreakerSettings{}
-	}
-	if c.scenario.isBackend && s.Workers == 0 && !isAdaptive(*s) {
-		s.Workers = defaultBackendWorkers
-	}
-}
-
-// mergedBudget fills in the budget flags from the file. If all that are given are 0, there is no budget.
-func (c *command) mergedBudget() *stage.BudgetSettings {
-	b, file := c.policyFlags.budget, c.settings.Budget
-	switch {
-	case b == stage.BudgetSettings{}:
-		return nil
-	case file == nil:
-		return &b
-	}
-	return &stage.BudgetSettings{
-		Ratio: cmp.Or(b.Ratio, file.Ratio), MinPerSecond: cmp.Or(b.MinPerSecond, file.MinPerSecond), Burst: cmp.Or(b.Burst, file.Burst),
-	}
 }
 
 // flagText returns the flags that repeat the run, apart from the strategies. It spells out the scenario's defaults.
@@ -288,7 +257,7 @@ func usage() string {
 			continue
 		}
 		fmt.Fprintln(w)
-		own := command{scenario: s, flags: newFlagSet()}
+		own := command{scenario: s, flags: newFlagSet(), settings: stage.Settings{Attempts: s.attempts}}
 		own.bindScenario()
 		own.flags.VisitAll(list)
 	}

@@ -12,8 +12,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"sync"
-	"time"
 )
 
 func main() {
@@ -36,37 +34,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	err = e.run(ctx)
-	if err != nil {
+	if err := e.run(ctx); err != nil {
 		return err
 	}
 
 	if c.json {
+		fmt.Fprintln(stderr, e.verdict)
 		err = writeJSON(stdout, e)
 	} else {
 		err = writeTable(stdout, e)
 	}
 	return errors.Join(err, save("--html", c.html, e, page), save("--svg", c.svg, e, mainChart))
-}
-
-// every calls f once in each period, until stop is called.
-func every(period time.Duration, f func()) (stop func()) {
-	stopped := make(chan struct{})
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for {
-			select {
-			case <-time.After(period):
-				f()
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() {
-		close(stopped)
-		wg.Wait()
-	}
 }
 
 // save writes the file that a flag asks for, if it does.

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,11 +70,8 @@ func TestALogWorksWithThePolicyFlags(t *testing.T) {
 	require.NotContains(t, out, "never comes back")
 }
 
-func TestWhatIsAssumedOfALogIsSaid(t *testing.T) {
-	var stdout, stderr strings.Builder
-	require.NoError(t, run(t.Context(), []string{"--trace", writeFile(t, "log.csv", "time,latency_ms,status\n0,5,503")}, &stdout, &stderr))
-	require.Contains(t, stderr.String(), `line 2: "time" is "0"`)
-	require.Contains(t, stdout.String(), "never comes back")
+func TestALogThatEndsInAnOutageIsPointedOut(t *testing.T) {
+	require.Contains(t, lab(t, "--trace", writeFile(t, "log.csv", "time,latency_ms,status\n1900000000,5,503")), "never comes back")
 }
 
 func TestABreakerAndWorkersChangeTheResult(t *testing.T) {
@@ -205,14 +201,14 @@ func TestABadSettingIsNamed(t *testing.T) {
 
 func TestOnlyALongRunShowsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var lines atomic.Int64
-		stop := every(2*time.Second, func() { lines.Add(1) })
-		time.Sleep(time.Second)
-		require.Zero(t, lines.Load())
-		time.Sleep(4 * time.Second)
-		stop()
-		time.Sleep(time.Hour)
-		require.EqualValues(t, 2, lines.Load())
+		var progress strings.Builder
+		e, err := newExperiment(&command{load: func() (model, error) { return model{}, nil }}, &progress)
+		require.NoError(t, err)
+		for second := range 6 {
+			e.reportProgress("at %d s", second)
+			time.Sleep(time.Second)
+		}
+		require.Equal(t, "at 2 s\nat 4 s\n", progress.String())
 	})
 }
 

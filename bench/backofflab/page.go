@@ -5,7 +5,6 @@ import (
 	"cmp"
 	_ "embed"
 	"html/template"
-	"slices"
 
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -25,8 +24,8 @@ type pageView struct {
 	Name, About, Command, TableNote string
 	Headings                        []string
 	Rows                            [][]string
-	Notes, Verdict                  []string
-	Settings                        string
+	Notes                           []string
+	Verdict, Settings               string
 	Charts, Delays                  []figure
 }
 
@@ -42,14 +41,13 @@ func page(e *experiment) ([]byte, error) {
 	rows := table(e)
 	view := pageView{
 		Name: e.scenario.name, About: e.scenario.about, Command: "backofflab " + e.flagText(), TableNote: tableNote,
-		Headings: rows[0], Rows: rows[1:], Notes: slices.Concat(e.notes(), e.model.warnings), Verdict: e.verdict,
+		Headings: rows[0], Rows: rows[1:], Notes: e.notes(), Verdict: e.verdict,
 	}
 	for _, s := range e.strategies {
 		view.Command += " --strategy " + shellQuote(s.text)
 	}
 	if e.best {
-		settings, err := formatSettings(e.results[0].settings, e.settingsFile)
-		view.Settings, failure = string(settings), err
+		view.Settings, failure = e.bestSettings()
 	}
 	if e.scenario.isBackend || isAdaptive(e.settings) {
 		view.Charts = append(view.Charts, figure{"Concurrency", inline(limitChart(e))})

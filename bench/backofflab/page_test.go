@@ -59,7 +59,7 @@ func TestNoChartMakesGivingUpLookGood(t *testing.T) {
 	require.Less(t, markHeight(t, svg, "000000")+100, markHeight(t, svg, "E69F00"), "the one that gives up is far below")
 	require.Equal(t, 2, strings.Count(html, "98% delivered: fixed(11s)"), "both legends give the share")
 	require.Contains(t, html, "Items delivered so far")
-	require.Contains(t, html, "A log cannot tell how the service would have taken a different load")
+	require.Contains(t, html, "It shows no rate limit")
 
 	_, svg = charts(t, "--clients", "10")
 	require.Contains(t, svg, "All deliver every item, so lower left is better")
@@ -74,7 +74,7 @@ func TestABackendsChartShowsTheLimitAndTheCapacity(t *testing.T) {
 func TestTextStaysTextOnThePageAndInAChart(t *testing.T) {
 	const markup = `</pre></text><script>alert('1')</script>`
 	log := writeFile(t, "log.csv", "time,"+markup+",status\n1900000000,5,200\n")
-	html, _ := charts(t, "--trace", log, "--latency-column", markup)
+	html, _ := charts(t, "--trace", log, "--latency-column", markup, "--latency-unit", "ms")
 	require.Contains(t, html, `alert(&#39;\&#39;&#39;1`, "the command is quoted for a shell")
 
 	p := newPlot("x", "y")

@@ -24,8 +24,8 @@ type model struct {
 	trials         int      // unless --trials is given; 0 keeps that flag's default
 	steadyArrivals bool     // the clients do not all come at once
 	undeliverable  float64  // the share of the clients that no settings can help
+	rateLimit      float64  // the calls a second that the server allows, if it has such a limit
 	notes          []string // for the reader of the results
-	warnings       []string // about the input
 }
 
 // defaultAttempts and defaultBackoff are those of a zero stage.Policy.
@@ -58,7 +58,11 @@ func builtIn(name, about string, attempts stage.AttemptLimit, strategies []named
 		s := bind(f)
 		return func() (model, error) {
 			span := f.Lookup("duration")
-			return model{Scenario: s, steadyArrivals: span != nil && span.Value.String() != "0s"}, nil
+			m := model{Scenario: s, steadyArrivals: span != nil && span.Value.String() != "0s"}
+			if limited, ok := s.(*sim.RateLimit); ok {
+				m.rateLimit = limited.Capacity
+			}
+			return m, nil
 		}
 	}}
 }

@@ -8,8 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
 	"github.com/retrypipe/retrypipe/stage"
@@ -33,7 +31,8 @@ var (
 
 // The dimensions of the search.
 const (
-	breakerDimension = iota
+	pacingDimension = iota
+	breakerDimension
 	budgetDimension
 	attemptsDimension
 	backoffDimension
@@ -43,33 +42,39 @@ const (
 // A choice is an index into the values of each dimension.
 type choice [dimensions]int
 
+// pacing is how a stage keeps under a rate limit, if it does.
+type pacing struct {
+	adaptive *bool
+	limiter  float64
+}
+
 // search looks for the best settings by coordinate descent: it tries every value of one dimension, keeps the best,
 // and goes on to the next, until none improves. Trying every combination would take ten times as long.
 type search struct {
 	*experiment
 	options sim.Options
 
+	pacings  []pacing
 	breakers []*stage.BreakerSettings
 	budgets  []*stage.BudgetSettings
 	attempts []stage.AttemptLimit
 	backoffs []namedBackoff
 
-	tried    map[choice]*result // nil if it was stopped for making too many calls
-	finished atomic.Int64       // how many have been tried, for the progress line
-	cores    chan struct{}      // has a value for each choice that is being played
-}
-
-// A descent is the part of a search that has one breaker setting. Descents run at the same time and share no results,
-// so their speed cannot change what is found.
-type descent struct {
-	*search
-	results map[choice]*result // as search.tried
+	tried map[choice]*result // nil if it was stopped for making too many calls
 }
 
 func newSearch(e *experiment, options sim.Options) *search {
 	s := &search{
-		experiment: e, options: options, tried: map[choice]*result{}, cores: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		experiment: e, options: options, tried: map[choice]*result{}, pacings: []pacing{{e.settings.Adaptive, e.limiter}},
 		breakers: searchedBreakers, budgets: searchedBudgets, attempts: searchedAttempts, backoffs: e.strategies,
+	}
+	if limit := e.model.rateLimit; limit > 0 {
+		if !e.given("adaptive") && !isAdaptive(e.settings) {
+			s.pacings = append(s.pacings, pacing{new(true), e.limiter})
+		}
+		if !e.given("limiter") {
+			s.pacings = append(s.pacings, pacing{e.settings.Adaptive, threeDigits(0.99 * limit)}) // since the limit is an estimate
+		}
 	}
 	if e.given("breaker") {
 		s.breakers = []*stage.BreakerSettings{e.settings.Breaker}
@@ -92,47 +97,55 @@ func newSearch(e *experiment, options sim.Options) *search {
 	return s
 }
 
-func (s *search) sizes() choice {
-	return choice{len(s.breakers), len(s.budgets), len(s.attempts), len(s.backoffs)}
-}
-
 func (s *search) candidate(c choice) candidate {
-	settings, backoff := s.settings, s.backoffs[c[backoffDimension]]
+	settings, backoff, p := s.settings, s.backoffs[c[backoffDimension]], s.pacings[c[pacingDimension]]
 	settings.Breaker, settings.Budget = s.breakers[c[breakerDimension]], s.budgets[c[budgetDimension]]
-	settings.Attempts, settings.Backoff = s.attempts[c[attemptsDimension]], &backoff.backoff
-	return candidate{backoff.backoff.String(), describeSettings(settings), settings}
+	settings.Attempts, settings.Backoff, settings.Adaptive = s.attempts[c[attemptsDimension]], &backoff.backoff, p.adaptive
+	return newCandidate("", settings, p.limiter)
 }
 
-// run descends once with a breaker and once without, since a breaker changes which other settings are good.
+// plainest returns a choice for each pacing and breaker, with the first value of the other dimensions.
+func (s *search) plainest() (choices []choice) {
+	for p := range s.pacings {
+		for b := range s.breakers {
+			choices = append(choices, choice{pacingDimension: p, breakerDimension: b})
+		}
+	}
+	return choices
+}
+
+// run descends once for each pacing and breaker, since those change which other settings are good.
 func (s *search) run(ctx context.Context) error {
-	stop := every(time.Second, func() { s.report("searching: %d settings tried", s.finished.Load()) })
-	defer stop()
-	descents, errs := make([]descent, len(s.breakers)), make([]error, len(s.breakers))
-	var wg sync.WaitGroup
-	for breaker := range descents {
-		descents[breaker] = descent{s, map[choice]*result{}}
-		wg.Go(func() { errs[breaker] = descents[breaker].descend(ctx, breaker) })
+	// A limiter, a breaker, many attempts and long waits usually deliver everything in few calls. Starting with them
+	// lets worse trials stop early.
+	for _, current := range slices.Backward(s.plainest()) {
+		current[attemptsDimension], current[backoffDimension] = len(s.attempts)-1, len(s.backoffs)-1
+		if err := s.descend(ctx, current); err != nil {
+			return err
+		}
 	}
-	wg.Wait()
-	for _, d := range descents {
-		maps.Copy(s.tried, d.results)
-	}
-	return cmp.Or(errs...)
+	return nil
 }
 
-func (d descent) descend(ctx context.Context, breaker int) error {
-	// Many attempts and long waits usually deliver everything in few calls, which lets worse trials stop early.
-	current := choice{breakerDimension: breaker, attemptsDimension: len(d.attempts) - 1, backoffDimension: len(d.backoffs) - 1}
-	if err := d.try(ctx, []choice{current}); err != nil {
+func (s *search) descend(ctx context.Context, current choice) error {
+	if err := s.try(ctx, []choice{current}); err != nil {
 		return err
 	}
+	sizes := choice{budgetDimension: len(s.budgets), attemptsDimension: len(s.attempts), backoffDimension: len(s.backoffs)}
 	for improved := true; improved; {
 		before := current
 		for _, dimension := range []int{backoffDimension, attemptsDimension, budgetDimension} {
-			var err error
-			current, err = d.bestAlong(ctx, current, dimension)
-			if err != nil {
+			line := slices.Repeat([]choice{current}, sizes[dimension])
+			for i := range line {
+				line[i][dimension] = i
+			}
+			if err := s.try(ctx, line); err != nil {
 				return err
+			}
+			for _, c := range line {
+				if s.tried[c] != nil && (s.tried[current] == nil || compareResults(*s.tried[c], *s.tried[current]) < 0) {
+					current = c
+				}
 			}
 		}
 		improved = current != before
@@ -140,61 +153,43 @@ func (d descent) descend(ctx context.Context, breaker int) error {
 	return nil
 }
 
-// bestAlong returns the best of the choices that differ from current in one dimension at most.
-func (d descent) bestAlong(ctx context.Context, current choice, dimension int) (choice, error) {
-	line := make([]choice, d.sizes()[dimension])
-	for i := range line {
-		line[i] = current
-		line[i][dimension] = i
-	}
-	if err := d.try(ctx, line); err != nil {
-		return current, err
-	}
-	for _, c := range line {
-		if d.results[c] != nil && (d.results[current] == nil || compareResults(*d.results[c], *d.results[current]) < 0) {
-			current = c
-		}
-	}
-	return current, nil
-}
-
-// try plays the choices that are new, on the cores that are free.
-func (d descent) try(ctx context.Context, choices []choice) error {
-	options := d.options
-	options.AttemptLimit = d.attemptLimit()
+// try plays the choices that are new, on all cores.
+func (s *search) try(ctx context.Context, choices []choice) error {
+	s.reportProgress("searching: %d settings tried", len(s.tried))
+	options := s.options
+	options.AttemptLimit = s.attemptLimit()
 	results, errs := make([]*result, len(choices)), make([]error, len(choices))
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
 	var wg sync.WaitGroup
 	for i, c := range choices {
-		if r, done := d.results[c]; done {
+		if r, done := s.tried[c]; done {
 			results[i] = r
 			continue
 		}
-		d.cores <- struct{}{}
+		cores <- struct{}{}
 		wg.Go(func() {
-			r, err := d.play(ctx, d.candidate(c), options)
-			if err == nil {
+			if r, err := s.play(ctx, s.candidate(c), options); err == nil {
 				results[i] = &r
 			} else if !errors.Is(err, sim.ErrAttemptLimit) {
 				errs[i] = err
 			}
-			d.finished.Add(1)
-			<-d.cores
+			<-cores
 		})
 	}
 	wg.Wait()
 	for i, c := range choices {
-		d.results[c] = results[i]
+		s.tried[c] = results[i]
 	}
 	return cmp.Or(errs...)
 }
 
 // attemptLimit is where a trial can be stopped. Once some settings have delivered all that can be delivered, only
 // fewer calls can beat them. The margin allows for the differences between trials.
-func (d descent) attemptLimit() int64 {
-	const margin, rounding = 1.25, 1e-12
-	limit := d.options.AttemptLimit
-	for _, r := range d.results {
-		if r != nil && r.SuccessRate.Mean >= 1-d.model.undeliverable-rounding {
+func (s *search) attemptLimit() int64 {
+	const margin = 1.25
+	limit := s.options.AttemptLimit
+	for _, r := range s.tried {
+		if r != nil && s.deliversAll(*r) {
 			limit = min(limit, int64(margin*r.Calls.Mean)+1)
 		}
 	}

@@ -48,6 +48,16 @@ func readSettings(path string) (s stage.Settings, err error) {
 	return s, err
 }
 
+// bestSettings is the text that a user saves, and the line of Go for a limiter, which a file cannot hold.
+func (e *experiment) bestSettings() (string, error) {
+	text, err := formatSettings(e.results[0].settings, e.settingsFile)
+	heading := "The best settings, for stage.Settings or --settings:\n"
+	if limiter := e.results[0].limiter; limiter > 0 {
+		heading = fmt.Sprintf("Set Config.Limiter to rate.NewLimiter(%v, 1), from golang.org/x/time/rate.\n%s", limiter, heading)
+	}
+	return heading + string(text), err
+}
+
 // formatSettings writes s in the format of the user's own file, or else as JSON.
 func formatSettings(s stage.Settings, path string) ([]byte, error) {
 	switch strings.ToLower(filepath.Ext(path)) {
@@ -66,9 +76,10 @@ func hasBreaker(s stage.Settings) bool { return s.Breaker != nil && !s.Breaker.D
 
 func isAdaptive(s stage.Settings) bool { return s.Adaptive != nil && *s.Adaptive }
 
-// stageOf returns the stage to simulate, or nil if s has nothing that only a stage does.
-func stageOf(s stage.Settings) *stage.Settings {
-	if s.Workers == 0 && s.MaxPending == 0 && !hasBreaker(s) && !isAdaptive(s) {
+// simulatedStage returns the stage to simulate, or nil if c has nothing that only a stage does.
+func (c candidate) simulatedStage() *stage.Settings {
+	s := c.settings
+	if s.Workers == 0 && s.MaxPending == 0 && !hasBreaker(s) && !isAdaptive(s) && c.limiter == 0 {
 		return nil
 	}
 	if s.Workers == 0 && !isAdaptive(s) { // the clients had no limit, and a stage's default of one worker would add one

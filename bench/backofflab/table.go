@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -91,19 +92,24 @@ func percent(share float64) string {
 	return strings.TrimSuffix(cell(sim.Estimate{Mean: share, Trials: 1}, 100), ".00") + "%"
 }
 
+func threeDigits(x float64) float64 {
+	rounded, _ := strconv.ParseFloat(fmt.Sprintf("%.3g", x), 64) // cannot fail on a formatted number
+	return rounded
+}
+
 func writeTable(out io.Writer, e *experiment) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "%s: %s\n%s\n\n", e.scenario.name, e.scenario.about, e.flagText())
 	for _, row := range table(e) {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
-	fmt.Fprintf(w, "\n%s\n", strings.Join(slices.Concat([]string{tableNote}, e.notes()), "\n"))
+	fmt.Fprintf(w, "\n%s\n", strings.Join(slices.Concat([]string{tableNote}, e.notes(), []string{"", e.verdict}), "\n"))
 	if e.best {
-		settings, err := formatSettings(e.results[0].settings, e.settingsFile)
+		settings, err := e.bestSettings()
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(w, "\n%s\n\nThe best settings, for stage.Settings or --settings:\n%s", strings.Join(e.verdict, "\n"), settings)
+		fmt.Fprintf(w, "\n%s", settings)
 	}
 	return w.Flush()
 }
@@ -115,7 +121,7 @@ func writeJSON(out io.Writer, e *experiment) error {
 		margins := map[string]float64{}
 		object := map[string]any{"strategy": r.text, "trials": r.Calls.Trials, "margins": margins}
 		if e.best {
-			object["settings"] = r.settings
+			object["settings"], object["limiter"] = r.settings, r.limiter
 		}
 		for _, c := range e.columns() {
 			estimate := c.of(r)

@@ -16,11 +16,11 @@ import (
 var traceScenario = scenario{
 	name: "trace", about: "requests arrive, and the service answers, as in your log", attempts: defaultAttempts, strategies: usualStrategies,
 	bind: func(f *flag.FlagSet) func() (model, error) {
-		format := requestlog.DefaultFormat()
+		var format requestlog.Format
 		path := f.String("trace", "", "a CSV file with a row for each request")
-		f.StringVar(&format.TimeColumn, "time-column", format.TimeColumn, "the column that says when a request was sent")
-		f.StringVar(&format.LatencyColumn, "latency-column", format.LatencyColumn, "the column that says how long its answer took")
-		f.StringVar(&format.StatusColumn, "status-column", format.StatusColumn, "the column of HTTP statuses")
+		f.StringVar(&format.TimeColumn, "time-column", "", "the column that says when a request was sent, if not time")
+		f.StringVar(&format.LatencyColumn, "latency-column", "", "the column that says how long its answer took, if not latency_ms")
+		f.StringVar(&format.StatusColumn, "status-column", "", "the column of HTTP statuses, if not status")
 		f.StringVar(&format.TimeFormat, "time-format", "", "s, ms, us, ns or days for numbers, or dmy or mdy for dates, if the file leaves it open")
 		f.StringVar(&format.LatencyUnit, "latency-unit", "", "s, ms, us or ns, if the column's name does not say")
 		f.StringVar(&format.DecimalMark, "decimal-mark", "", ". or , if the file leaves it open")
@@ -46,18 +46,18 @@ func loadTrace(path string, format requestlog.Format) (model, error) {
 	if info, err := file.Stat(); err == nil && info.Size() > requestlog.MaxBytes {
 		return model{}, requestlog.ErrTooLarge
 	}
-	log, err := requestlog.Read(file, format)
+	requests, err := requestlog.Read(file, format)
 	if err != nil {
 		return model{}, err
 	}
-	trace, err := sim.NewTrace(log.Requests)
+	trace, err := sim.NewTrace(requests)
 	if err != nil {
 		return model{}, err
 	}
 
 	var failed, permanent int
 	var length time.Duration
-	for _, r := range log.Requests {
+	for _, r := range requests {
 		length = max(length, r.At)
 		if strategy.IsPermanent(r.Err) {
 			permanent++
@@ -65,17 +65,29 @@ func loadTrace(path string, format requestlog.Format) (model, error) {
 			failed++
 		}
 	}
-	n := len(log.Requests)
+	n := len(requests)
 	summary := fmt.Sprintf("The log has %d requests in %v. %d failed with a status that is worth a retry, and %d with one that is not.",
 		n, length.Round(time.Millisecond), failed, permanent)
-	return model{
+	m := model{
 		Scenario: trace, trials: min(max(requestsPerStrategy/n, 2), 100), undeliverable: float64(permanent) / float64(n), steadyArrivals: length > 0,
-		warnings: log.Notes, notes: slices.Concat([]string{summary}, describePeriods(trace.Periods()), []string{traceCaveat}),
-	}, nil
+		notes: slices.Concat([]string{summary}, describePeriods(trace.Periods()), []string{describeLimit(trace.Limit())}),
+	}
+	if limit := trace.Limit(); limit != nil {
+		m.rateLimit = limit.PerSecond
+	}
+	return m, nil
 }
 
-const traceCaveat = "A log cannot tell how the service would have taken a different load. Here extra calls do it no harm, and fewer " +
-	"calls do not help it to recover. Every row counts as a new request, even if it was a retry."
+func describeLimit(l *sim.Limit) string {
+	const fits = "Its 429s fit a rate limit of about %v calls %s, which the simulated service enforces, with no Retry-After."
+	switch {
+	case l == nil:
+		return "It shows no rate limit, so here extra calls do the service no harm, and fewer do not help it to recover."
+	case l.Window == 0:
+		return fmt.Sprintf(fits, threeDigits(l.PerSecond), fmt.Sprintf("a second and %.0f at once", l.Burst))
+	}
+	return fmt.Sprintf(fits, l.Burst, fmt.Sprint("in ", l.Window))
+}
 
 // describePeriods lets the user check that the log was understood.
 func describePeriods(periods []sim.Period) (notes []string) {

@@ -3,41 +3,40 @@ package requestlog
 import (
 	"cmp"
 	"fmt"
-	"math"
+	"regexp"
 	"time"
+
+	"github.com/retrypipe/retrypipe/bench/sim"
 )
 
-const maxLatency = 24 * time.Hour
+// notForwarded matches the latency that a load balancer logs when no server behind it has answered.
+var notForwarded = regexp.MustCompile(`^-1(?:[.,]0+)?$`)
 
-// readLatencies needs the statuses to have been read.
-func (l *Log) readLatencies(t *table, f Format) error {
+// readLatencies takes an answer with no latency to be immediate.
+func (t *table) readLatencies(requests []sim.Request) error {
 	c := &t.latency
-	numbers := newNumberReader(t, c, f)
-	columnUnit := cmp.Or(units[f.LatencyUnit], unitInName(c.name))
-	var assumedUnit, assumedZero bool
+	mark, err := t.decimalMark(c)
+	if err != nil {
+		return err
+	}
+	columnUnit := cmp.Or(units[t.format.LatencyUnit], t.dialect.latencyUnit, unitInName(c.name), unitInName(t.dialect.latency))
 	for row, cell := range c.cells {
-		if isMissing(cell) && l.Requests[row].Err != nil {
-			if !assumedZero {
-				l.note("%s. Failures with no latency are taken to be immediate.", t.describe(c, row))
-			}
-			assumedZero = true
+		if notForwarded.MatchString(cell) || (requests[row].Err != nil && isMissing(cell)) {
 			continue
 		}
-		text, unitText := cutUnit(cell)
-		n, ok, err := numbers.read(text)
-		if err != nil {
-			return fmt.Errorf("%s: %w", t.describe(c, row), err)
+		text, suffix := cutUnit(cell)
+		n, ok := parseNumber(text, mark)
+		unit := columnUnit
+		if suffix != "" {
+			unit = units[suffix]
+		} else if ok && unit == 0 && n != (number{}) {
+			return fmt.Errorf("%s, with no unit; give --latency-unit s, ms, us or ns", t.describe(c, row))
 		}
-		unit, knownUnit := units[unitText]
-		nanoseconds := n.float() * float64(cmp.Or(unit, columnUnit, time.Millisecond))
-		if !ok || (unitText != "" && !knownUnit) || nanoseconds > float64(maxLatency) {
-			return fmt.Errorf("%s; it must be a latency from 0 to 24 hours, such as 12.5", t.describe(c, row))
+		latency, fits := n.times(max(unit, 1))
+		if !ok || (suffix != "" && unit == 0) || !fits || latency > 24*time.Hour {
+			return fmt.Errorf("%s; it must be a latency from 0 to 24 hours, such as 12%s5", t.describe(c, row), mark)
 		}
-		if unit == 0 && columnUnit == 0 && !assumedUnit {
-			l.note("%s, with no unit. Latencies are read as milliseconds; --latency-unit changes that.", t.describe(c, row))
-			assumedUnit = true
-		}
-		l.Requests[row].Latency = time.Duration(math.Round(nanoseconds))
+		requests[row].Latency = latency
 	}
 	return nil
 }

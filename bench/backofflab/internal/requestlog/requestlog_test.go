@@ -20,8 +20,8 @@ const (
 )
 
 // read uses the default format, with the changes in options: a key such as "time-format", and then its value.
-func read(text string, options ...string) (requestlog.Log, error) {
-	f := requestlog.DefaultFormat()
+func read(text string, options ...string) ([]sim.Request, error) {
+	var f requestlog.Format
 	fields := map[string]*string{
 		"time-column": &f.TimeColumn, "latency-column": &f.LatencyColumn, "status-column": &f.StatusColumn,
 		"time-format": &f.TimeFormat, "latency-unit": &f.LatencyUnit, "decimal-mark": &f.DecimalMark,
@@ -34,9 +34,9 @@ func read(text string, options ...string) (requestlog.Log, error) {
 
 func mustRead(t *testing.T, text string, options ...string) []sim.Request {
 	t.Helper()
-	log, err := read(text, options...)
+	requests, err := read(text, options...)
 	require.NoError(t, err, text)
-	return log.Requests
+	return requests
 }
 
 func times(cells ...string) string {
@@ -52,13 +52,11 @@ func latencies(delimiter string, cells ...string) string {
 }
 
 func TestACleanLog(t *testing.T) {
-	log, err := read(clean)
-	require.NoError(t, err)
-	require.Empty(t, log.Notes)
-	require.Len(t, log.Requests, 2)
-	require.Equal(t, sim.Request{Latency: 12500 * time.Microsecond}, log.Requests[0])
-	require.Equal(t, []time.Duration{1250 * ms, 1500 * ms}, []time.Duration{log.Requests[1].At, log.Requests[1].Latency})
-	require.Error(t, log.Requests[1].Err)
+	requests := mustRead(t, clean)
+	require.Len(t, requests, 2)
+	require.Equal(t, sim.Request{Latency: 12500 * time.Microsecond}, requests[0])
+	require.Equal(t, []time.Duration{1250 * ms, 1500 * ms}, []time.Duration{requests[1].At, requests[1].Latency})
+	require.Error(t, requests[1].Err)
 }
 
 func exportedForms(t testing.TB) map[string]string {
@@ -77,7 +75,7 @@ func exportedForms(t testing.TB) map[string]string {
 		"trailing delimiters":    strings.ReplaceAll(clean, "\n", ",,\n"),
 		"an empty cell and tabs": "time\tnote\tlatency_ms\tstatus\n1700000000\t\t12.5\t200\n1700000001.25\tx\t1500\t503",
 		"other columns": ",Status,agent,\"Latency (ms)\",@Time,note\n" +
-			"0,200 OK,5\" disk,12.5,1700000000000,caf\xe9\n1,503.0,\"a,\nb\",\"1,500\",1700000001250\n",
+			"0,200 OK,5\" disk,12.50,1700000000000,caf\xe9\n1,503.0,\"a,\nb\",\"1,500\",1700000001250\n",
 	}
 }
 
@@ -101,12 +99,11 @@ func TestTimesInEveryUsualForm(t *testing.T) {
 		{"13/3/2030 23:59:59", "14/3/2030 00:00:00.5"},
 		{"12:00:00", "12:00:01.5"},
 		{"20300305120059", "20300305120100.5"},
-		{"1898942400", "2030-03-05T12:00:01.5Z"},
-		{"1700000000000", "1700000001500000"},
+		{"1700000000000", "1700000001500"},
+		{"1700000000000000", "1700000001500000"},
 		{"1700000000000000001", "1700000001500000001"},
 		{"1.7e+09", "1.7000000015e+09"},
 		{"1,700,000,000", "1,700,000,001.5"},
-		{"0", "1.5"},
 	} {
 		requests := mustRead(t, times(pair[1], pair[0]))
 		require.Equal(t, []time.Duration{1500 * ms, 0}, []time.Duration{requests[0].At, requests[1].At}, pair)
@@ -130,13 +127,11 @@ func TestTheColumnDecidesWhatAMarkMeans(t *testing.T) {
 	const decimal, thousands = 1234 * time.Microsecond, 1234 * ms
 	for text, want := range map[string]time.Duration{
 		latencies(",", "1.234", "5"):        decimal,
-		latencies(";", "1.234", "5.678"):    decimal,
 		latencies(";", "1.234", "5", "0.5"): decimal,
-		latencies(";", "1,234", "5,678"):    decimal,
 		latencies(",", "1,234", "0,125"):    decimal,
 		latencies(",", "1.234e0"):           decimal,
 		latencies(",", "1234 µs"):           decimal,
-		latencies(",", "1,234", "5"):        thousands,
+		latencies(",", "1,234", "5.5"):      thousands,
 		latencies(";", "1.234", "5,5"):      thousands,
 		latencies(";", "1.234,0"):           thousands,
 		latencies(";", "1\u00a0234"):        thousands,
@@ -149,7 +144,7 @@ func TestTheColumnDecidesWhatAMarkMeans(t *testing.T) {
 func TestStatusesAreClassifiedAsHTTPRetryDoes(t *testing.T) {
 	for want, statuses := range map[string][]string{
 		"success":   {"200", "204 No Content", "304", "OK", "HTTP/1.1 200"},
-		"transient": {"408", "429", "499", "500", "HTTP 503", "0", "", "-", "Timeout"},
+		"transient": {"408", "429", "499", "500", "HTTP 503", "0", "", "-", "Timeout", "444", "460", "Non HTTP response code: java.net.SocketException"},
 		"permanent": {"400", "404", "501"},
 	} {
 		for _, status := range statuses {
@@ -164,48 +159,117 @@ func TestStatusesAreClassifiedAsHTTPRetryDoes(t *testing.T) {
 	}
 }
 
-func TestEachAssumptionIsNotedOnceWithItsLine(t *testing.T) {
-	log, err := read("time,took,status\n0,5,200\n1,,\n2,,\n3,5,200\n", "latency-column", "took")
-	require.NoError(t, err)
-	require.Equal(t, []string{
-		`line 2: "time" is "0", which is too small for a Unix time. Such times are read as seconds; --time-format changes that.`,
-		`line 3: "status" is "". Such rows are read as requests that got no response.`,
-		`line 2: "took" is "5", with no unit. Latencies are read as milliseconds; --latency-unit changes that.`,
-		`line 3: "took" is "". Failures with no latency are taken to be immediate.`,
-	}, log.Notes)
+func TestAUnitIsReadFromAColumnsNameOnlyIfItIsCertain(t *testing.T) {
+	for name, want := range map[string]time.Duration{
+		"durationMS": ms, "durationMs": ms, "DURATION_MS": ms, "took (mS)": ms, "tookMilliSeconds": ms, "took_msec": ms,
+		"durationUS": time.Microsecond, "took µs": time.Microsecond, "took_micro_secs": time.Microsecond, "took_u_s": time.Microsecond,
+		"elapsedNanos": 1, "took [s]": time.Second, "tookSeconds": time.Second,
+		"duration": 0, "DURATIONMS": 0, "tookµS": 0, "took_100ns": 0, "items": 0, "ms_or_so": 0, "request_time": 0,
+	} {
+		requests, err := read("time,"+name+",status\n1700000000,1,200", "latency-column", name)
+		if want == 0 {
+			require.ErrorContains(t, err, "with no unit; give --latency-unit", name)
+		} else {
+			require.NoError(t, err, name)
+			require.Equal(t, want, requests[0].Latency, name)
+		}
+	}
+	require.Equal(t, ms, mustRead(t, "TIME,LATENCYMS,STATUS\n1700000000,1,200")[0].Latency)
+}
+
+func TestATimeWhoseNameAndSizeDisagreeNeedsItsUnit(t *testing.T) {
+	const log = "msec,latency_ms,status\n1700000000.123,1,200\n1700000001.623,1,200"
+	_, err := read(log, "time-column", "msec")
+	require.ErrorContains(t, err, `line 2: "msec" is "1700000000.123", and its unit is not certain; give --time-format`)
+	require.Equal(t, 1500*ms, mustRead(t, log, "time-column", "msec", "time-format", "s")[1].At)
+}
+
+// In each of these, a success of 2.5 s starts at 0, and a request that gets no response starts at 1 s.
+var toolLogs = map[string]string{
+	"k6": "metric_name,timestamp,metric_value,check,error,error_code,method,status,url\n" +
+		"vus,1700000000000,2.000000,,,,,,\n" +
+		"http_reqs,1700000002500,1.000000,,,,GET,200,http://example.test\n" +
+		"http_req_duration,1700000002500,2500.000000,,,,GET,200,http://example.test\n" +
+		"http_req_waiting,1700000002500,2400.000000,,,,GET,200,http://example.test\n" +
+		"data_sent,1700000002500,76.000000,,,,,,\n" +
+		"http_req_duration,1700000001000,0.000000,,dial: connection refused,1212,GET,0,http://example.test\n" +
+		"http_req_failed,1700000001000,1.000000,,dial: connection refused,1212,GET,0,http://example.test\n",
+	"JMeter": "timeStamp,elapsed,label,responseCode,responseMessage,success,Latency\n" +
+		"1700000000000,2500,home,200,OK,true,2400\n" +
+		"1700000001000,0,home,Non HTTP response code: java.net.ConnectException,Non HTTP response message: refused,false,0\n",
+	"a load balancer": "type,time,target_processing_time,elb_status_code,target_status_code,request_creation_time\n" +
+		"https,2030-03-05T12:00:02.600000Z,2.500,200,200,2030-03-05T12:00:00.000000Z\n" +
+		"https,2030-03-05T12:00:31.000000Z,-1,460,-,2030-03-05T12:00:01.000000Z\n",
+	"a load balancer, with the times of its answers": "time,target_processing_time,elb_status_code\n" +
+		"2030-03-05T12:00:02.500000Z,2.5,200\n2030-03-05T12:00:01.000000Z,-1.0,460\n",
+	"nginx": "msec,request_time,status\n1700000002.623,2.500,200\n1700000001.623,0.500,499\n",
+	"nginx, with whole seconds": "time_local,status,request_time\n" +
+		"05/Mar/2030:12:00:02 +0000,200,2.500\n05/Mar/2030:12:00:01 +0000,499,0.500\n",
+}
+
+func TestTheLogsOfKnownToolsNeedNoFlags(t *testing.T) {
+	for tool, text := range toolLogs {
+		requests := mustRead(t, text)
+		require.Len(t, requests, 2, tool)
+		require.Equal(t, sim.Request{Latency: 2500 * ms}, requests[0], tool)
+		require.Equal(t, time.Second, requests[1].At, tool)
+		require.True(t, strategy.IsUnavailable(requests[1].Err), tool)
+	}
+}
+
+func TestAFlagKeepsWhatIsKnownOfAToolsOtherColumns(t *testing.T) {
+	require.Equal(t, mustRead(t, toolLogs["k6"]), mustRead(t, toolLogs["k6"], "time-column", "timestamp", "latency-column", "metric_value"))
+	const balancer = "a load balancer"
+	require.Equal(t, mustRead(t, toolLogs[balancer]), mustRead(t, toolLogs[balancer], "status-column", "target_status_code"))
+	_, err := read(toolLogs["JMeter"], "latency-column", "Latency")
+	require.ErrorContains(t, err, "--latency-unit")
+}
+
+func TestALoadBalancersOwnAnswerKeepsItsStatus(t *testing.T) {
+	requests := mustRead(t, "time,target_processing_time,elb_status_code\n1700000000,-1,301\n1700000000,-1,403\n1700000000,-1,504\n")
+	require.Equal(t, sim.Request{}, requests[0])
+	require.True(t, strategy.IsPermanent(requests[1].Err))
+	require.False(t, requests[2].Err == nil || strategy.IsPermanent(requests[2].Err))
 }
 
 var badLogs = map[string]string{
-	"":                                       "the file is empty",
-	header:                                   "no rows after the header on line 1",
-	"title\nts;latency_ms;status\n":          `line 2: no column is named "time"; the line has ["ts" "latency_ms" "status"]; name the right one with --time-column`,
-	"time,latency_ms,status,Status\n":        `line 1: columns 3 and 4 are both named "status"`,
-	clean + "\n1700000000,12,5,200":          "line 5 has 4 cells, but the header has 3",
-	clean + "1700000000,12":                  "line 4 has only 2 of the header's 3 cells",
-	header + "1,1,\"200\n2,1,200\n":          "line 2: a quote is not closed",
-	clean + "Total,1512.5,":                  `line 4: "time" is "Total": it must be a time`,
-	header + "1700000000,1,14":               `line 2: "status" is "14"; it must be an HTTP status`,
-	header + "1700000000,1,\n1700000001,1,-": `the column "status" has no values`,
-	header + "1700000000,,200":               `line 2: "latency_ms" is ""; it must be a latency`,
-	latencies(",", "-1"):                     `"-1"; it must be a latency`,
-	latencies(",", "1.2.3"):                  `"1.2.3"; it must be a latency`,
-	latencies(",", "1e300"):                  `"1e300"; it must be a latency`,
-	latencies(",", "1e+"):                    `"1e+"; it must be a latency`,
-	latencies(",", "90000000"):               `"90000000"; it must be a latency`,
-	latencies(",", "5 weeks"):                `"5 weeks"; it must be a latency`,
-	latencies(";", "5", "1.234"):             `line 3: "latency_ms" is "1.234": the '.' could begin the decimals or separate the thousands`,
-	latencies(",", "1,234"):                  "--decimal-mark",
-	times("1,234"):                           "--decimal-mark",
-	times("99999999999"):                     "it must be a time",
-	times("1.70E+09", "1.70E+09"):            "a spreadsheet has rounded the times",
-	times("45000.25", "45000.5"):             "seconds or a spreadsheet's days",
-	times("23:59:59", "00:00:01"):            "may pass midnight",
-	times("1700000000", "0"):                 `line 3: "time" is "0", and line 2: "time" is "1700000000": they are more than a year apart`,
-	times("3/13/2030 00:00", "tuesday"):      `line 3: "time" is "tuesday"`,
+	"":                                          "the file is empty",
+	header:                                      "no requests after the header on line 1",
+	"title\nts;latency_ms;status\n":             `line 2: no column is named "time"; the line has ["ts" "latency_ms" "status"]; name the right one with --time-column`,
+	"time,latency_ms,status,Status\n":           `line 1: columns 3 and 4 are both named "status"`,
+	clean + "\n1700000000,12,5,200":             "line 5 has 4 cells, but the header has 3",
+	clean + "1700000000,12":                     "line 4 has only 2 of the header's 3 cells",
+	header + "1,1,\"200\n2,1,200\n":             "line 2: a quote is not closed",
+	clean + "Total,1512.5,":                     `line 4: "time" is "Total": it must be a time`,
+	header + "1700000000,1,14":                  `line 2: "status" is "14"; it must be an HTTP status`,
+	header + "1700000000,1,\n1700000001,1,-":    `the column "status" has no values`,
+	header + "1700000000,,200":                  `line 2: "latency_ms" is ""; it must be a latency`,
+	latencies(",", "-2"):                        `"-2"; it must be a latency`,
+	latencies(",", "1.2.3"):                     `"1.2.3"; it must be a latency`,
+	latencies(",", "1e300"):                     `"1e300"; it must be a latency`,
+	latencies(",", "1e+"):                       `"1e+"; it must be a latency`,
+	latencies(",", "90000000"):                  `"90000000"; it must be a latency`,
+	latencies(",", "5 weeks"):                   `"5 weeks"; it must be a latency`,
+	latencies(";", "5", "1.234"):                `line 3: "latency_ms" is "1.234": the mark could begin the decimals or separate the thousands`,
+	latencies(",", "1,234"):                     "--decimal-mark",
+	times("1,234"):                              "--decimal-mark",
+	times("99999999999"):                        "its unit is not certain",
+	times("0", "1.5"):                           "its unit is not certain",
+	times("1700000000", "1700000001500"):        `line 3: "time" is "1700000001500": it must be a time in the same form`,
+	times("1700000000", "2030-03-05T12:00:00Z"): "in the same form",
+	latencies(";", "1.234", "5.678"):            "--decimal-mark",
+	latencies(";", "1,234", "5,678"):            "--decimal-mark",
+	latencies(",", "1,234", "5"):                "--decimal-mark",
+	latencies(";", "1,5", "2.5"):                `"2.5"; it must be a latency from 0 to 24 hours, such as 12,5`,
+	times("1.70E+09", "1.70E+09"):               "a spreadsheet has rounded the times",
+	times("45000.25", "45000.5"):                "give --time-format s, ms, us, ns or days",
+	times("23:59:59", "00:00:01"):               "may pass midnight",
+	times("1700000000", "0"):                    `line 3: "time" is "0", and line 2: "time" is "1700000000": they are more than a year apart`,
+	times("3/13/2030 00:00", "tuesday"):         `line 3: "time" is "tuesday"`,
 
 	times("1/2/2030 00:00", "2/2/2030 00:00"):                    `line 3: "time" is "2/2/2030 00:00": the day or the month could come first`,
-	times("2030-03-05T12:00:00Z", "2030-03-05T12:00:01"):         "with no time zone, but line 2 has a time zone",
-	times("2030-03-31 01:59:59 CET", "2030-03-31 03:00:00 CEST"): "with the time zone CEST, but line 2 has the time zone CET",
+	times("2030-03-05T12:00:00Z", "2030-03-05T12:00:01"):         "it has no time zone, but the first row has a time zone",
+	times("2030-03-31 01:59:59 CET", "2030-03-31 03:00:00 CEST"): "it has the time zone CEST, but the first row has the time zone CET",
 }
 
 func TestWhatIsWrongOrAmbiguousIsNamedWithItsLine(t *testing.T) {
@@ -223,13 +287,16 @@ func FuzzRead(f *testing.F) {
 	for _, text := range exportedForms(f) {
 		f.Add(text)
 	}
+	for _, text := range toolLogs {
+		f.Add(text)
+	}
 	for text := range badLogs {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		log, err := read(text)
+		requests, err := read(text)
 		if err == nil {
-			_, err = sim.NewTrace(log.Requests)
+			_, err = sim.NewTrace(requests)
 			require.NoError(t, err, "the simulator must take whatever the reader does")
 		}
 	})

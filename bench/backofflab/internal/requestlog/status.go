@@ -10,23 +10,25 @@ import (
 	"strings"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
+	"github.com/retrypipe/retrypipe/bench/sim"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
-var errNoResponse = errors.New("no response")
+var errNoResponse = strategy.Unavailable(errors.New("no response"))
 
 var (
 	missingWords = []string{"", "-", "null", "nil", "none", "nan", "na", "n/a", `\n`}
 	successWords = []string{"ok", "success", "succeeded"}
-	// 0 is what curl and Envoy log when there is no response. 499 is what nginx logs when the client stops waiting.
-	noResponseWords = []string{"0", "000", "0.0", "-1", "499", "499.0", "timeout", "timed out", "error", "err", "fail", "failed", "failure"}
-
+	// noResponse matches what tools log in place of a status: 0 in curl, k6 and Envoy, and a text in JMeter. nginx has 444
+	// for a connection that it closed and 499 for one that the client closed, for which an AWS load balancer has 460.
+	noResponse = regexp.MustCompile(`^(?:(?:0+|-1|444|460|499)(?:[.,]0+| \D*)?|non http response code.*|timeout|timed out|err|error|fail|failed|failure)$`)
 	// statusCode matches "503", "503.0", "503 Service Unavailable" and "HTTP 503".
 	statusCode = regexp.MustCompile(`^(?:http\S* )?([1-9]\d\d)(?:[.,]0+| \D*)?$`)
 )
 
 func isMissing(cell string) bool { return slices.Contains(missingWords, strings.ToLower(cell)) }
 
-func (l *Log) readStatuses(t *table, _ Format) error {
+func (t *table) readStatuses(requests []sim.Request) error {
 	c := &t.status
 	if !slices.ContainsFunc(c.cells, func(cell string) bool { return !isMissing(cell) }) {
 		return fmt.Errorf("the column %.60q has no values; name the right one with --status-column", c.name)
@@ -40,22 +42,19 @@ func (l *Log) readStatuses(t *table, _ Format) error {
 			if !ok {
 				return fmt.Errorf("%s; it must be an HTTP status such as 200 or 503, or one of ok, error and timeout", t.describe(c, row))
 			}
-			if isMissing(cell) || cell == "0" {
-				l.note("%s. Such rows are read as requests that got no response.", t.describe(c, row))
-			}
 			meanings[cell] = meaning
 		}
-		l.Requests[row].Err = meaning
+		requests[row].Err = meaning
 	}
 	return nil
 }
 
-// errorOfStatus leaves it to httpretry to say which codes are worth a retry.
+// errorOfStatus leaves it to httpretry to say which codes are worth a retry, and which are the service's fault.
 func errorOfStatus(text string) (meaning error, ok bool) { //nolint:revive // the error is the result, not a failure
 	switch {
 	case slices.Contains(successWords, text):
 		return nil, true
-	case isMissing(text) || slices.Contains(noResponseWords, text):
+	case isMissing(text) || noResponse.MatchString(text):
 		return errNoResponse, true
 	}
 	match := statusCode.FindStringSubmatch(text)

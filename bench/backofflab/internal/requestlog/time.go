@@ -4,169 +4,134 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
+	"regexp"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/retrypipe/retrypipe/bench/sim"
 )
 
-// The values of Format.TimeFormat that are not units.
-const (
-	dayFirst   = "dmy"
-	monthFirst = "mdy"
-)
+var errNotATime = errors.New("it must be a time in the same form as the others, such as 2030-03-05T12:00:00.250Z or 1898942400.25")
 
-const maxSpan = 366 * 24 * time.Hour
+// A timeParser returns the time in a cell.
+type timeParser func(cell string) (time.Time, error)
 
-func (l *Log) readTimes(t *table, f Format) error {
-	r := newTimeReader(t, f, f.TimeFormat == monthFirst)
-	offsets, err := r.readAll()
-	if r.dates.orderMatters && f.TimeFormat != dayFirst && f.TimeFormat != monthFirst {
-		offsets, err = chooseDateOrder(r, offsets, err, newTimeReader(t, f, true))
-	}
+func (t *table) readTimes(requests []sim.Request) error {
+	times, err := t.offsets()
 	if err != nil {
 		return err
 	}
-	if r.smallNumberRow >= 0 {
-		l.note("%s, which is too small for a Unix time. Such times are read as seconds; --time-format changes that.", t.describe(&t.time, r.smallNumberRow))
+	if t.dialect.timeIsEnd {
+		var resolution time.Duration
+		if !slices.ContainsFunc(times, func(at time.Duration) bool { return at%time.Second != 0 }) {
+			resolution = time.Second // or else the slower answers of each second would all seem to come first
+		}
+		for row := range times {
+			times[row] -= requests[row].Latency.Truncate(resolution)
+		}
 	}
-	for row, offset := range offsets {
-		l.Requests[row].At = offset
+	earliest, latest := slices.Min(times), slices.Max(times)
+	if time.Unix(0, int64(latest)).Sub(time.Unix(0, int64(earliest))) > 366*24*time.Hour {
+		return fmt.Errorf("%s, and %s: they are more than a year apart",
+			t.describe(&t.time, slices.Index(times, earliest)), t.describe(&t.time, slices.Index(times, latest)))
+	}
+	for row := range requests {
+		requests[row].At = times[row] - earliest
 	}
 	return nil
 }
 
-// chooseDateOrder reads the column again with the month first, and keeps the reading that works. Only the
-// differences between the times matter, so both may work and agree, as in a log of one day.
-func chooseDateOrder(first *timeReader, offsets []time.Duration, err error, second *timeReader) ([]time.Duration, error) {
-	otherOffsets, otherErr := second.readAll()
-	switch {
-	case err != nil && (otherErr == nil || second.row > first.row):
-		return otherOffsets, otherErr
-	case err != nil || otherErr != nil:
-		return offsets, err
+// beginsWithDayAndMonth matches a date whose first two numbers are ordered differently in different countries.
+var beginsWithDayAndMonth = regexp.MustCompile(`^\[?\d\d?[/-]\d\d?[/-]`)
+
+// offsets returns each row's time since the first row's. That row decides whether they are dates or numbers.
+func (t *table) offsets() ([]time.Duration, error) {
+	first := t.time.cells[0]
+	if dateOrders[t.format.TimeFormat] == nil && beginsWithDayAndMonth.MatchString(first) {
+		return t.offsetsInEitherOrder()
 	}
-	for row := range offsets {
-		if offsets[row]-offsets[0] != otherOffsets[row]-otherOffsets[0] {
-			t := first.table
-			return nil, fmt.Errorf("%s: the day or the month could come first; say which with --time-format dmy or mdy", t.describe(&t.time, row))
+	parse := newDateParser(t.format.TimeFormat)
+	if _, err := parse(first); err != nil {
+		if parse, err = t.newNumberParser(); err != nil {
+			return nil, err
 		}
 	}
-	return offsets, nil
+	return t.parseAll(parse)
 }
 
-// timeReader reads the column of times once.
-type timeReader struct {
-	table   *table
-	numbers numberReader
-	dates   dateReader
-	unit    time.Duration // of the times that are numbers; 0 means that their size decides
-
-	row            int // being read
-	smallNumberRow int // the first whose number had to be taken as seconds, or -1
-}
-
-func newTimeReader(t *table, f Format, monthComesFirst bool) *timeReader {
-	return &timeReader{
-		table: t, numbers: newNumberReader(t, &t.time, f), dates: newDateReader(monthComesFirst),
-		unit: cmp.Or(units[f.TimeFormat], unitInName(t.time.name)), smallNumberRow: -1,
+// offsetsInEitherOrder reads the dates with the day first, and with the month first. Both may work and agree, as in a
+// log of one day.
+func (t *table) offsetsInEitherOrder() ([]time.Duration, error) {
+	dayFirst, dayErr := t.parseAll(newDateParser("dmy"))
+	monthFirst, monthErr := t.parseAll(newDateParser("mdy"))
+	switch {
+	case len(dayFirst) < len(monthFirst):
+		return monthFirst, monthErr
+	case dayErr != nil || monthErr != nil:
+		return dayFirst, dayErr
 	}
+	for row := range dayFirst {
+		if dayFirst[row] != monthFirst[row] {
+			return nil, fmt.Errorf("%s: the day or the month could come first; give --time-format dmy or mdy", t.describe(&t.time, row))
+		}
+	}
+	return dayFirst, nil
 }
 
-// readAll returns each row's time since the earliest.
-func (r *timeReader) readAll() ([]time.Duration, error) {
-	t, c := r.table, &r.table.time
-	if isRoundedBySpreadsheet(c.cells) {
-		return nil, fmt.Errorf("%s: a spreadsheet has rounded the times; export them again as text", t.describe(c, 0))
-	}
-	offsets := make([]time.Duration, len(c.cells))
-	var first time.Time
-	var firstZone string
-	for row, cell := range c.cells {
-		r.row = row
-		at, zone, err := r.read(cell)
+// parseAll returns the offsets up to the first cell that parse refuses.
+func (t *table) parseAll(parse timeParser) ([]time.Duration, error) {
+	offsets := make([]time.Duration, 0, len(t.time.cells))
+	first, _ := parse(t.time.cells[0]) // the loop reports the error
+	for row, cell := range t.time.cells {
+		at, err := parse(cell)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", t.describe(c, row), err)
+			return offsets, fmt.Errorf("%s: %w", t.describe(&t.time, row), err)
 		}
-		if row == 0 {
-			first, firstZone = at, zone
-		}
-		offsets[row] = at.Sub(first)
-		if zone != firstZone {
-			return nil, fmt.Errorf("%s, with %s, but line %d has %s; give all the times in one form", t.describe(c, row), zone, t.lines[0], firstZone)
-		}
-	}
-	earliest, latest := slices.Min(offsets), slices.Max(offsets)
-	if err := r.checkSpan(first.Add(earliest), first.Add(latest), firstZone); err != nil {
-		return nil, fmt.Errorf("%s, and %s: %w", t.describe(c, slices.Index(offsets, earliest)), t.describe(c, slices.Index(offsets, latest)), err)
-	}
-	for row := range offsets {
-		offsets[row] -= earliest
+		offsets = append(offsets, at.Sub(first))
 	}
 	return offsets, nil
 }
 
-func (r *timeReader) checkSpan(earliest, latest time.Time, zone string) error {
-	const year2000, year2100 = 36526, 73051 // in a spreadsheet's count of days
-	switch span := latest.Sub(earliest); {
-	case span > maxSpan:
-		return errors.New("they are more than a year apart")
-	case zone == noDate && span > 12*time.Hour:
-		return errors.New("the log may pass midnight; add the dates")
-	case r.smallNumberRow >= 0 && earliest.Unix() >= year2000 && latest.Unix() < year2100:
-		return errors.New("these could be seconds or a spreadsheet's days; say which with --time-format s or days")
-	}
-	return nil
-}
+// rounded matches a Unix time such as 1.71E+09, which has lost its seconds.
+var rounded = regexp.MustCompile(`^\d(?:[.,]\d{1,8})?[eE]\+?(?:0?9|1\d)$`)
 
-// isRoundedBySpreadsheet reports whether all the cells are like 1.71E+09, which has lost the seconds.
-func isRoundedBySpreadsheet(cells []string) bool {
-	const shortestExact = len("1.700000001")
-	return !slices.ContainsFunc(cells, func(cell string) bool {
-		mantissa, exponent, found := strings.Cut(strings.ToLower(cell), "e+")
-		return !found || len(mantissa) >= shortestExact || len(exponent) != 2 || exponent < "09"
-	})
-}
-
-var errNotATime = errors.New("it must be a time, such as 2030-03-05T12:00:00.250Z or 1898942400.25")
-
-// read returns a cell's time, and says what is known of its zone.
-func (r *timeReader) read(cell string) (at time.Time, zone string, err error) {
-	text, unitText := cutUnit(cell)
-	n, isNumber, err := r.numbers.read(text)
+func (t *table) newNumberParser() (timeParser, error) {
+	c := &t.time
+	mark, err := t.decimalMark(c)
 	if err != nil {
-		return at, "", err
+		return nil, err
 	}
-	if !isNumber || unitText != "" || looksLikeCompactDate(text) {
-		return r.dates.read(cell)
+	read := func(cell string) (number, bool) {
+		text, suffix := cutUnit(cell)
+		n, ok := parseNumber(text, mark)
+		return n, ok && suffix == ""
 	}
-	unit := r.unit
-	if unit == 0 {
-		unit = r.unitBySize(n.whole)
-	}
-	if n.whole >= math.MaxInt64/int64(unit) {
-		return at, "", errNotATime
-	}
-	return time.Unix(0, n.whole*int64(unit)+int64(math.Round(n.fraction*float64(unit)))), knownZone, nil
-}
-
-// looksLikeCompactDate matches 20300305120000. As a Unix time in milliseconds, that would be 600 years away.
-func looksLikeCompactDate(text string) bool {
-	whole, _, _ := strings.Cut(text, ".")
-	return len(whole) == 14 && strings.HasPrefix(whole, "20")
-}
-
-// unitBySize returns the one unit in which n is a Unix time after 1973.
-func (r *timeReader) unitBySize(n int64) time.Duration {
+	first, ok := read(c.cells[0])
+	given, named, unix := cmp.Or(units[t.format.TimeFormat], t.dialect.timeUnit), unitInName(c.name), unixUnit(first.whole)
+	unit := cmp.Or(given, named, unix)
 	switch {
-	case n >= 1e17:
-		return time.Nanosecond
-	case n >= 1e14:
-		return time.Microsecond
-	case n >= 1e11:
-		return time.Millisecond
-	case n < 1e8 && r.smallNumberRow < 0:
-		r.smallNumberRow = r.row
+	case !ok:
+		return nil, fmt.Errorf("%s: %w", t.describe(c, 0), errNotATime)
+	case !slices.ContainsFunc(c.cells, func(cell string) bool { return !rounded.MatchString(cell) }):
+		return nil, fmt.Errorf("%s: a spreadsheet has rounded the times; export them again as text", t.describe(c, 0))
+	case unit == 0 || (given == 0 && unix != 0 && unix != unit):
+		return nil, fmt.Errorf("%s, and its unit is not certain; give --time-format s, ms, us, ns or days", t.describe(c, 0))
 	}
-	return time.Second
+	return func(cell string) (time.Time, error) {
+		n, ok := read(cell)
+		if since, fits := n.times(unit); ok && fits {
+			return time.Unix(0, int64(since)), nil
+		}
+		return time.Time{}, errNotATime
+	}, nil
+}
+
+// unixUnit returns the one unit in which n is a Unix time from 2001 to 2096, or else 0.
+func unixUnit(n int64) time.Duration {
+	for unit := time.Second; unit > 0; unit, n = unit/1000, n/1000 {
+		if n >= 1e9 && n < 4e9 {
+			return unit
+		}
+	}
+	return 0
 }
