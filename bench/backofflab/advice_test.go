@@ -201,6 +201,9 @@ func TestARealStageThatFollowsTheAdviceDoesAsPredicted(t *testing.T) {
 			t.Parallel()
 			var stdout, verdict strings.Builder
 			args := []string{"--trace", recordLog(t, c.service, c.times), "--workers", "32", "--max-elapsed", c.maxElapsed, "--best", "--json", "--trials", "3"}
+			if !*loopback { // Two strategies keep the search quick.
+				args = append(args, "--strategy", defaultBackoff.text, "--strategy", "exponential(5s, max=1m, jitter=equal)")
+			}
 			require.NoError(t, run(t.Context(), args, &stdout, &verdict))
 			var ranking []advice
 			require.NoError(t, json.Unmarshal([]byte(stdout.String()), &ranking))

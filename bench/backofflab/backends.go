@@ -2,11 +2,9 @@ package main
 
 import (
 	"flag"
-	"fmt"
 	"strings"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
-	"github.com/retrypipe/retrypipe/internal/backend"
 )
 
 // defaultBackendWorkers is a typical guess, to compare with --adaptive.
@@ -16,28 +14,18 @@ const backendNote = "The stage has endless work until the scenario ends. Goodput
 	"possible. Refused calls include timeouts. Slowdown is the median latency of a successful call, as a multiple of that with no load."
 
 // backendScenarios offers the services on which the adaptive limit is judged.
-func backendScenarios() []scenario {
-	var all []scenario
-	for i, b := range backend.Ten(backend.Params{}) {
+func backendScenarios() (all []scenario) {
+	for name, about := range sim.Services {
 		all = append(all, scenario{
-			name: "backend-" + b.Name, about: strings.ToLower(b.About[:1]) + strings.TrimSuffix(b.About[1:], "."),
+			name: "backend-" + name, about: strings.ToLower(about[:1]) + strings.TrimSuffix(about[1:], "."),
 			attempts: "10", strategies: []namedBackoff{defaultBackoff}, isBackend: true,
 			bind: func(f *flag.FlagSet) func() (model, error) {
-				var p backend.Params
-				f.Float64Var(&p.Size, "size-factor", 1, "multiplies the capacity, from 0.1 to 10")
-				f.Float64Var(&p.Latency, "latency-factor", 1, "multiplies the latency, from 0.1 to 10")
-				return func() (model, error) { return loadBackend(i, p) }
+				s := sim.Backlog{Service: name}
+				f.Float64Var(&s.SizeFactor, "size-factor", 1, "multiplies the capacity, from 0.1 to 10")
+				f.Float64Var(&s.LatencyFactor, "latency-factor", 1, "multiplies the latency, from 0.1 to 10")
+				return func() (model, error) { return model{Scenario: s, trials: 6, notes: []string{backendNote}}, nil }
 			},
 		})
 	}
 	return all
-}
-
-func loadBackend(index int, p backend.Params) (model, error) {
-	for name, factor := range map[string]float64{"--size-factor": p.Size, "--latency-factor": p.Latency} {
-		if !(factor >= 0.1 && factor <= 10) { // true for NaN
-			return model{}, fmt.Errorf("%s is %v; it must be from 0.1 to 10", name, factor)
-		}
-	}
-	return model{Scenario: sim.Backlog{Backend: backend.Ten(p)[index]}, trials: 6, notes: []string{backendNote}}, nil
 }

@@ -37,6 +37,9 @@ func (e *experiment) findBest(ctx context.Context) error {
 	calls := int(sample.Calls.Mean) + 1
 	searchOptions.Trials = min(max(callsPerCandidate/calls, 1), maxSearchTrials, options.Trials)
 	searchOptions.AttemptLimit = int64(max(maxCallsOverDefault*calls, minAttemptLimit/searchOptions.Trials))
+	if e.model.rateLimit > 0 { // Calling ever harder wins a few more items, but a real service may ban the caller.
+		searchOptions.AttemptLimit = int64(calls)
+	}
 	s := newSearch(e, searchOptions)
 	if err := s.run(ctx); err != nil {
 		return err

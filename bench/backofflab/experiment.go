@@ -113,7 +113,7 @@ func (e *experiment) play(ctx context.Context, c candidate, options sim.Options)
 	options.Stage, options.Limiter = c.simulatedStage(), c.limiter
 	report, err := sim.Run(ctx, e.model.Scenario, policyOf(c.settings), options)
 	if bad, ok := errors.AsType[*sim.SettingError](err); ok {
-		bad.Setting = "--" + strings.ToLower(bad.Setting) // each flag is named for its field
+		bad.Setting = "--" + strings.ToLower(strings.Replace(bad.Setting, "Factor", "-factor", 1)) // each flag is named for its field
 		return result{}, bad
 	}
 	if err != nil {

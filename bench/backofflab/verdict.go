@@ -78,10 +78,13 @@ func (e *experiment) verdictOnConcurrency(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	fixed, adaptive := given, rival
 	if isAdaptive(given.settings) {
-		fixed, adaptive = rival, given
+		return compareConcurrency(rival, given), nil
 	}
+	return compareConcurrency(given, rival), nil
+}
+
+func compareConcurrency(fixed, adaptive result) string {
 	workers, start := fmt.Sprint(fixed.settings.Workers, " workers"), "It makes no difference"
 	useful := func(r result) float64 { return r.Goodput.Mean * (1 - r.Refused.Mean) }
 	if useful(adaptive) > worthAChange*useful(fixed) {
@@ -90,5 +93,5 @@ func (e *experiment) verdictOnConcurrency(ctx context.Context) (string, error) {
 		start = "Pick " + workers
 	}
 	return fmt.Sprintf("%s: the goodput is %.0f%% with Adaptive and %.0f%% with %s, and %.0f%% and %.0f%% of the calls are refused.", start,
-		100*adaptive.Goodput.Mean, 100*fixed.Goodput.Mean, workers, 100*adaptive.Refused.Mean, 100*fixed.Refused.Mean), nil
+		100*adaptive.Goodput.Mean, 100*fixed.Goodput.Mean, workers, 100*adaptive.Refused.Mean, 100*fixed.Refused.Mean)
 }

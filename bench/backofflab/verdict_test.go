@@ -27,8 +27,6 @@ func TestEveryScenarioEndsWithOneSentenceOnWhatToPick(t *testing.T) {
 		"--scenario outage --trials 2 --strategy fixed(0)":              "fixed(0s) delivers 8",
 		"--scenario backend-slow --trials 1":                            "Pick Adaptive: ",
 		"--scenario backend-slow --trials 1 --adaptive":                 "with 64 workers",
-		"--scenario backend-slow --trials 1 --workers 40":               "Pick 40 workers: ",
-		"--scenario backend-slow --trials 1 --workers 37":               "It makes no difference: ",
 		"--trials 1 --strategy fixed(11s) --trace " + outageLog(t, 600): "fixed(11s) delivers 98% of the items in 698 calls.",
 	} {
 		verdict := verdictOf(t, args)
@@ -65,6 +63,16 @@ func TestOfEquallyGoodStrategiesTheDefaultIsPicked(t *testing.T) {
 		"Pick "+defaultBackoff.text)
 }
 
+func TestRefusedCallsCountAgainstGoodput(t *testing.T) {
+	of := func(goodput, refused float64) (r result) {
+		r.settings.Workers, r.Goodput.Mean, r.Refused.Mean = 64, goodput, refused
+		return r
+	}
+	for want, fixed := range map[string]result{"Pick Adaptive": of(1, 0.5), "Pick 64 workers": of(1, 0), "It makes no difference": of(0.92, 0)} {
+		require.Contains(t, compareConcurrency(fixed, of(0.9, 0.01)), want)
+	}
+}
+
 // limitedLog has 20 s of 40 requests a second, of which every second one gets a 429.
 func limitedLog(t *testing.T) (path string) {
 	var log strings.Builder
@@ -87,6 +95,13 @@ func TestBestTriesAdaptiveAndALimiterOnARateLimit(t *testing.T) {
 	require.NotContains(t, lab(t, strings.Fields(trace+" --limiter 0")...), "a limiter")
 	require.NotContains(t, lab(t, "--best", "--trials", "1", "--trace", outageLog(t, 300)), ", Adaptive")
 	require.Equal(t, 49.5, labJSON(t, "--best --trials 1 --scenario ratelimit --clients 100")[0]["limiter"])
+}
+
+func TestBestDoesNotBeatARateLimitByCallingHarderThanTheDefault(t *testing.T) {
+	objects := labJSON(t, "--best --trials 1 --workers 16 --max-elapsed 3s --trace "+limitedLog(t))
+	usual := labJSON(t, "--trials 1 --workers 16 --max-elapsed 3s --strategy exponential(100ms,max=30s,jitter=full) --trace "+limitedLog(t))[0]
+	require.Less(t, objects[0]["success_rate"], 0.7, "no settings can deliver all of them in time")
+	require.Less(t, number(objects[0], "calls"), 1.05*number(usual, "calls"))
 }
 
 func TestALimiterSpacesTheCalls(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// arrivalStream is a series of clients. Only its next arrival is in the event queue.
+// arrivalStream is a series of clients. Only its next arrival is scheduled.
 type arrivalStream struct {
 	left    int
 	times   []time.Duration // of all its arrivals, in order; nil if they are random
@@ -25,7 +25,7 @@ func (t *trial) addClientsAt(times []time.Duration) {
 }
 
 func (t *trial) addStream(first time.Duration, s arrivalStream) {
-	t.queue.push(event{at: first, step: arriving, call: call{data: int32(len(t.streams))}})
+	t.After(first, event{step: arriving, call: call{data: int32(len(t.streams))}})
 	t.streams = append(t.streams, s)
 	t.total += s.left
 	t.reserve(t.total)
@@ -40,20 +40,17 @@ func (t *trial) reserve(n int) {
 func (t *trial) addArrival(e event) (id int32) {
 	s := &t.streams[e.data]
 	s.left--
-	if s.left > 0 {
-		if s.times != nil {
-			e.at = s.times[len(s.times)-s.left]
-		} else {
-			e.at += time.Duration(t.arrivalRandom.ExpFloat64() * s.meanGap)
-		}
-		t.queue.push(e)
+	if s.left > 0 && s.times != nil {
+		t.After(s.times[len(s.times)-s.left]-t.Now(), e)
+	} else if s.left > 0 {
+		t.After(time.Duration(t.arrivalRandom.ExpFloat64()*s.meanGap), e)
 	}
-	t.clients = append(t.clients, client{arrived: t.now})
+	t.clients = append(t.clients, client{arrived: t.Now()})
 	return int32(len(t.clients) - 1)
 }
 
 // addBacklogClient adds a client of a scenario that has endless work.
 func (t *trial) addBacklogClient() {
-	t.clients = append(t.clients, client{arrived: t.now})
+	t.clients = append(t.clients, client{arrived: t.Now()})
 	t.total++
 }

@@ -3,37 +3,54 @@ package sim
 import (
 	"cmp"
 	"context"
-	"time"
+	"strconv"
 
 	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Backlog is a stage with endless work, which calls a service whose capacity it has to find. It needs
-// [Options.Stage]. A client arrives whenever the stage has room, until the backend's last phase ends. The stage then
-// finishes the items that it holds. Each trial replaces the backend's Seed.
+// [Options.Stage]. A client arrives whenever the stage has room, until the service's run of a few minutes ends. The
+// stage then finishes the items that it holds.
 type Backlog struct {
-	// Backend is one of the lab's simulated services, whose type is internal to this project.
-	Backend backend.Backend
+	// Service is a name from [Services].
+	Service string
+	// SizeFactor multiplies the service's capacity, and LatencyFactor its latency. Each is from 0.1 to 10.
+	SizeFactor, LatencyFactor float64
+}
+
+// Services yields the name of each service that a [Backlog] can call, and a description.
+func Services(yield func(name, about string) bool) {
+	for _, b := range backend.Ten(backend.Params{}) {
+		if !yield(b.Name, b.About) {
+			return
+		}
+	}
+}
+
+func (s Backlog) backend() (_ backend.Backend, found bool) {
+	for _, b := range backend.Ten(backend.Params{Size: s.SizeFactor, Latency: s.LatencyFactor}) {
+		if b.Name == s.Service {
+			return b, true
+		}
+	}
+	return backend.Backend{}, false
 }
 
 func (s Backlog) check() error {
-	if len(s.Backend.Phases) == 0 {
-		return &SettingError{"Backend.Phases", "empty", "set"}
+	if _, found := s.backend(); !found {
+		return &SettingError{"Service", strconv.Quote(s.Service), "a name from Services"}
 	}
-	var err error
-	var from time.Duration
-	for _, p := range s.Backend.Phases {
-		err = cmp.Or(err, within("a phase's Until", p.Until, from+1, maxSpan), within("a phase's Latency", p.Latency, time.Microsecond, maxSpan))
-		from = p.Until
-	}
-	return err
+	return cmp.Or(within("SizeFactor", s.SizeFactor, 0.1, 10), within("LatencyFactor", s.LatencyFactor, 0.1, 10))
 }
 
-func (s Backlog) expectedAttempts() int64 { return int64(max(s.Backend.Best(), 1)) }
+func (s Backlog) expectedAttempts() int64 {
+	b, _ := s.backend()
+	return int64(b.Best())
+}
 
 func (s Backlog) start(t *trial) server {
-	b := s.Backend
+	b, _ := s.backend()
 	b.Seed = t.random.Uint64()
 	t.backend, t.backlogEnds = b.Open(), b.Length()
 	t.reserve(int(min(1.1*float64(s.expectedAttempts()), maxClients)))
@@ -45,7 +62,7 @@ func (s Backlog) start(t *trial) server {
 	}
 	return func(e event) {
 		t.countCall()
-		reply := t.backend.Call(t.now)
+		reply := t.backend.Call(t.Now())
 		t.answer(e.call, reply.After, errorOfReply(reply))
 	}
 }
@@ -56,6 +73,8 @@ func errorOfReply(r backend.Reply) error {
 		return nil
 	case r.Outcome == backend.TimedOut:
 		return context.DeadlineExceeded
+	case r.Outcome == backend.Flaked:
+		return errFailed
 	case r.Hint > 0:
 		return strategy.RetryAfter(errLimited, r.Hint)
 	}

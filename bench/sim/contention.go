@@ -42,7 +42,7 @@ func (s Contention) start(t *trial) server {
 			t.continueAt(reading, e.call, hop())
 		case reading:
 			back := hop()
-			if t.now+back > e.deadline {
+			if t.Now()+back > e.deadline {
 				t.answer(e.call, back, nil) // the client times out before it can write
 			} else {
 				e.data = version

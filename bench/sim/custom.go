@@ -61,7 +61,7 @@ func (s Custom) start(t *trial) server {
 	answer := s.NewServer(t.random)
 	return func(e event) {
 		t.countCall()
-		latency, err := answer(Call{At: t.now, Client: int(e.client), Attempt: t.clients[e.client].attempts, Running: t.running - 1})
+		latency, err := answer(Call{At: t.Now(), Client: int(e.client), Attempt: t.clients[e.client].attempts, Running: t.running - 1})
 		t.answer(e.call, min(max(latency, 0), 2*maxTime), err)
 	}
 }

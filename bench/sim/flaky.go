@@ -2,10 +2,11 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"time"
 )
 
-// Flaky is a server whose calls fail independently of each other, whatever the load.
+// Flaky is a server whose calls fail independently of each other, whatever the load, with an ordinary error.
 type Flaky struct {
 	// Clients arrive over Duration.
 	Clients  int
@@ -21,6 +22,8 @@ func DefaultFlaky() Flaky {
 	return Flaky{Clients: 1000, Duration: 10 * time.Second, Probability: 0.3, Latency: 20 * time.Millisecond}
 }
 
+var errFailed = errors.New("the call has failed") // like a 500
+
 func (s Flaky) check() error {
 	return cmp.Or(checkClients(s.Clients), checkSpan("Duration", s.Duration),
 		within("Probability", s.Probability, 0, 1), checkSpan("Latency", s.Latency))
@@ -34,7 +37,7 @@ func (s Flaky) start(t *trial) server {
 		t.countCall()
 		var err error
 		if t.random.Float64() < s.Probability {
-			err = errUnavailable
+			err = errFailed
 		}
 		t.answer(e.call, s.Latency, err)
 	}

@@ -11,7 +11,7 @@ func (c independentClients) timerFired(e event) { c.t.startAttempt(e.client) }
 
 func (c independentClients) answered(id int32) {
 	t, client := c.t, &c.t.clients[id]
-	e := t.hookEvent(id, client.attempts, t.now-client.arrived)
+	e := t.hookEvent(id, client.attempts, t.Now()-client.arrived)
 	if client.err == nil {
 		e.Outcome = hooks.Succeeded
 		t.endClient(id, &e)
@@ -24,5 +24,5 @@ func (c independentClients) answered(id int32) {
 		return
 	}
 	client.previous = d.Delay
-	t.queue.push(event{at: t.now + min(d.Delay, 2*maxTime), call: call{client: id}, step: timer})
+	t.After(min(d.Delay, 2*maxTime), event{call: call{client: id}, step: timer})
 }

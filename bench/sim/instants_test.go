@@ -25,13 +25,13 @@ func (s *recorded) start(t *trial) server {
 	s.starts, s.answers = make([][]time.Duration, t.total), make([][]error, t.total)
 	return func(e event) {
 		serve(e)
-		s.starts[e.client] = append(s.starts[e.client], t.now)
+		s.starts[e.client] = append(s.starts[e.client], t.Now())
 		s.answers[e.client] = append(s.answers[e.client], t.clients[e.client].err)
 	}
 }
 
-// A real stage is given the simulator's arrivals, answers and random numbers. The instants are its own work.
-func TestTheSimulatorAndARealStageCallAtTheSameInstants(t *testing.T) {
+// The real code is given the simulator's arrivals, answers and random numbers. The instants are its own work.
+func TestTheSimulatorAndTheRealCodeCallAtTheSameInstants(t *testing.T) {
 	const clients, latency = 200, 20 * time.Millisecond
 	flaky := Flaky{Clients: clients, Duration: 10 * time.Second, Probability: 0.6, Latency: latency}
 	limited := RateLimit{Clients: clients, Duration: 10 * time.Second, Capacity: 10, Burst: 2, Latency: latency}
@@ -50,30 +50,49 @@ func TestTheSimulatorAndARealStageCallAtTheSameInstants(t *testing.T) {
 			require.NoError(t, err)
 			require.Greater(t, report.Calls.Mean, clients*1.2)
 
-			var twin trial
-			twin.reset(c.policy, 7, 0)
-			var mu sync.Mutex // a trial's source is for one goroutine
-			c.policy.Rand = func() float64 {
-				mu.Lock()
-				defer mu.Unlock()
-				return twin.policy.Rand()
+			replays := []func(*testing.T, *recorded, stage.Policy, task){replayWithDo, replayWithAStage}
+			if c.scenario == limited { // In a stage a hint spends no attempt, so independent clients are no model of it.
+				replays = replays[:1]
 			}
-			synctest.Test(t, func(t *testing.T) {
-				require.Equal(t, recording.starts, replay(t, recording, c.policy, latency))
-			})
+			for _, replay := range replays {
+				var twin trial
+				twin.reset(c.policy, 7, 0)
+				var mu sync.Mutex // a trial's source is for one goroutine
+				policy := c.policy
+				policy.Budget, policy.Rand = twin.policy.Budget, func() float64 {
+					mu.Lock()
+					defer mu.Unlock()
+					return twin.policy.Rand()
+				}
+				synctest.Test(t, func(t *testing.T) {
+					epoch, starts := time.Now(), make([][]time.Duration, clients)
+					replay(t, recording, policy, func(_ context.Context, client int) (struct{}, error) {
+						starts[client] = append(starts[client], time.Since(epoch))
+						time.Sleep(latency)
+						return struct{}{}, recording.answers[client][min(len(starts[client]), len(recording.answers[client]))-1]
+					})
+					require.Equal(t, recording.starts, starts)
+				})
+			}
 		})
 	}
 }
 
-// replay returns when a stage starts each client's calls.
-func replay(t *testing.T, recording *recorded, policy stage.Policy, latency time.Duration) [][]time.Duration {
-	epoch, starts := time.Now(), make([][]time.Duration, len(recording.starts))
-	s := stage.Retry(func(_ context.Context, client int) (struct{}, error) {
-		starts[client] = append(starts[client], time.Since(epoch))
-		time.Sleep(latency)
-		return struct{}{}, recording.answers[client][min(len(starts[client]), len(recording.answers[client]))-1]
-	}, stage.Config[int]{Workers: len(starts), Policy: policy})
+type task = func(ctx context.Context, client int) (struct{}, error)
 
+func replayWithDo(t *testing.T, recording *recorded, policy stage.Policy, call task) {
+	var wg sync.WaitGroup
+	for client, calls := range recording.starts {
+		wg.Go(func() {
+			time.Sleep(calls[0])
+			_, _ = stage.Do(t.Context(), policy, func(ctx context.Context, _ int) (struct{}, error) { return call(ctx, client) })
+		})
+	}
+	wg.Wait()
+}
+
+func replayWithAStage(t *testing.T, recording *recorded, policy stage.Policy, call task) {
+	epoch, s := time.Now(), stage.Retry(call, stage.Config[int]{Workers: len(recording.starts), Policy: policy})
 	in := make(chan int)
 	results, err := s.Start(t.Context(), in)
 	require.NoError(t, err)
@@ -87,5 +106,4 @@ func replay(t *testing.T, recording *recorded, policy stage.Policy, latency time
 	for result := range results {
 		require.Len(t, recording.starts[result.Input], result.Attempts)
 	}
-	return starts
 }

@@ -44,22 +44,22 @@ func (t *trial) countSuccess(latency time.Duration) {
 	}
 	t.latencies = append(t.latencies, latency)
 	if t.options.Curves {
-		t.delivered.add(int64(t.now/window), 1)
+		t.delivered.add(int64(t.Now()/window), 1)
 	}
 }
 
 // recordLimit notes the stage's limit on calls at once, if it has changed.
 func (t *trial) recordLimit(limit int) {
 	if n := len(t.limit); n == 0 || t.limit[n-1].Value != float64(limit) {
-		t.limit = append(t.limit, Point{t.now, float64(limit)})
+		t.limit = append(t.limit, Point{t.Now(), float64(limit)})
 	}
 }
 
 // countCall notes that a call has reached the server.
 func (t *trial) countCall() {
-	if t.now >= t.windowEnds {
+	if t.Now() >= t.windowEnds {
 		t.closeWindow()
-		t.windowEnds = t.now.Truncate(window) + window
+		t.windowEnds = t.Now().Truncate(window) + window
 	}
 	t.calls++
 	t.inWindow++

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"time"
+
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Outage is a steady stream of clients and a server that is down for a while. When it returns, the clients that
@@ -29,7 +31,7 @@ func DefaultOutage() Outage {
 	}
 }
 
-var errUnavailable = errors.New("the server is unavailable")
+var errUnavailable = strategy.Unavailable(errors.New("the server is unavailable")) // like a 503
 
 func (s Outage) check() error {
 	return cmp.Or(checkClients(s.Clients), checkSpan("Duration", s.Duration), checkRate("Capacity", s.Capacity),
@@ -45,7 +47,7 @@ func (s Outage) start(t *trial) server {
 	return func(e event) {
 		t.countCall()
 		err := errUnavailable
-		if (t.now < s.At || t.now >= t.faultEnds) && capacity.take(t.now) {
+		if (t.Now() < s.At || t.Now() >= t.faultEnds) && capacity.take(t.Now()) {
 			err = nil
 		}
 		t.answer(e.call, s.Latency, err)

@@ -45,7 +45,7 @@ func (s Overload) start(t *trial) server {
 	var idleAt time.Duration
 	return func(e event) {
 		t.countCall()
-		idleAt = min(max(idleAt, t.now)+service, maxTime)
-		t.answer(e.call, idleAt-t.now, nil)
+		idleAt = min(max(idleAt, t.Now())+service, maxTime)
+		t.answer(e.call, idleAt-t.Now(), nil)
 	}
 }

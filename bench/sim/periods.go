@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// period is the range of a Trace's instants from first up to, but not including, end.
+// period is the range of a Trace's timestamps from first up to, but not including, end.
 type period struct{ first, end int }
 
 // failureRates are the rates among which findPeriods chooses. They only place the boundaries: a period's calls fail
@@ -16,10 +16,10 @@ var failureRates = [...]float64{1e-6, 0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5
 // and a narrow one would take a chance run of failures for an outage.
 //
 // This is the Viterbi algorithm, so it takes linear time. It finds the division with the least cost, which is the
-// negative log-likelihood of the results plus a penalty for each boundary. The last instant has only the totals.
-func findPeriods(instants []instant) []period {
-	n := len(instants) - 1
-	penalty := max(math.Log(float64(instants[n].successes+instants[n].failures)), 4)
+// negative log-likelihood of the results plus a penalty for each boundary. The last timestamp has only the totals.
+func findPeriods(timestamps []timestamp) []period {
+	n := len(timestamps) - 1
+	penalty := max(math.Log(float64(timestamps[n].successes+timestamps[n].failures)), 4)
 
 	// For each rate, the best division so far whose last period has that rate.
 	var divisions [len(failureRates)]struct {
@@ -31,10 +31,10 @@ func findPeriods(instants []instant) []period {
 		divisions[i].successCost, divisions[i].failureCost = -math.Log1p(-rate), -math.Log(rate)
 	}
 
-	lastPeriodStart := make([]int, n) // in the best division of the instants up to each one
+	lastPeriodStart := make([]int, n) // in the best division of the timestamps up to each one
 	leastCost := 0.0
 	for i := range n {
-		successes, failures := instants[i+1].successes-instants[i].successes, instants[i+1].failures-instants[i].failures
+		successes, failures := timestamps[i+1].successes-timestamps[i].successes, timestamps[i+1].failures-timestamps[i].failures
 		costWithBoundary := leastCost + penalty
 		leastCost = math.Inf(1)
 		for j := range divisions {

@@ -45,7 +45,7 @@ func (s RateLimit) start(t *trial) server {
 	return func(e event) {
 		t.countCall()
 		var err error
-		if !limit.take(t.now) {
+		if !limit.take(t.Now()) {
 			err = errLimitedSecond
 			if wait := (1 - limit.tokens) / s.Capacity; wait > 1 {
 				err = strategy.RetryAfter(errLimited, time.Duration(math.Ceil(wait))*time.Second)

@@ -8,12 +8,10 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/breaker"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
-
-// engineEpoch is the engine's instant for the start of a trial, since to the engine zero means no instant.
-const engineEpoch = time.Second
 
 // simulatedStage is the caller that sends all the clients through one stage. It stands in for the goroutines and the
 // clock of package stage, and leaves every decision to the same engine and to Policy.Decide.
@@ -21,10 +19,10 @@ type simulatedStage struct {
 	t      *trial
 	engine *engine.Engine
 
-	admitted int          // clients before this number have been given to the engine; the others wait outside
-	items    []stagedItem // by engine.ID
-	spare    []*engine.Call
-	timerAt  time.Duration // the engine's instant of the one timer event that counts, or 0
+	admitted  int          // clients before this number have been given to the engine; the others wait outside
+	items     []stagedItem // by engine.ID
+	spare     []*engine.Call
+	nextToken time.Duration // the instant from which the limiter allows a call
 }
 
 type stagedItem struct {
@@ -42,28 +40,23 @@ func newSimulatedStage(t *trial, settings stage.Settings) *simulatedStage {
 	}
 	s := &simulatedStage{t: t, engine: engine.New(config)}
 	t.policy.MaxRetryAfter = cmp.Or(t.policy.MaxRetryAfter, s.engine.DefaultMaxRetryAfter())
-	s.setTimer(engineEpoch) // a backlog has no arrival to start it
+	t.SetAlarm(t.Instant(), event{step: timer}) // a backlog has no arrival to start it
 	return s
 }
 
-func (s *simulatedStage) now() time.Duration { return engineEpoch + s.t.now }
-
 func (s *simulatedStage) arrived(int32) {
-	s.engine.SetTime(s.now())
+	s.engine.SetTime(s.t.Instant())
 	s.step()
 }
 
-func (s *simulatedStage) timerFired(e event) {
-	if engineEpoch+e.at == s.timerAt {
-		s.timerAt = 0
-		s.engine.Advance(s.now())
-		s.step()
-	}
+func (s *simulatedStage) timerFired(event) {
+	s.engine.Advance(s.t.Instant())
+	s.step()
 }
 
 func (s *simulatedStage) answered(client int32) {
 	item := &s.items[s.t.clients[client].item]
-	s.engine.SetTime(s.now())
+	s.engine.SetTime(s.t.Instant())
 	s.judge(item)
 	s.engine.Settle(item.call)
 	s.spare = append(s.spare, item.call)
@@ -74,7 +67,7 @@ func (s *simulatedStage) answered(client int32) {
 func (s *simulatedStage) judge(item *stagedItem) {
 	t, j := s.t, &item.call.Jobs[0]
 	j.Began, j.Err = item.began, t.clients[item.client].err
-	e := t.hookEvent(item.client, int(j.Backoffs)+1, s.now()-item.began)
+	e := t.hookEvent(item.client, int(j.Backoffs)+1, s.t.Instant()-item.began)
 	if j.Err == nil {
 		j.Outcome, j.Verdict = hooks.Succeeded, engine.Healthy
 	} else {
@@ -116,14 +109,15 @@ func (s *simulatedStage) step() {
 	for pending := true; pending; pending = len(s.engine.Finished()) > 0 {
 		s.releaseFinished()
 		s.admit()
-		for more := true; more; { // a start can make room for an item, which may start in turn
-			more = s.startCalls()
-			if more {
-				more = s.admit()
-			}
+		for s.startCall() { // a start can make room for an item, which may start in turn
+			s.admit()
 		}
 	}
-	s.setTimer(s.engine.NextDue())
+	due := s.engine.NextDue()
+	if s.nextToken > s.t.Instant() && s.engine.Startable() > 0 {
+		due = instant.Earliest(due, s.nextToken)
+	}
+	s.t.SetAlarm(due, event{step: timer})
 	if s.t.recordsCurves {
 		s.t.recordLimit(s.engine.Stats().Workers)
 	}
@@ -137,7 +131,7 @@ func (s *simulatedStage) releaseFinished() {
 	}
 	for _, f := range finished {
 		if item := &s.items[f.ID]; !item.ended { // the breaker has ended it
-			e := s.t.hookEvent(item.client, int(f.Attempts), s.now()-cmp.Or(item.began, s.now()))
+			e := s.t.hookEvent(item.client, int(f.Attempts), s.t.Instant()-cmp.Or(item.began, s.t.Instant()))
 			if e.Outcome = f.Outcome; f.Reason == engine.BreakerOpen {
 				e.Err = errors.Join(stage.ErrBreakerOpen, e.Err)
 			}
@@ -149,13 +143,12 @@ func (s *simulatedStage) releaseFinished() {
 }
 
 func (s *simulatedStage) hasInput() bool {
-	return s.admitted < len(s.t.clients) || (s.t.now < s.t.backlogEnds && s.t.total <= MaxRequests)
+	return s.admitted < len(s.t.clients) || (s.t.Now() < s.t.backlogEnds && s.t.total <= MaxRequests)
 }
 
 // admit gives the engine the clients that it has room for, and closes its input after the last.
-// It reports whether it admitted any.
-func (s *simulatedStage) admit() bool {
-	t, before := s.t, s.admitted
+func (s *simulatedStage) admit() {
+	t := s.t
 	if s.hasInput() {
 		for room := s.engine.Room(0); room > 0 && s.hasInput(); room-- {
 			if s.admitted == len(t.clients) {
@@ -169,38 +162,25 @@ func (s *simulatedStage) admit() bool {
 			s.admitted++
 		}
 	}
-	if s.admitted == t.total && t.now >= t.backlogEnds {
+	if s.admitted == t.total && t.Now() >= t.backlogEnds {
 		s.engine.CloseInput()
 	}
-	return s.admitted > before
 }
 
-func (s *simulatedStage) startCalls() (started bool) {
-	for {
-		if len(s.spare) == 0 {
-			s.spare = append(s.spare, new(engine.Call))
-		}
-		call := s.spare[len(s.spare)-1]
-		taken := s.engine.Take(call, 1)
-		if !taken {
-			return started
-		}
-		s.spare, started = s.spare[:len(s.spare)-1], true
-		item := &s.items[call.Jobs[0].ID]
-		item.call, item.began = call, cmp.Or(item.began, s.now())
-		s.t.startAttempt(item.client)
+// startCall starts one call, if the limiter and the engine allow it.
+func (s *simulatedStage) startCall() bool {
+	if len(s.spare) == 0 {
+		s.spare = append(s.spare, new(engine.Call))
 	}
-}
-
-// setTimer makes sure that a timer event comes no later than due, unless that is 0. An event cannot be taken out of
-// the queue, so timerFired ignores the ones that an earlier timer has replaced.
-func (s *simulatedStage) setTimer(due time.Duration) {
-	if due == 0 {
-		return
+	call := s.spare[len(s.spare)-1]
+	if s.t.Instant() < s.nextToken || !s.engine.Take(call, 1) {
+		return false
 	}
-	due = min(max(due, s.now()), 3*maxTime)
-	if s.timerAt == 0 || due < s.timerAt {
-		s.timerAt = due
-		s.t.queue.push(event{at: due - engineEpoch, step: timer})
+	if perSecond := s.t.options.Limiter; perSecond > 0 {
+		s.nextToken = s.t.Instant() + time.Duration(float64(time.Second)/perSecond)
 	}
+	item := &s.items[call.Jobs[0].ID]
+	s.spare, item.call, item.began = s.spare[:len(s.spare)-1], call, cmp.Or(item.began, s.t.Instant())
+	s.t.startAttempt(item.client)
+	return true
 }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/retrypipe/retrypipe/bench/sim"
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/backend"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -116,6 +115,15 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 	}{
 		"an outage under steady load": {steady, outage, usual},
 		"an outage with a backlog":    {backlog, outage, usual},
+		"an outage with unavailable errors": {steady, failingWhen(func(c sim.Call) error {
+			return errorIf(c.At >= 5*sec && c.At < 15*sec, strategy.Unavailable(errDown))
+		}), usual},
+		"a long outage that only the last three items meet": {evenly(10, sec), failingWhen(func(c sim.Call) error {
+			return errorIf(c.At >= 7*sec && c.At < 5*time.Minute, strategy.Unavailable(errDown))
+		}), stage.Settings{Backoff: new(strategy.Fixed(sec)), Breaker: breaker}},
+		"refusals that name no time, with no breaker": {evenly(300, 100*ms), failingWhen(func(c sim.Call) error {
+			return errorIf(c.Attempt <= c.Client%8, strategy.RetryAfter(errDown, 0))
+		}), stage.Settings{Workers: 8, Backoff: new(strategy.Exponential(100 * ms))}},
 		"random failures beyond the budget": {steady, failingWhen(func(c sim.Call) error {
 			return errorIf(chance(c, 2) < 0.3, errDown)
 		}), usual},
@@ -175,6 +183,12 @@ func TestTheSimulatedStageAgreesWithARealOne(t *testing.T) {
 	}
 }
 
+func TestAnOutageIsTheServicesFaultAndARandomFailureIsNot(t *testing.T) {
+	settings := stage.Settings{Breaker: &stage.BreakerSettings{}}
+	require.Equal(t, 1.0, runStage(t, sim.Outage{Clients: 2, Capacity: 10, Down: 5 * time.Minute}, settings).SuccessRate.Mean)
+	require.Less(t, runStage(t, sim.Flaky{Clients: 2, Probability: 1}, settings).Finish.Mean, 60.0)
+}
+
 func TestAStageWithAWorkerForEachClientChangesNothing(t *testing.T) {
 	for _, s := range []sim.Scenario{sim.DefaultOutage(), sim.DefaultFlaky(), sim.DefaultOverload()} {
 		settings := stage.Settings{Workers: 10_000, Backoff: new(strategy.Decorrelated(100 * ms)), MaxElapsed: duration(3 * sec)}
@@ -210,43 +224,39 @@ func TestTheLongestDelayDoesNotTurnAStagesTimeBack(t *testing.T) {
 }
 
 func TestABacklogKeepsAStageBusyUntilTheBackendsEnd(t *testing.T) {
-	s := sim.Backlog{Backend: backend.Backend{Queue: backend.Unbounded, Phases: []backend.Phase{
-		{Until: 10 * sec, Latency: 100 * ms, Slots: 10}, {Until: 20 * sec, Latency: 100 * ms, Slots: 30},
-	}}}
-	r := runStage(t, s, stage.Settings{Workers: 10})
-	require.InDelta(t, 0.5, r.Goodput.Mean, 0.001, "ten workers use all of the first phase, and a third of the second")
+	r := runStage(t, sim.Backlog{Service: "queue", SizeFactor: 0.2, LatencyFactor: 2}, stage.Settings{Workers: 2})
+	require.InDelta(t, 6.0/52, r.Goodput.Mean, 0.003, "two workers use 2 of the 10, 2 and 40 slots")
 	require.Equal(t, []float64{1, 0, 1}, []float64{r.SuccessRate.Mean, r.Refused.Mean, r.Slowdown.Mean})
-	require.Equal(t, []sim.Point{{At: 0, Value: 10}, {At: 10 * sec, Value: 30}, {At: 20 * sec, Value: 30}}, r.Capacity)
+	require.Equal(t, []sim.Point{{At: 0, Value: 10}, {At: 30 * sec, Value: 2}, {At: 60 * sec, Value: 40}, {At: 90 * sec, Value: 40}}, r.Capacity)
 	require.Equal(t, 1.0, r.Delivered[len(r.Delivered)-1].Value)
 }
 
 // Package backend judges the limit on all ten. These have each kind of reply, and go through the engine.
 func TestAnAdaptiveStageFindsABackendsCapacity(t *testing.T) {
-	for _, b := range backend.Ten(backend.Params{Latency: 3}) { // Slower calls are fewer, which keeps the test quick.
-		if b.Name != "timeouts" && b.Name != "bucket" && b.Name != "outage" {
-			continue
-		}
-		r := runStage(t, sim.Backlog{Backend: b}, stage.Settings{Adaptive: new(true), Attempts: "10"})
-		t.Logf("%-10s goodput %.3f, refused %.3f, slowdown %.2f, success %.6f", b.Name, r.Goodput.Mean, r.Refused.Mean, r.Slowdown.Mean, r.SuccessRate.Mean)
-		require.Greater(t, r.Goodput.Mean, 0.8, b.Name)
-		require.Less(t, r.Refused.Mean, 0.15, b.Name)
-		require.Equal(t, 1.0, r.SuccessRate.Mean, b.Name)
-		require.Greater(t, len(r.Limit), 3, b.Name)
+	for _, name := range []string{"timeouts", "bucket", "outage"} {
+		slower := sim.Backlog{Service: name, SizeFactor: 1, LatencyFactor: 3} // Slower calls are fewer, which keeps the test quick.
+		r := runStage(t, slower, stage.Settings{Adaptive: new(true), Attempts: "10"})
+		t.Logf("%-10s goodput %.3f, refused %.3f, slowdown %.2f, success %.6f", name, r.Goodput.Mean, r.Refused.Mean, r.Slowdown.Mean, r.SuccessRate.Mean)
+		require.Greater(t, r.Goodput.Mean, 0.8, name)
+		require.Less(t, r.Refused.Mean, 0.15, name)
+		require.Equal(t, 1.0, r.SuccessRate.Mean, name)
+		require.Greater(t, len(r.Limit), 3, name)
 	}
 }
 
 func TestABadStageOrBacklogIsRefusedByName(t *testing.T) {
-	good := sim.Backlog{Backend: backend.Ten(backend.Params{})[0]}
+	good := sim.Backlog{Service: "cap", SizeFactor: 1, LatencyFactor: 1}
 	for want, c := range map[string]struct {
 		scenario sim.Scenario
 		options  sim.Options
 	}{
-		"Stage is <nil>":          {good, sim.Options{}},
-		"Workers is -1":           {good, sim.Options{Stage: &stage.Settings{Workers: -1}}},
-		"Deadline is -1s":         {good, sim.Options{Deadline: -sec}},
-		"AttemptLimit is -1":      {good, sim.Options{AttemptLimit: -1}},
-		"Backend.Phases is empty": {sim.Backlog{}, sim.Options{}},
-		"Latency is 0s":           {sim.Backlog{Backend: backend.Backend{Phases: []backend.Phase{{Until: sec}}}}, sim.Options{}},
+		"Stage is <nil>":     {good, sim.Options{}},
+		"Workers is -1":      {good, sim.Options{Stage: &stage.Settings{Workers: -1}}},
+		"Deadline is -1s":    {good, sim.Options{Deadline: -sec}},
+		"AttemptLimit is -1": {good, sim.Options{AttemptLimit: -1}},
+		"set for a Limiter":  {sim.DefaultFlaky(), sim.Options{Limiter: 1}},
+		`Service is ""`:      {sim.Backlog{}, sim.Options{}},
+		"LatencyFactor is 0": {sim.Backlog{Service: "cap", SizeFactor: 1}, sim.Options{}},
 	} {
 		c.options.Trials = 1
 		_, err := sim.Run(t.Context(), c.scenario, stage.Policy{}, c.options)
@@ -275,5 +285,5 @@ func BenchmarkStage(b *testing.B) {
 		length := time.Duration(rows) * 10 * ms
 		benchmark(fmt.Sprint("Trace-", rows), newTrace(b, requestLog(rows, downBetween(length/4, length/3))), usual)
 	}
-	benchmark("Backlog-adaptive", sim.Backlog{Backend: backend.Ten(backend.Params{})[0]}, stage.Settings{Adaptive: new(true), Attempts: "10"})
+	benchmark("Backlog-adaptive", sim.Backlog{Service: "cap", SizeFactor: 1, LatencyFactor: 1}, stage.Settings{Adaptive: new(true), Attempts: "10"})
 }

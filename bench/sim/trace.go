@@ -41,13 +41,13 @@ type Trace struct {
 	refusal Request // a typical one, if there is a limit
 
 	// The rest leaves out permanent errors and the limit's refusals, which say nothing of the service's health.
-	successes, failures []int32   // indexes into requests
-	instants            []instant // one for each distinct time, and one more that has the totals
+	successes, failures []int32     // indexes into requests
+	timestamps          []timestamp // one for each distinct time, and one more that has the totals
 	periods             []period
 }
 
-// instant stands for the requests that have the same time. Its counts are of all the requests before that time.
-type instant struct {
+// timestamp stands for the requests that have the same time. Its counts are of all the requests before that time.
+type timestamp struct {
 	at                  time.Duration
 	successes, failures int32
 }
@@ -74,8 +74,8 @@ func NewTrace(requests []Request) (*Trace, error) {
 	for i := range s.requests {
 		s.index(int32(i))
 	}
-	s.addInstant(maxTime * 4) // later than any call
-	s.periods = findPeriods(s.instants)
+	s.addTimestamp(maxTime * 4) // later than any call
+	s.periods = findPeriods(s.timestamps)
 	return s, nil
 }
 
@@ -120,14 +120,14 @@ func (s *Trace) readRefusals() {
 // Limit returns the rate limit that was found in the log, or nil.
 func (s *Trace) Limit() *Limit { return s.limit }
 
-// index adds request i to the instants, and to the successes or the failures.
+// index adds request i to the timestamps, and to the successes or the failures.
 func (s *Trace) index(i int32) {
 	r := s.requests[i]
 	if strategy.IsPermanent(r.Err) || (s.limit != nil && isRefusal(r)) {
 		return
 	}
-	if len(s.instants) == 0 || s.instants[len(s.instants)-1].at != r.At {
-		s.addInstant(r.At)
+	if len(s.timestamps) == 0 || s.timestamps[len(s.timestamps)-1].at != r.At {
+		s.addTimestamp(r.At)
 	}
 	if r.Err == nil {
 		s.successes = append(s.successes, i)
@@ -136,8 +136,8 @@ func (s *Trace) index(i int32) {
 	}
 }
 
-func (s *Trace) addInstant(at time.Duration) {
-	s.instants = append(s.instants, instant{at, int32(len(s.successes)), int32(len(s.failures))})
+func (s *Trace) addTimestamp(at time.Duration) {
+	s.timestamps = append(s.timestamps, timestamp{at, int32(len(s.successes)), int32(len(s.failures))})
 }
 
 // Period is a part of a log in which the failure rate is steady. The times count from the first request.
@@ -151,7 +151,7 @@ type Period struct {
 func (s *Trace) Periods() []Period {
 	periods := make([]Period, len(s.periods))
 	for i, p := range s.periods {
-		first, end := s.instants[p.first], s.instants[p.end]
+		first, end := s.timestamps[p.first], s.timestamps[p.end]
 		periods[i] = Period{
 			From: first.at, To: min(end.at, s.times[len(s.times)-1]),
 			Successes: int(end.successes - first.successes), Failures: int(end.failures - first.failures),
@@ -171,7 +171,7 @@ func (s *Trace) expectedAttempts() int64 { return usualAttempts * int64(len(s.re
 
 func (s *Trace) start(t *trial) server {
 	t.addClientsAt(s.times)
-	if n := len(s.periods); n > 0 && s.instants[s.periods[n-1].first].successes == int32(len(s.successes)) {
+	if n := len(s.periods); n > 0 && s.timestamps[s.periods[n-1].first].successes == int32(len(s.successes)) {
 		t.end = s.times[len(s.times)-1] + time.Hour
 	}
 	position := traceCursor{Trace: s}
@@ -182,11 +182,11 @@ func (s *Trace) start(t *trial) server {
 	return func(e event) {
 		t.countCall()
 		answer := &s.requests[e.client]
-		asLogged := t.now == answer.At && t.clients[e.client].attempts == 1 && (limit == nil || !isRefusal(*answer))
-		if limit != nil && !limit.take(t.now) {
+		asLogged := t.Now() == answer.At && t.clients[e.client].attempts == 1 && (limit == nil || !isRefusal(*answer))
+		if limit != nil && !limit.take(t.Now()) {
 			answer = &s.refusal
 		} else if !asLogged && len(s.periods) > 0 {
-			position.advance(t.now)
+			position.advance(t.Now())
 			if nearby := position.sample(t.random); nearby.Err != nil || !strategy.IsPermanent(answer.Err) {
 				answer = nearby
 			}
@@ -198,14 +198,14 @@ func (s *Trace) start(t *trial) server {
 // traceCursor is a trial's place in the log. It only moves forward, as time does.
 type traceCursor struct {
 	*Trace
-	instant, period int
+	timestamp, period int
 }
 
 func (c *traceCursor) advance(now time.Duration) {
-	for c.instants[c.instant+1].at <= now {
-		c.instant++
+	for c.timestamps[c.timestamp+1].at <= now {
+		c.timestamp++
 	}
-	for c.periods[c.period].end <= c.instant {
+	for c.periods[c.period].end <= c.timestamp {
 		c.period++
 	}
 }
@@ -217,8 +217,8 @@ const sampleRadius = 8
 // sample chooses the request whose answer a call gets at the cursor's place.
 func (c *traceCursor) sample(random *rand.Rand) *Request {
 	p := c.periods[c.period]
-	first, end := c.instants[p.first], c.instants[p.end]
-	here, next := c.instants[c.instant], c.instants[c.instant+1]
+	first, end := c.timestamps[p.first], c.timestamps[p.end]
+	here, next := c.timestamps[c.timestamp], c.timestamps[c.timestamp+1]
 	pick := func(indexes []int32, low, high int32) *Request {
 		return &c.requests[indexes[low+random.Int32N(high-low)]]
 	}

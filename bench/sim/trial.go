@@ -11,6 +11,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/eventloop"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -19,6 +20,7 @@ const maxTime = 10 * 365 * 24 * time.Hour
 
 // trial is one play of a scenario: the clock, the clients, and what they have done so far.
 type trial struct {
+	eventloop.Loop[event]
 	ctx      context.Context
 	options  Options
 	policy   stage.Policy
@@ -29,10 +31,8 @@ type trial struct {
 	arrivalRandom *rand.Rand // used for nothing else, so that the policy cannot change the arrivals
 	random        *rand.Rand // for the server
 
-	now     time.Duration
 	end     time.Duration // clients that are not done by then have failed
 	timeout time.Duration // of one attempt
-	queue   queue
 	serve   server
 	caller  caller
 
@@ -52,7 +52,7 @@ type caller interface {
 	arrived(client int32)
 	// answered is told that the client's attempt has ended. The error is in trial.clients.
 	answered(client int32)
-	// timerFired handles a timer event that the caller has put in the queue.
+	// timerFired handles a timer event that the caller has scheduled.
 	timerFired(event)
 }
 
@@ -72,14 +72,14 @@ type client struct {
 func (t *trial) reset(p stage.Policy, seed, number uint64) {
 	seeds := rand.New(rand.NewPCG(seed, number))
 	source := func() *rand.Rand { return rand.New(rand.NewPCG(seeds.Uint64(), seeds.Uint64())) }
-	p.Clock, p.Budget, p.Rand = virtualClock{now: &t.now}, p.Budget.Fresh(), source().Float64
+	p.Clock, p.Budget, p.Rand = virtualClock{trial: t}, p.Budget.Fresh(), source().Float64
 	h := p.Hooks
 	*t = trial{
 		ctx: t.ctx, options: t.options, policy: p, arrivalRandom: source(), random: source(),
 		recordsCurves: t.options.Curves && number == 0,
 		hasHooks:      h.ShouldRetry != nil || h.OnRetry != nil || h.OnSuccess != nil || h.OnGiveUp != nil,
 		end:           maxTime, timeout: min(cmp.Or(p.AttemptTimeout, maxTime), maxTime),
-		queue: t.queue[:0], streams: t.streams[:0], clients: t.clients[:0],
+		streams: t.streams[:0], clients: t.clients[:0],
 		counters: counters{latencies: t.latencies[:0]}, timelines: t.timelines,
 	}
 }
@@ -87,10 +87,10 @@ func (t *trial) reset(p stage.Policy, seed, number uint64) {
 // virtualClock has only the one method that Policy.Decide uses.
 type virtualClock struct {
 	clock.Clock
-	now *time.Duration
+	trial *trial
 }
 
-func (c virtualClock) Now() time.Time { return time.Unix(0, int64(*c.now)) }
+func (c virtualClock) Now() time.Time { return time.Unix(0, int64(c.trial.Now())) }
 
 func (t *trial) play(s Scenario) error {
 	t.serve, t.caller = s.start(t), independentClients{t}
@@ -98,15 +98,17 @@ func (t *trial) play(s Scenario) error {
 		t.caller = newSimulatedStage(t, *t.options.Stage)
 	}
 	limit := cmp.Or(t.options.AttemptLimit, t.defaultAttemptLimit())
-	for events := 1; len(t.queue) > 0; events++ {
-		e := t.queue.pop()
-		if e.at > t.end {
+	for events := 1; ; events++ {
+		e, ok := t.Next()
+		if !ok {
+			return nil
+		}
+		if t.Now() > t.end {
 			if t.ended < t.total { // otherwise the event is a timer that nobody needs
 				t.finish = t.end
 			}
-			break
+			return nil
 		}
-		t.now = e.at
 		switch e.step {
 		case arriving:
 			t.caller.arrived(t.addArrival(e))
@@ -128,7 +130,6 @@ func (t *trial) play(s Scenario) error {
 			return t.ctx.Err()
 		}
 	}
-	return nil
 }
 
 func (t *trial) defaultAttemptLimit() int64 {
@@ -144,16 +145,16 @@ func (t *trial) startAttempt(id int32) {
 	t.attempts++
 	t.running++
 	t.clients[id].attempts++
-	t.serve(event{at: t.now, step: calling, call: call{client: id, deadline: t.now + t.timeout}})
+	t.serve(event{step: calling, call: call{client: id, deadline: t.Now() + t.timeout}})
 }
 
 // continueAt brings c back to the server at a later step, whether or not its client is still waiting by then.
 func (t *trial) continueAt(s step, c call, after time.Duration) {
-	if t.now+after > c.deadline {
+	if t.Now()+after > c.deadline {
 		t.answer(c, after, nil)
 		c.client = noClient
 	}
-	t.queue.push(event{at: t.now + after, call: c, step: s})
+	t.After(after, event{call: c, step: s})
 }
 
 // answer ends c after the given time, or at its deadline if that comes first.
@@ -161,12 +162,11 @@ func (t *trial) answer(c call, after time.Duration, err error) {
 	if c.client == noClient {
 		return
 	}
-	at := t.now + after
-	if at > c.deadline {
-		at, err = c.deadline, context.DeadlineExceeded
+	if t.Now()+after > c.deadline {
+		after, err = c.deadline-t.Now(), context.DeadlineExceeded
 	}
 	t.clients[c.client].err = err
-	t.queue.push(event{at: at, call: c, step: answered})
+	t.After(after, event{call: c, step: answered})
 }
 
 // hookEvent describes the client's latest attempt to the policy.
@@ -185,12 +185,12 @@ func (t *trial) endClient(id int32, e *hooks.Event) {
 	if e.Outcome == hooks.Succeeded {
 		hook = t.policy.Hooks.OnSuccess
 		t.policy.Budget.Deposit()
-		t.countSuccess(t.now - t.clients[id].arrived)
+		t.countSuccess(t.Now() - t.clients[id].arrived)
 	}
-	t.finish = t.now
+	t.finish = t.Now()
 	t.ended++
 	if e.Outcome != hooks.Succeeded || t.clients[id].attempts > 1 {
-		t.lastAffectedEnds = t.now
+		t.lastAffectedEnds = t.Now()
 	} else if int(id) == t.total-1 {
 		t.lastSucceededAtOnce = true
 	}
