@@ -29,13 +29,14 @@ type Batching[In any] struct {
 	// Isolate finds the bad items of a batch that fails as a whole. When an error of
 	// the whole call, with no hint, would make any item Exhausted or Declined, the
 	// batch is halved and tried again at once, down to single items, which end with
-	// their own errors. Halving spends no attempt, and waits while a breaker is open.
+	// their own errors. Halving spends no attempt. A [Breaker] that holds items does
+	// this for Exhausted without Isolate.
 	Isolate bool
 }
 
 // BatchError is what a batch call returns to fail only some of its items. A
-// [strategy.Permanent] or [strategy.RetryAfter] marker around it applies to each
-// of those.
+// [strategy.Permanent], [strategy.RetryAfter] or [strategy.Unavailable] marker around
+// it applies to each of those. An entry may be [strategy.Again].
 type BatchError struct {
 	// Errs has an entry for each item, by index; nil is a success.
 	Errs []error
@@ -64,7 +65,7 @@ func (e *BatchError) Error() string {
 //   - A [*BatchError] fails only the items that it names.
 //   - An error that matches [ErrTooLarge], even a permanent one, halves the batch
 //     and spends no attempt. For a single item it gives Declined.
-//   - Any other error fails every item.
+//   - [strategy.Again] applies to every item, and any other error fails them all.
 //
 // With nil or a BatchError, a slice of the wrong length ends every item as
 // Declined, with [ErrBatchLength].

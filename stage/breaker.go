@@ -12,89 +12,42 @@ import (
 
 // BreakerConfig sets up a [Breaker].
 type BreakerConfig struct {
-	// Threshold is how many different items must fail, with no success between, to
-	// open it. Zero means 5.
+	// Threshold is how many new items must fail, with no success between, to open it.
+	// An item is new until it has counted once. Zero means 5.
 	Threshold int
 	// Cooldown is the time between probes. Zero means a tenth of the outage so far,
 	// from 100 ms up to 30 seconds.
 	Cooldown time.Duration
-	// MaxHold is how long an item is held with no success. Zero means 1 hour.
+	// MaxHold is how long an item is held with no success, not counting its regular
+	// backoffs or the time behind its key. Zero means 1 hour.
 	MaxHold time.Duration
 	// Clock times these. Nil means real time.
 	Clock clock.Clock
 }
 
-// Breaker tells a service that is down from an item that is bad, for any number of
-// stages. Through an outage it holds their items, so that none gives up, and the
-// service gets only a few calls. The zero Breaker has the default settings.
+// Breaker holds the items of any number of stages through an outage, and still lets a bad
+// item give up. It goes by whether other calls succeed, and by the kind of error: a
+// permanent one is the item's fault, an unavailable one ([strategy.IsUnavailable]) looks
+// like the service's, and all others are ordinary. It gives three guarantees:
 //
-// # Opening
+//  1. An outage with unavailable errors ends no item within MaxHold. One with ordinary
+//     errors ends fewer than Threshold. An item that was already failing, or in a call,
+//     when the outage began can end in either.
+//  2. A bad item gives up once its attempts are used and it has failed three times with
+//     successes of others between, or more often if healthy items fail by chance. With an
+//     ordinary error it also gives up after about 10 seconds in which nothing has
+//     succeeded, unless Threshold new items have failed in a row.
+//  3. No item is called before its backoff, except in a half of its batch or by RetryNow,
+//     and a failing service gets few calls: when Threshold new items fail in a row, or most
+//     calls fail as unavailable, only single probes start until one succeeds.
 //
-// It opens when Threshold different items have failed with no success between. An
-// item counts once in its life, also in a batch. An error that is permanent, that
-// ShouldRetry declines, or that matches [ErrTooLarge] does not count, and neither does
-// a cancellation, or the failure of a call that began before one that has succeeded.
-// Any success closes it. While it is open, only probes are called.
+// An item that has used its attempts is held, and called again after its last delay, so
+// its attempts can pass MaxAttempts. One that is never shown to be bad or healthy ends as
+// Expired after MaxHold, with [ErrBreakerOpen], unless its attempts are [Unlimited]. A batch
+// that fails as a whole is halved before any of its items gives up. MaxElapsed, Deadline,
+// a budget and ShouldRetry still apply. [Stage.Call] and MaxAttempts 1 get no added attempts.
 //
-// # Holding
-//
-// An item is not blamed for an outage. Its last attempt makes it Exhausted only if the
-// breaker is closed, and a call that began after the item's previous failure has
-// succeeded. Otherwise ShouldRetry is asked, and the item is held until such a call
-// has succeeded, and then called again. So an item's attempts can pass MaxAttempts.
-//
-//   - With MaxAttempts 1, no item is called twice.
-//   - An item that has been through an outage gets its attempts once more, so that one
-//     chance failure afterwards does not end it. This needs a probe to have failed, and
-//     some item of the stage to have succeeded on a retry.
-//   - A closed breaker holds nothing once the input has ended and no item is ready for
-//     its first attempt. An outage that begins then can end up to Threshold items.
-//   - An item that was held for MaxHold with no success, called or not, ends as Expired
-//     at the next failure of any call through the breaker. Its error matches
-//     [ErrBreakerOpen] and its last. Items with [Unlimited] attempts never do, and the
-//     time behind a key does not count.
-//
-// # When many calls fail, but not all
-//
-// Each success closes the breaker, so a service that fails most calls could still use up
-// the attempts of a backlog. The stage therefore measures how often items fail before they
-// succeed. While a tenth or more of their calls fail, an item is retried past MaxAttempts,
-// until the chance that a healthy one fails so often is below one in a million. That is
-// after 20 attempts if half of the calls fail.
-//
-//   - These are ordinary retries, with a backoff. They end after MaxHold, and at twice the
-//     most attempts that another item has needed.
-//   - The first few items may give up before any retry has shown how often calls fail.
-//   - A MaxAttempts below 4 gets no added attempts, and neither does [Stage.Call].
-//
-// # When held items block the stage
-//
-// Only the call of another item can tell a bad item from an outage, and under Key or
-// Ordered a few held items can keep all others from being called. So such a stage keeps
-// a 64th of MaxPending free, if that is above 256, and takes one item at a time into
-// that room while it holds items and has nothing else to call.
-//
-// The stage is blocked when it is full all the same, or when 32 items wait behind keys
-// or Ordered and its source has sent none for 5 seconds. If the breaker is closed, one
-// held item then gives up, to make way for a fresh one. It is an item that failed while
-// the service was up: a call that began after its first failure has succeeded. If there
-// is none, as with a single key, the items stay held, for MaxHold at most. If no fresh
-// item comes, the next one gives up after five times as long.
-//
-// Without Ordered, they also stay held if several are failing and failed items have been
-// recovering: at least 100 have succeeded on a retry, and four for each that is failing.
-// After an item has given up, that takes 1,000 more. In a stream that also has bad items,
-// an outage can therefore end up to Threshold items that had just failed by chance.
-//
-// # Probing
-//
-// A breaker that holds items probes, open or not. A probe is a call of one item whose
-// wait is over, also in a batch stage: in turn the newest with the fewest attempts,
-// and the one that failed longest ago. Groups and stages take turns. A probe does not
-// count towards MaxAttempts, and the strategy does not see it in Attempt.Number. It
-// waits for no earlier probe, but does wait for a server's hint; with groups, for its
-// own group's. The probes of the breakers of groups take at most half of the workers, or
-// two, so that hosts which do not answer leave workers for the others.
+// The zero Breaker has the default settings.
 type Breaker struct {
 	config BreakerConfig
 	stages watchers

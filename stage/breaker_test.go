@@ -2,6 +2,7 @@ package stage_test
 
 import (
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -112,4 +113,28 @@ func TestBreaker(t *testing.T) {
 		require.Nil(t, ended.Value())
 		runtime.KeepAlive(c)
 	})
+}
+
+// A stage reads the clock whenever it is woken while its breaker is in trouble, so the readings count the work.
+func TestTheCostOfAnOutageGrowsInStepWithTheStagesThatShareTheBreaker(t *testing.T) {
+	t.Parallel()
+	readings := map[int]int64{}
+	for _, n := range []int{100, 1000} {
+		synctest.Test(t, func(t *testing.T) {
+			spy, svc := newSpyClock(), outage(0, time.Minute)
+			c := config{Breaker: stage.NewBreaker(stage.BreakerConfig{Clock: spy})}
+			var maps sync.WaitGroup
+			for range n {
+				maps.Go(func() {
+					if _, err := stage.Map(t.Context(), []string{"a", "b"}, upper(taking(10*ms, svc.call)), c); err != nil {
+						t.Error(err)
+					}
+				})
+				time.Sleep(30 * sec / time.Duration(n))
+			}
+			maps.Wait()
+			readings[n] = spy.readings.Load()
+		})
+	}
+	require.Less(t, readings[1000], 12*readings[100])
 }

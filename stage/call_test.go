@@ -1,6 +1,7 @@
 package stage_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -299,5 +300,30 @@ func TestCallAndTheBreaker(t *testing.T) {
 			require.Equal(t, want, time.Since(began))
 			require.NoError(t, slowCall())
 		}
+	})
+}
+
+func TestACallerThatMakesItsOwnCallIsAWorkerLikeAnyOther(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		s := opened(t, config{Key: prefix, Policy: every(sec)}, func(ctx context.Context, item string) error {
+			return cmp.Or(byName(ctx, item), once(errDown, "flaky")(ctx, item))
+		})
+		require.NoError(t, callLater(context.Background(), s, "first")())
+		for item, outcome := range map[string]hooks.Outcome{"ok": hooks.Succeeded, "flaky": hooks.Succeeded, "panic": hooks.Panicked} {
+			synctest.Wait()
+			require.Equal(t, outcome, s.CallAll(context.Background(), []string{item})[0].Outcome)
+		}
+
+		synctest.Wait()
+		slow, behind := callLater(context.Background(), s, "slow"), callLater(context.Background(), s, "ok")
+		require.Equal(t, []int{1, 1}, []int{s.Stats().Running, s.Stats().Ready})
+		s.Cancel("s")
+		require.ErrorIs(t, slow(), stage.ErrWithdrawn)
+		require.NoError(t, behind())
+
+		synctest.Wait()
+		slow = callLater(context.Background(), s, "slow")
+		s.Close()
+		require.ErrorIs(t, slow(), context.Canceled)
 	})
 }

@@ -27,7 +27,7 @@ type Config[In any] struct {
 	// groups there is a limit for each group, so one slow host does not slow the rest.
 	Adaptive bool
 	// MaxPending is the number of items held, in any state; when it is reached,
-	// intake waits. Zero means 10,000. A [Breaker] may keep a little of it free.
+	// intake waits. Zero means 10,000.
 	MaxPending int
 	// Grace is how long running calls keep their context after a cancellation.
 	// Zero means not at all.
@@ -40,20 +40,30 @@ type Config[In any] struct {
 	// string is no key.
 	Key func(In) string
 	// Dedupe lets a new item replace the one that is queued or waiting under
-	// its key. It keeps that item's due time and starts at attempt 1. An item
-	// that arrives during a call becomes the key's one successor, which a newer
-	// one replaces in turn; if the call fails, it counts as replaced too, and
-	// the successor waits out its delay or hint. So old data never lands after
-	// new. A replaced item ends as Superseded, which is not a failure.
+	// its key. It inherits that item's wait and position in the backoff, and has
+	// its own MaxAttempts; if the item waits after [strategy.Again], it runs at
+	// once. An item that arrives during a call becomes the key's one successor,
+	// which a newer one replaces in turn; if the call fails, it counts as replaced
+	// too. So old data never lands after new. A replaced item ends as Superseded,
+	// which is not a failure.
 	//
-	// Taking in a replacement needs one free slot of MaxPending. Dedupe needs
-	// Key, and is refused with Ordered.
+	// A full stage still takes a replacement, unless unread results pile up. Dedupe
+	// needs Key, and is refused with Ordered.
 	Dedupe bool
-	// Priority orders the ready items of a group: a higher one goes first, also as a retry.
+	// Priority orders the ready items of a group: a higher one always goes first, also
+	// as a retry. The earlier items of its key inherit it, and are never passed. It is
+	// asked on entry and after [strategy.Again]. A replacement keeps the higher of the two,
+	// unless the old item waits after Again. So that an urgent item gets in, intake goes
+	// on to MaxPending, and only one call at a time waits for the Quota.
 	Priority func(In) int
-	// NotBefore gives the time before which no call of an item starts. Zero means none.
+	// NotBefore is asked on entry for the time before which no call of an item starts.
+	// Zero means none. The later items of its key wait too. RetryNow does not shorten
+	// the wait, and MaxElapsed starts after it. A replacement has its own.
 	NotBefore func(In) time.Time
-	// Deadline gives the time after which no call of an item starts. Zero means none.
+	// Deadline is asked on entry for the time after which no call of an item starts. Zero
+	// means none. At that time the item ends as Expired wherever it waits, and it begins no
+	// wait that would pass it. Its error matches context.DeadlineExceeded and that of its
+	// last attempt. No running call is interrupted. A replacement has its own.
 	Deadline func(In) time.Time
 	// Group sets limits for each host or tenant.
 	Group Grouping[In]

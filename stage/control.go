@@ -57,8 +57,9 @@ func (s *Stage[In, Out]) Scan() iter.Seq[Status[any]] {
 }
 
 // RetryNow ends the wait of key's item, or the wait that follows its running
-// call, but not before a server's hint has passed. If a breaker holds the item, that
-// probes now. It reports whether the stage holds that key.
+// call, but not before a server's hint or its NotBefore has passed. That attempt is extra:
+// if it fails, the item has the attempts that it had, and the same delay starts again. If
+// a breaker holds the item, that probes now. It reports whether the stage holds that key.
 func (s *Stage[In, Out]) RetryNow(key string) (held bool) {
 	s.control(func(r *run[In, Out]) {
 		var ids []engine.ID

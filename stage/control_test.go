@@ -129,3 +129,14 @@ func TestScanAndActOnWhatMatches(t *testing.T) {
 		finish()
 	})
 }
+
+func TestCancelWhereEndsEveryRunningCall(t *testing.T) {
+	virtually(t, "", func(t *testing.T) {
+		const n = 3000
+		r := start(t, config{Workers: n}, byName).sendAll(repeat("slow", n)).send()
+		require.Equal(t, n, r.CancelWhere(func(stage.Status[any]) bool { return true }))
+		r.finish()
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Canceled: n})
+		require.Zero(t, time.Since(r.began))
+	})
+}

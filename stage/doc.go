@@ -1,6 +1,6 @@
 // Package stage retries one call, with [Do], or each item of a stream on a pool
-// of workers, with [Retry] and [RetryBatch]. [Map] does so for a slice, and
-// [Stage.Call] shares a stage among callers. A [Policy] says whether and when to retry,
+// of workers, with [Retry] and [RetryBatch]. [Map] does so for a slice, [Walk] for
+// items that lead to more, and [Stage.Call] shares a stage among callers. A [Policy] says whether and when to retry,
 // and [Policy.Decide] lists the steps that follow a failure. A [Breaker] keeps items
 // from giving up during an outage.
 //
@@ -13,6 +13,17 @@
 // MaxElapsed is checked only when a delay is chosen. Time spent paused counts,
 // but an item that was held still gets its attempt.
 //
+// # Hints
+//
+// A failure marked [strategy.RetryAfter] spends no attempt, since the server has asked for
+// the retry. The backoff still grows, and the hooks and the budget apply. Once an item has
+// had hints for 15 minutes in which no hinted item of its group has succeeded, they count
+// again; with a breaker, it ends as Expired after MaxHold instead. Hints always count in
+// [Do] and [Stage.Call], and with MaxAttempts 1.
+//
+// After five hinted calls in a row, a stream without groups pauses for the hint, but for
+// at most a second.
+//
 // # The stream
 //
 // Each item that a stage receives yields exactly one [Result]. Closing the input
@@ -24,10 +35,11 @@
 // and fresh items are both ready, they take turns.
 //
 // A slow reader slows the calls: intake stops while runnable items, running items
-// and unread results together number max(256, 2·Workers·Size). Due retries count
+// and unread results together number max(256, 2·Workers·Size), or 2,048 in a long
+// stream of calls that take next to no time. Due retries count
 // for at most a quarter of that, so that they cannot shut fresh input out. Items
 // that are waiting, or held back by a gate, a breaker, a key or Ordered, count only
-// towards MaxPending. With groups, only unread results stop intake before that. Where
+// towards MaxPending. With groups or Priority, only unread results stop intake before that. Where
 // MaxPending is above 256, the results channel has a buffer of 128, and a result in it
 // no longer counts towards MaxPending.
 //
@@ -37,8 +49,8 @@
 // Its [strategy.Permanent] and [strategy.RetryAfter] markers stay on it, and so
 // steer a surrounding retry too.
 //
-// In a stage, a panic in the function, Key, Group.Of, Weight, the limiter,
-// ShouldRetry, the strategy, OnRetry or an error's Unwrap ends that item as
+// In a stage, a panic in the function, one that is asked about an item, such
+// as Key, the limiter, ShouldRetry, the strategy, OnRetry or an error's Unwrap ends that item as
 // Panicked, with a [*PanicError]. One in OnSuccess or OnGiveUp is logged with
 // log/slog, and changes no outcome.
 //

@@ -152,18 +152,89 @@ func ExampleGrouping() {
 	var gate stage.Gate // It keeps the calls back until all four items are in.
 	gate.Pause()
 	s := stage.Retry(store, stage.Config[string]{Group: fair, Gate: &gate})
-	go func() {
-		for s.Stats().Pending < 4 {
-			time.Sleep(time.Millisecond)
+	results, err := s.Start(context.Background(), make(chan string))
+	if err != nil {
+		panic(err)
+	}
+	defer s.Close()
+	for _, event := range []string{"big:1", "big:2", "big:3", "small:1"} {
+		if err := s.Submit(context.Background(), event); err != nil {
+			panic(err)
 		}
-		gate.Resume()
-	}()
-	show(s, "big:1", "big:2", "big:3", "small:1")
+	}
+	gate.Resume()
+	for range 4 {
+		fmt.Println((<-results).Input)
+	}
 	// Output:
-	// big:1 succeeded 1
-	// small:1 succeeded 1
-	// big:2 succeeded 1
-	// big:3 succeeded 1
+	// big:1
+	// small:1
+	// big:2
+	// big:3
+}
+
+// A job is polled until it is done, with no attempt spent.
+func ExampleMap_poll() {
+	progress := 0
+	await := func(_ context.Context, job string) (string, error) {
+		if progress += 10; progress < 100 {
+			return "", strategy.Again(time.Millisecond)
+		}
+		return job + " is done", nil
+	}
+	config := stage.Config[string]{Policy: stage.Policy{MaxElapsed: time.Hour}}
+	results, err := stage.Map(context.Background(), []string{"export"}, await, config)
+	fmt.Println(results[0].Value, err)
+	// Output: export is done <nil>
+}
+
+func ExampleWalk() {
+	links := map[string][]string{"home": {"docs", "blog"}, "docs": {"home", "faq"}}
+	fetch := func(_ context.Context, page string) ([]string, error) { return links[page], nil }
+	follow := func(_ string, found []string) []string { return found }
+	config := stage.Config[string]{Workers: 8, Key: strings.ToLower}
+	for r := range stage.Walk(context.Background(), []string{"home"}, fetch, follow, config) {
+		fmt.Println(r.Input, r.Outcome)
+	}
+	// Unordered output:
+	// home succeeded
+	// docs succeeded
+	// blog succeeded
+	// faq succeeded
+}
+
+// A reconciler visits each object when it changes, and again after an hour. One that
+// fails backs off, however often it changes.
+func ExampleConfig_reconciler() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	visited := make(chan string)
+	reconcile := func(_ context.Context, name string) (struct{}, error) {
+		visited <- name
+		return struct{}{}, strategy.Again(time.Hour)
+	}
+	s := stage.Retry(reconcile, stage.Config[string]{
+		Workers: 4, Key: strings.Clone, Dedupe: true,
+		Policy: stage.Policy{MaxAttempts: stage.Unlimited},
+	})
+	results, err := s.Start(ctx, make(chan string))
+	if err != nil {
+		panic(err)
+	}
+	go func() {
+		for range results { //nolint:revive // Each change leaves a Superseded result, which must be read.
+		}
+	}()
+
+	for range 2 { // The watch reports two changes.
+		if err := s.Submit(ctx, "default/web"); err != nil {
+			panic(err)
+		}
+		fmt.Println("reconciled", <-visited)
+	}
+	// Output:
+	// reconciled default/web
+	// reconciled default/web
 }
 
 // An hour of backoff passes in a millisecond.

@@ -15,13 +15,15 @@ type Journal[In any] interface {
 	// An item resumed as Running is called alone, so that one which kills the
 	// process takes no neighbour with it. One resumed with no attempts left ends
 	// as Exhausted with [ErrNoAttempts], uncalled. With a breaker it is called
-	// again unless it was Running, since an outage may have used them up.
+	// again, since an outage may have used them up, unless it was Running and had not
+	// yet been held.
 	Resume(In) Progress
 
 	// Save stores a status before the stage acts on it:
 	//
 	//   - Running: before each call, with the attempt already counted.
-	//   - Waiting: before each wait, and before a breaker holds it after its last attempt.
+	//   - Waiting: before each wait, also that of a breaker after its last attempt. After
+	//     [strategy.Again] it has no attempts, and keeps Began.
 	//   - Done: at the end, before the item's key is freed and its result leaves.
 	//
 	// An item that a stop cut off is Done and Canceled, with the progress to

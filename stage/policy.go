@@ -24,7 +24,8 @@ var defaultBackoff strategy.Strategy = strategy.Exponential(100 * time.Milliseco
 // makes four attempts, with jittered exponential backoff.
 type Policy struct {
 	// MaxAttempts counts the first call too. Zero means 4. A [Breaker] adds attempts
-	// while the service is failing.
+	// while the service is failing, and in a stream a failure with a hint spends none;
+	// see "Hints" in the package doc.
 	MaxAttempts int
 	// Backoff chooses each delay. Nil means
 	// Exponential(100ms).Max(30s).Jitter(FullJitter).

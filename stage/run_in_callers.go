@@ -29,6 +29,7 @@ type caller struct {
 
 	unanswered int // its items in the stage, and one while it has more to add
 	gone       bool
+	borrowed   interface{ workInline() } // the worker whose call it makes, or nil
 	done       chan struct{}
 	next       *caller
 }
@@ -90,6 +91,9 @@ func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[
 		}
 		rest = rest[added:]
 	}
+	if c.borrowed != nil {
+		c.borrowed.workInline()
+	}
 
 	if ctx.Done() == nil {
 		<-c.done
@@ -122,7 +126,13 @@ func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In
 	n = min(n, room)
 	r.callers.deadlines = r.callers.deadlines || !c.deadline.IsZero()
 	for i := range rest[:n] {
-		r.adopt(&c.ownContext, r.admit(rest[i].Input, &rest[i], &d))
+		id := r.admit(rest[i].Input, &rest[i], &d)
+		r.adopt(&c.ownContext, id)
+		if len(rest) == 1 && r.shortcuts.InlineCalls && ctx.Done() == nil {
+			if w := r.borrowWorker(id); w != nil {
+				c.borrowed = w
+			}
+		}
 	}
 	c.unanswered += n
 	if n == len(rest) {

@@ -128,7 +128,7 @@ func (w *worker[In, Out]) choose() *work[In, Out] {
 	// Under steady load the rest would keep it from ever making another.
 	reportsFirst := !answered && w.reportsFirst > 0 && e.Unreported() > 0
 	if !w.callAwaits && !reportsFirst && (answered || w.run.config.Limiter == nil) {
-		w.callAwaits = w.takeCall()
+		w.callAwaits = w.takeCall(w.run.pool.seriesLength)
 	}
 	if w.callAwaits && !e.AwaitsReports(&w.call.Call) {
 		w.callAwaits = false
@@ -144,11 +144,11 @@ func (w *worker[In, Out]) choose() *work[In, Out] {
 	return &w.ending
 }
 
-func (w *worker[In, Out]) takeCall() bool {
+func (w *worker[In, Out]) takeCall(most int) bool {
 	if w.run.callers.deadlines {
 		w.dropLateCallers()
 	}
-	if !w.run.engine.Take(&w.call.Call, w.run.pool.seriesLength) {
+	if !w.run.engine.Take(&w.call.Call, most) {
 		return false
 	}
 	if w.contexts.parent == nil || (w.contexts.parent.Err() != nil && w.run.callCtx.Err() == nil) {

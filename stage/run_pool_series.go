@@ -41,6 +41,7 @@ func (w *worker[In, Out]) endSeries() {
 	if w.to < len(w.call.Jobs)/2 && w.inSeries {
 		w.run.pool.seriesLength = max(w.run.pool.seriesLength/2, 1) // It was cut short, and most must be returned.
 	}
+	w.run.engine.SetQuick(w.run.pool.seriesLength >= maxSeries/2)
 	if w.inSeries {
 		w.inSeries = false
 		i := slices.Index(w.run.pool.series, w)

@@ -12,6 +12,10 @@ import (
 // prepare does what comes between taking the current jobs and calling the function. It
 // takes back the attempts of those that are not to be called, and reports whether any is.
 func (w *worker[In, Out]) prepare() bool {
+	var now time.Duration
+	if w.from > 0 { // In a series, the end of one call will do as the start of the next.
+		now = w.callEnded
+	}
 	w.phase, w.callEnded = preparing, 0
 	if w.refusal.Outcome != hooks.Pending {
 		for _, j := range w.toCall {
@@ -25,7 +29,7 @@ func (w *worker[In, Out]) prepare() bool {
 		w.skipTooLate()
 	}
 	if w.run.timed {
-		w.noteFirstAttempts()
+		w.noteFirstAttempts(now)
 	}
 	if w.run.hasJournal {
 		w.saveStart()
@@ -145,8 +149,8 @@ func skipOverdue(j *engine.Job) {
 	j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.PastDeadline, true
 }
 
-func (w *worker[In, Out]) noteFirstAttempts() {
-	var now time.Duration
+// noteFirstAttempts reads the clock if now is zero.
+func (w *worker[In, Out]) noteFirstAttempts(now time.Duration) {
 	for i := w.from; i < w.to; i++ {
 		if j := &w.call.Jobs[i]; j.Began == 0 {
 			if now == 0 {

@@ -30,8 +30,8 @@ type Stats struct {
 	Workers int
 	// OpenBreakers is how many breakers are open: the stage's, or those of its groups.
 	OpenBreakers int
-	// Held is the items that a breaker holds, and OldestHeld is how long the one that
-	// has been held longest has waited. They are figures to alert on.
+	// Held is the items whose Hold is HeldByBreaker. OldestHeld is the longest that one of
+	// them has been failing or waiting, from a sample. They are figures to alert on.
 	Held       int
 	OldestHeld time.Duration
 	// BreakerErr is the latest failure of a call, while a breaker is open.

@@ -15,7 +15,7 @@ func Permanent(err error) error {
 
 // RetryAfter marks err with the least time to wait before a retry, such as a server's Retry-After.
 // The strategy's delay is added to it. Nil stays nil, and a negative d counts as 0.
-// Use a d of 0 for a refusal that names no time, such as a 429 with no header.
+// In a stage's stream, such a failure spends no attempt. Use a d of 0 for a refusal that names no time, such as a 429 with no header.
 func RetryAfter(err error, d time.Duration) error {
 	if err == nil {
 		return nil

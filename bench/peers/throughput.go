@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -17,7 +18,7 @@ var (
 	flaky  = usual(shape{items: 1_000_000, held: 1 << 16, failEvery: 5, failTimes: 1, delay: 10 * ms})
 	storm  = usual(shape{items: 600_000, held: 1 << 18, failEvery: 1, failTimes: 3, delay: 10 * ms})
 	jitter = usual(shape{items: 600_000, held: 1 << 18, failEvery: 1, failTimes: 3, spread: 20 * ms})
-	slowIO = usual(shape{items: 40_000, held: 1 << 16, callTime: 2 * ms, failEvery: 10, failTimes: 1, delay: 100 * ms})
+	slowIO = usual(shape{items: 200_000, held: 1 << 16, callTime: 2 * ms, failEvery: 10, failTimes: 1, delay: 100 * ms})
 )
 
 func init() {
@@ -71,6 +72,8 @@ func keyed(h *harness) error {
 		w.timed(chain("workqueue", workqueuePool[int], 1)))
 }
 
+var groupNames = strings.Split("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "")
+
 type record struct {
 	index int
 	_     [192]byte
@@ -99,6 +102,9 @@ func wide(h *harness) error {
 		vary("hooks on", same, func(c *stage.Config[int]) {
 			c.Policy.Hooks.OnSuccess = func(context.Context, hooks.Event) {}
 			c.Policy.Hooks.OnRetry = func(context.Context, hooks.Event) error { return nil }
+		}),
+		vary("Group on", same, func(c *stage.Config[int]) {
+			c.Group.Of = func(i int) string { return groupNames[i%len(groupNames)] }
 		}),
 		vary("Ordered on", same, func(c *stage.Config[int]) { c.Ordered = true }),
 		vary("a breaker on", same, func(c *stage.Config[int]) { c.Breaker = new(stage.Breaker) }),

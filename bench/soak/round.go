@@ -53,13 +53,15 @@ func (r *round) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
 
 func (r *round) run() {
 	defer time.AfterFunc(5*time.Minute, r.reportHang).Stop()
-	switch r.number % 8 {
+	switch r.number % 9 {
 	case 2:
 		r.runMap()
 	case 4:
 		r.runSubmit()
 	case 6:
 		r.runCallers()
+	case 7:
+		r.runWalk()
 	default:
 		r.runPipeline()
 	}
@@ -118,7 +120,7 @@ func (r *round) meddle(s *step) {
 	case n < 30:
 		s.stage.SetWorkers(1 + r.rand.IntN(s.config.Workers))
 	case n < 40:
-		if stats := s.stage.Stats(); stats.Pending > s.stage.MaxPending() {
+		if stats := s.stage.Stats(); stats.Pending > s.stage.MaxPending() && !s.config.Dedupe {
 			r.fault("%d items are pending; the limit is %d", stats.Pending, s.stage.MaxPending())
 		}
 	case n < 50:

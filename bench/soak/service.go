@@ -24,9 +24,8 @@ func (s *step) call(ctx context.Context, item int) (int, error) {
 		*busy = true
 		defer func() { *busy = false }()
 	}
-	// An item that a breaker holds after its last attempt has no backoff, and neither has
-	// one that SameKey sends again.
-	hasBackoff := attempt <= s.config.Policy.MaxAttempts && !s.batching.SameKey && !s.hurried.Load()
+	// An item that SameKey sends again has no backoff.
+	hasBackoff := !s.batching.SameKey && !s.hurried.Load()
 	if failed := s.failedAt[item]; hasBackoff && !failed.IsZero() && r.clock.Since(failed) < r.hour {
 		r.fault("item %d was retried early", item)
 	}
@@ -36,6 +35,9 @@ func (s *step) call(ctx context.Context, item int) (int, error) {
 		err = s.answer(ctx, s.luck(item, attempt))
 	} else {
 		err = s.callHedged(ctx, item, attempt)
+	}
+	if err == nil && item%53 == 0 && !s.polled[item] {
+		s.polled[item], err = true, strategy.Again(r.hour)
 	}
 	if err != nil {
 		s.failedAt[item] = r.clock.Now()
@@ -68,6 +70,8 @@ func (s *step) luck(item, attempt int) uint64 {
 // answer is what the service does.
 func (s *step) answer(ctx context.Context, luck uint64) error {
 	switch {
+	case s.down.Load() && s.salt%2 == 0:
+		return strategy.Unavailable(errFlaky)
 	case s.down.Load():
 		return errFlaky
 	case luck < 2:

@@ -77,6 +77,34 @@ func (r *round) runMap() {
 	}
 }
 
+// runWalk finds the items as a binary tree, and may cancel the walk. An item that fails hides those below it.
+func (r *round) runWalk() {
+	s := r.addStep(func(s *step) bool { return s.config.Key == nil && s.batching.Size == 0 })
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	items := r.allItems()
+	roots := max(len(items)/8, 1)
+	children := func(item, _ int) []int {
+		found := items[min(roots+2*item, len(items)):min(roots+2*item+2, len(items))]
+		r.taken += len(found)
+		return found
+	}
+	results := 0
+	r.taken = roots
+	r.meddleDuring(0, func() {
+		for result := range stage.Walk(ctx, items[:roots], s.call, children, s.config) {
+			results++
+			r.count(result.Input, result)
+			if result.Input == r.stopAt {
+				cancel()
+			}
+		}
+	})
+	if results != r.taken {
+		r.fault("Walk found %d items, and gave %d results", r.taken, results)
+	}
+}
+
 // runSubmit is a round in which one goroutine sends items on a stage's channel while
 // three submit theirs. It may cancel the stage.
 func (r *round) runSubmit() {

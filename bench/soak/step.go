@@ -38,6 +38,7 @@ type step struct {
 
 	// Written in calls with no lock, so that -race sees any overlap.
 	failedAt []time.Time // by item
+	polled   []bool      // by item: a call has said Again
 	busy     []bool      // by key
 }
 
@@ -49,6 +50,7 @@ func (r *round) addStep(suits func(*step) bool) *step {
 		s = newStep(r)
 	}
 	s.failedAt, s.busy = make([]time.Time, len(r.seen)), make([]bool, s.keyCount)
+	s.polled = make([]bool, len(r.seen))
 	r.steps = append(r.steps, s)
 	return s
 }
@@ -58,6 +60,7 @@ func anyStep(*step) bool { return true }
 func newStep(r *round) *step {
 	s := &step{round: r, salt: r.rand.Uint64(), keyCount: pick(r.rand, 500, len(keys))}
 	s.chooseFlow()
+	s.chooseTimes()
 	s.choosePolicy()
 	s.chooseBreaker()
 	s.chooseCallbacks()
@@ -97,6 +100,28 @@ func (s *step) chooseFlow() {
 			Of: func(item int) string { return keys[item%37] }, Workers: r.rand.IntN(3), Every: pick(r.rand, 0, r.hour/3600),
 			MaxBacklog: pick(r.rand, 0, 0, 0, 100),
 		}
+	}
+}
+
+// chooseTimes gives a few items a priority, a time to start or a deadline.
+func (s *step) chooseTimes() {
+	r, c := s.round, &s.config
+	oneItemIn := func(n int, after time.Duration) func(int) time.Time {
+		return func(item int) time.Time {
+			if item%n != 0 {
+				return time.Time{}
+			}
+			return r.clock.Now().Add(after)
+		}
+	}
+	if r.oneIn(4) {
+		c.Priority = weightOf
+	}
+	if r.oneIn(4) {
+		c.NotBefore = oneItemIn(101, r.hour)
+	}
+	if r.oneIn(4) {
+		c.Deadline = oneItemIn(7, 3*r.hour)
 	}
 }
 

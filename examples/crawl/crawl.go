@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"io"
+	"iter"
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/adapters/httpretry"
@@ -22,60 +24,15 @@ var limits = stage.Grouping[*url.URL]{
 	Every:   20 * time.Millisecond,
 }
 
-// crawl visits once each page that the seeds lead to, on the seeds' hosts.
-func crawl(ctx context.Context, client *http.Client, seeds []*url.URL, maxPending int, visit func(page)) error {
-	fetcher := stage.Retry(func(ctx context.Context, u *url.URL) ([]*url.URL, error) {
-		return fetch(ctx, client, u)
-	}, stage.Config[*url.URL]{
-		Name:       "fetch",
-		Workers:    16,
-		MaxPending: maxPending,
-		Group:      limits,
-		Policy:     stage.Policy{AttemptTimeout: 10 * time.Second},
+// crawl visits once each page that the seeds lead to, on the host of the page that links to it.
+func crawl(ctx context.Context, client *http.Client, seeds []*url.URL) iter.Seq[page] {
+	get := func(ctx context.Context, u *url.URL) ([]*url.URL, error) { return fetch(ctx, client, u) }
+	sameHost := func(from *url.URL, links []*url.URL) []*url.URL {
+		return slices.DeleteFunc(slices.Clone(links), func(to *url.URL) bool { return to.Host != from.Host })
+	}
+	return stage.Walk(ctx, seeds, get, sameHost, stage.Config[*url.URL]{
+		Workers: 16, Key: (*url.URL).String, Group: limits, Policy: stage.Policy{AttemptTimeout: 10 * time.Second},
 	})
-	in := make(chan *url.URL)
-	pages, err := fetcher.Start(ctx, in)
-	if err != nil {
-		return err
-	}
-	defer fetcher.Close()
-
-	var frontier []*url.URL // found, and not yet in the stage
-	hosts, seen := map[string]bool{}, map[string]bool{}
-	found := func(u *url.URL) {
-		if hosts[u.Host] && !seen[u.String()] {
-			seen[u.String()] = true
-			frontier = append(frontier, u)
-		}
-	}
-	for _, u := range seeds {
-		hosts[u.Host] = true
-		found(u)
-	}
-
-	// Sending a link from inside fetch, or between two receives, would deadlock once
-	// the stage is full. So one select both sends and receives.
-	for visited := 0; visited < len(seen); {
-		var send chan<- *url.URL // nil, and so never ready, while there is nothing to send
-		var next *url.URL
-		if len(frontier) > 0 {
-			send, next = in, frontier[0]
-		}
-		select {
-		case send <- next:
-			frontier = frontier[1:]
-		case p, open := <-pages:
-			if !open {
-				return fetcher.Err()
-			}
-			visited++
-			visit(p)
-			for _, link := range p.Value {
-				found(link)
-			}
-		}
-	}
-	return ctx.Err()
 }
 
 // href is enough for the demo's pages. For real ones, use golang.org/x/net/html.

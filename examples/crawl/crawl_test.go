@@ -36,20 +36,22 @@ func (w *web) RoundTrip(r *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-func (w *web) crawl(ctx context.Context, maxPending int) (visits int, err error) {
+func (w *web) crawl(ctx context.Context) (visits int, err error) {
 	w.starts = map[string][]time.Time{}
 	var seeds []*url.URL
 	for host := range w.hosts {
 		seeds = append(seeds, &url.URL{Scheme: "http", Host: host, Path: "/1"})
 	}
-	err = crawl(ctx, &http.Client{Transport: w}, seeds, maxPending, func(page) { visits++ })
-	return visits, err
+	for range crawl(ctx, &http.Client{Transport: w}, seeds) {
+		visits++
+	}
+	return visits, ctx.Err()
 }
 
-func TestLinksAreFedBackIntoAFullStage(t *testing.T) {
+func TestEachPageIsVisitedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := web{hosts: map[string]http.Handler{"a": site(500)}}
-		visits, err := w.crawl(t.Context(), 1)
+		visits, err := w.crawl(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, 501, visits)
 		require.Len(t, w.starts["a"], 501)
@@ -59,7 +61,7 @@ func TestLinksAreFedBackIntoAFullStage(t *testing.T) {
 func TestEachHostHasItsLimits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := web{hosts: map[string]http.Handler{"a": site(40), "b": site(40)}, latency: time.Second}
-		_, err := w.crawl(t.Context(), 100)
+		_, err := w.crawl(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, w.starts["a"], w.starts["b"], "neither waits for the other")
 		starts := w.starts["a"]
@@ -73,7 +75,7 @@ func TestEachHostHasItsLimits(t *testing.T) {
 func TestA429HoldsBackOnlyItsHost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := web{hosts: map[string]http.Handler{"busy": busyOnce(site(20)), "calm": site(20)}}
-		visits, err := w.crawl(t.Context(), 100)
+		visits, err := w.crawl(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, 42, visits)
 		busy, calm := w.starts["busy"], w.starts["calm"]
@@ -86,7 +88,7 @@ func TestOtherHostsAreLeftAlone(t *testing.T) {
 	w := web{hosts: map[string]http.Handler{"a": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `<a href="http://b/1"> <a href="mailto:x"> <a href="%zz">`)
 	})}}
-	visits, err := w.crawl(t.Context(), 100)
+	visits, err := w.crawl(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, 1, visits)
 }
@@ -96,7 +98,7 @@ func TestCancellationEndsTheCrawl(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		w := web{hosts: map[string]http.Handler{"a": site(500)}}
-		_, err := w.crawl(ctx, 4)
+		_, err := w.crawl(ctx)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }

@@ -1,6 +1,6 @@
 // Crawl walks three sites that it serves itself, on loopback.
 //
-// Links are fed back into the stage that found them, each host has its own limits,
+// stage.Walk follows the links, each host has its own limits,
 // and the 429 from one host holds back only that host. The part to copy is crawl.go.
 package main
 
@@ -16,8 +16,6 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
-
-	"github.com/retrypipe/retrypipe/stage"
 )
 
 func main() {
@@ -38,10 +36,11 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 
 	began := time.Now()
-	return crawl(ctx, http.DefaultClient, seeds, stage.DefaultMaxPending, func(p page) {
+	for p := range crawl(ctx, http.DefaultClient, seeds) {
 		fmt.Fprintf(out, "%.2fs %s%s %s on attempt %d\n",
 			time.Since(began).Seconds(), names[p.Input.Host], p.Input.Path, p.Outcome, p.Attempts)
-	})
+	}
+	return ctx.Err()
 }
 
 // site serves a tree of pages, /1 to /size. Each links back to the first, and the last has a broken link.

@@ -8,14 +8,24 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 )
 
-// minWindow is the least number of runnable items and unread results at which
-// intake stops. It lets the driver move many items at a time.
-const minWindow = 256
+// The window is the number of runnable items, running items and unread results at which
+// intake stops. It lets the driver move many items at a time. When calls are quick, the
+// least one leaves a core idle while the sender and the workers wait for each other.
+const (
+	minWindow   = 256
+	quickWindow = 2048
+)
 
-// Window returns how many runnable items, running items and unread results it
-// takes to stop intake.
+// SetQuick says whether calls take next to no time.
+func (e *Engine) SetQuick(quick bool) { e.quick = quick }
+
+// Window returns the size of the window.
 func (e *Engine) Window() int {
-	return int(min(max(minWindow, 2*int64(e.config.Workers)*int64(e.config.BatchSize)), math.MaxInt32))
+	least := int64(minWindow)
+	if e.quick && e.attempts > 4*quickWindow { // A short stream is not worth the memory.
+		least = quickWindow
+	}
+	return int(min(max(least, 2*int64(e.config.Workers)*int64(e.config.BatchSize)), math.MaxInt32))
 }
 
 // Free returns how many more items MaxPending allows.

@@ -115,6 +115,7 @@ type Engine struct {
 	runsAlone        bool  // the running call must be the only one
 	canceledInFlight int   // running items that were withdrawn or replaced
 	inQuota          *Call // under Prioritized, the one call that may wait for the quota
+	quick            bool
 	paused           bool
 	closed           bool // no more items will come
 	stopped          bool

@@ -12,6 +12,8 @@ type Shortcuts struct {
 	// LazyAdmission says that admitting an item only makes it ready, so it can wait
 	// until a worker is free.
 	LazyAdmission bool
+	// InlineCalls lets a caller make the call of its item.
+	InlineCalls bool
 
 	plainSuccess bool // a success only has to be counted, and its key freed
 }
@@ -46,6 +48,7 @@ const (
 	allowPlainItems    = withOrder | withBatches | withSameKey | withTiming | withLimiter | withCallers | withShedding
 	allowPlainCalls    = withKeys | withDedupe | withOrder | withGroups | withGroupPace | withBatches | withWeights | withShedding
 	allowLazyAdmission = withKeys | withOrder | withPriority | withJournal | withTiming | withLimiter
+	allowInlineCalls   = withKeys | withGroups | withCallers | withShedding
 	allowPlainSuccess  = withKeys | withDedupe | withBatches | withWeights | withPriority | withTimes | withJournal | withTiming |
 		withLimiter | withOwnContexts | withCallers | withShedding
 )
@@ -56,7 +59,7 @@ func (e *Engine) Shortcuts() Shortcuts { return e.shortcuts }
 func (on feature) shortcuts() Shortcuts {
 	return Shortcuts{
 		Series: on&^allowSeries == 0, PlainItems: on&^allowPlainItems == 0, PlainCalls: on&^allowPlainCalls == 0,
-		LazyAdmission: on&^allowLazyAdmission == 0, plainSuccess: on&^allowPlainSuccess == 0,
+		LazyAdmission: on&^allowLazyAdmission == 0, InlineCalls: on&^allowInlineCalls == 0, plainSuccess: on&^allowPlainSuccess == 0,
 	}
 }
 
