@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
@@ -51,6 +52,7 @@ type guard struct {
 
 	releaseAt   breaker.Mark  // no held item is released before a success since this
 	succeededAt time.Duration // on the engine's clock, for parked items
+	parkedUntil time.Duration // likewise: when the last of them is due
 	seen        guardState    // at the last review
 	randomNext  bool          // see pickProbe
 	claim       slotClaim     // of a group
@@ -119,7 +121,14 @@ func (e *Engine) guardMemory(g *group) time.Duration {
 	if g.guard == nil || (!g.guard.Troubled() && !e.config.Park) {
 		return 0
 	}
-	return idleBreakerMemory
+	return instant.After(max(g.guard.parkedUntil-g.emptyAt, 0), idleBreakerMemory)
+}
+
+// noteParked keeps a group's breaker until an item is back, as if that had waited in the engine.
+func (e *Engine) noteParked(g *group, due time.Duration) {
+	if g.guard != nil {
+		g.guard.parkedUntil = max(g.guard.parkedUntil, due)
+	}
 }
 
 // troubled reports whether any breaker is.

@@ -143,6 +143,7 @@ func (e *Engine) retry(c *Call, j *Job, it *item) {
 		e.handOver(id, e.successorOf(id))
 	case park && !e.stopped:
 		e.stopTracking(id, it)
+		e.noteParked(c.group, j.Due)
 		e.finish(id, it, hooks.Pending, Parked)
 	case j.Unspent && j.Half == 0 && !e.batched():
 		e.pushFront(id, it)
