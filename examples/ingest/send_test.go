@@ -60,10 +60,10 @@ func TestWhatIsRetried(t *testing.T) {
 		attempts int
 		want     string
 	}{
-		"503":     {status(503), "", 3, "503"},
-		"429":     {status(429), "", 3, "429"},
-		"dropped": {drop, "", 3, "EOF"},
-		"hanging": {hang, "-timeout 100ms", 3, "deadline exceeded"},
+		"500":     {status(500), "-outage 0", 3, "500"},
+		"503":     {status(503), "-outage 0", 3, "503"},
+		"dropped": {drop, "-outage 0", 3, "EOF"},
+		"hanging": {hang, "-outage 0 -timeout 100ms", 3, "deadline exceeded"},
 		"400":     {status(400), "", 1, "400"},
 		"301":     {redirect(301), "", 1, "status 301: redirects are not followed"},
 		"302":     {redirect(302), "", 1, "status 302"},
@@ -81,10 +81,29 @@ func TestWhatIsRetried(t *testing.T) {
 			require.Contains(t, letters[0].Error, c.want)
 			require.Contains(t, p.stderr.String(), c.want)
 
-			if c.flags == "" { // A loaded machine could miss the short timeout again.
+			if name != "hanging" { // A loaded machine could miss the short timeout again.
 				p.finish()
 				j.requireDelivered(records...)
 			}
+		})
+	}
+}
+
+func TestALastRecordWaitsOutAnOutageButNotItsOwnFault(t *testing.T) {
+	for code, c := range map[int]struct{ flags, outcome string }{
+		500: {"", "exhausted"},
+		503: {"-outage 1s", "expired"},
+		429: {"-outage 1s", "expired"},
+	} {
+		t.Run(fmt.Sprint(code), func(t *testing.T) {
+			j := newJob(t)
+			records := j.records("in", 1)
+			j.answerWith(status(code))
+			p := j.ingest("-in in -dead dead -attempts 3 " + c.flags).exits(1)
+			require.Regexp(t, fmt.Sprintf(`status %d.*"outcome":"%s"`, code, c.outcome), j.read("dead"))
+			require.GreaterOrEqual(t, len(j.seen()), 3)
+			p.finish()
+			j.requireDelivered(records...)
 		})
 	}
 }
@@ -139,7 +158,7 @@ func TestSecretsOfTheURLAreNeverShown(t *testing.T) {
 			j.url = strings.Replace(j.url, "//", "//ann:hush-pass@", 1) + "/?token=hush-token"
 			records := j.records("in", 1)
 			j.answerWith(answer)
-			p := j.ingest("-in in -dead dead").exits(1)
+			p := j.ingest("-in in -dead dead -outage 0").exits(1)
 			bad := j.ingest("-in in -url http://ann:hush%zz@127.0.0.1").exits(2)
 			require.NotContains(t, p.stdout.String()+p.stderr.String()+j.read("dead")+bad.stderr.String(), "hush")
 			p.finish()
