@@ -12,8 +12,9 @@ func (r *run[In, Out]) intake(in <-chan In) {
 			go r.intake(in) // One of the user's functions has called runtime.Goexit.
 		}
 	}()
+	done := r.ctx.Done()
 	for dedupe := r.config.Dedupe; dedupe || r.inbox.room() > 0 || r.awaitRoom(); {
-		item, open := receive(in, r.ctx.Done())
+		item, open := receive(in, done)
 		if !open {
 			break
 		}

@@ -89,7 +89,7 @@ func (w *worker[In, Out]) gatherFailures() {
 			continue
 		}
 		f.hint, j.Hinted = strategy.Hint(j.Err)
-		j.Hint, j.Unavailable = min(f.hint, r.config.Policy.maxRetryAfter()), strategy.IsUnavailable(j.Err)
+		j.Hint, j.Unavailable = min(f.hint, r.config.Policy.maxRetryAfter()), r.engine.HasBreaker() && strategy.IsUnavailable(j.Err)
 		needsLock, longestHint = needsLock || r.engine.NeedsState(j), max(longestHint, j.Hint)
 	}
 

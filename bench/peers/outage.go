@@ -15,6 +15,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 const (
@@ -80,7 +81,8 @@ func outages(h *harness) error {
 			}}
 		}
 		if err := h.compare(fmt.Sprintf("outage: %.0f%% of calls fail for %v to %v, with a backlog of %d items and %d workers", 100*outage.failing, length, 2*length, n, outageWorkers), metrics,
-			timed("retrypipe, default policy and breaker", outageStage),
+			timed("retrypipe, default policy and breaker", outageStage(strategy.Unavailable)),
+			timed("retrypipe, with ordinary errors", outageStage(func(err error) error { return err })),
 			timed("failsafe-go, default breaker, retries without limit", outageFailsafe(time.Minute)),
 			timed("failsafe-go, breaker delay of 5 s, retries without limit", outageFailsafe(5*time.Second)),
 			timed("backoff loop, 4 attempts", outageLoop(maxAttempts)),
@@ -91,14 +93,21 @@ func outages(h *harness) error {
 	return nil
 }
 
-func outageStage(s *downService, n int) (lost int) {
-	results, _ := stage.Map(context.Background(), make([]int, n), s.call, stage.Config[int]{Workers: outageWorkers, Breaker: new(stage.Breaker)})
-	for _, r := range results { // They say all that the error does.
-		if r.Err != nil {
-			lost++
+// outageStage passes the service's errors through mark.
+func outageStage(mark func(error) error) outageClient {
+	return func(s *downService, n int) (lost int) {
+		call := func(ctx context.Context, item int) (int, error) {
+			value, err := s.call(ctx, item)
+			return value, mark(err)
 		}
+		results, _ := stage.Map(context.Background(), make([]int, n), call, stage.Config[int]{Workers: outageWorkers, Breaker: new(stage.Breaker)})
+		for _, r := range results { // They say all that the error does.
+			if r.Err != nil {
+				lost++
+			}
+		}
+		return lost
 	}
-	return lost
 }
 
 // onWorkers runs deliver n times on the workers, and counts its errors.

@@ -58,14 +58,17 @@ func weigh(p pool[int], n int, wait time.Duration) ([]float64, error) {
 
 // lateness measures how long after its due time each retry starts.
 func lateness(h *harness) error {
+	io := slowIO
+	io.items = h.size(io.items)
 	for _, c := range []struct {
 		title string
 		shape shape
 	}{
 		{"lateness: idle", shape{items: h.size(200), held: 1, delay: 2 * ms, spread: 2 * ms}},
 		{"lateness: 100,000 waiting", shape{items: h.size(100_000), held: 100_000, delay: 500 * ms, spread: time.Second}},
+		{"lateness: the workload of io", io},
 	} {
-		c.shape.failEvery, c.shape.failTimes = 1, 1
+		c.shape.failEvery, c.shape.failTimes = max(c.shape.failEvery, 1), 1
 		var contenders []contender
 		for _, p := range append([]pool[int]{stagePool[int]()}, nonBlockingPeers[int](1)...) {
 			contenders = append(contenders, contender{p.name, func() ([]float64, error) { return howLate(p, usual(c.shape)) }})
@@ -79,12 +82,12 @@ func lateness(h *harness) error {
 
 func howLate(p pool[int], s shape) ([]float64, error) {
 	start := time.Now()
-	due, late := make([]time.Duration, s.items), make([]float64, s.items)
+	due, late := make([]time.Duration, s.items), make([]float64, (s.items+s.failEvery-1)/s.failEvery)
 	w := workload[int]{shape: s, kind: ints}
 	w.onDelay = func(i int, d time.Duration) { due[i] = time.Since(start) + d }
 	w.onCall = func(i, attempt int) {
 		if attempt == 2 {
-			late[i] = float64(time.Since(start)-due[i]) / float64(time.Microsecond)
+			late[i/s.failEvery] = float64(time.Since(start)-due[i]) / float64(time.Microsecond)
 		}
 	}
 	if err := w.check(p); err != nil {

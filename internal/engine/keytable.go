@@ -21,7 +21,11 @@ type hashedKey struct {
 var keySeed = maphash.MakeSeed()
 
 func hashKey(name, group string) hashedKey {
-	return hashedKey{name, group, maphash.String(keySeed, name) + 31*maphash.String(keySeed, group)}
+	hash := maphash.String(keySeed, name)
+	if group != "" {
+		hash += 31 * maphash.String(keySeed, group)
+	}
+	return hashedKey{name, group, hash}
 }
 
 // used reports whether any item has had a key.

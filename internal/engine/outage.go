@@ -94,6 +94,9 @@ func (e *Engine) initOutages() {
 	}
 }
 
+// HasBreaker reports whether calls go through a breaker of any kind. It needs no lock.
+func (e *Engine) HasBreaker() bool { return e.outages.enabled }
+
 // Place returns the engine's place in the line for the probes of Config.Breaker.
 func (e *Engine) Place() *breaker.Place { return &e.outages.place }
 
