@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/retrypipe/retrypipe/internal/slab"
+import (
+	"strconv"
+
+	"github.com/retrypipe/retrypipe/internal/slab"
+)
 
 // keys lets one item of each key be ready, waiting or running at a time.
 type keys struct {
@@ -55,17 +59,18 @@ func (ks *keys) add(key hashedKey) (k *keyQueue) {
 
 func (ks *keys) forget(k *keyQueue) {
 	ks.remove(k)
-	k.hashedKey, k.claims = hashedKey{}, nil
-	if len(ks.spare) < minWindow {
+	k.name, k.claims = "", nil
+	if len(ks.spare) < 2*quickWindow {
 		ks.spare = append(ks.spare, k)
 	}
 }
 
+// keyOf returns the name under which the engine knows the key of an item.
 func (e *Engine) keyOf(t *Traits) hashedKey {
-	if e.config.KeysPerGroup {
-		return hashKey(t.Key, t.Group)
+	if e.config.KeysPerGroup { // A quoted name has an end, whatever is in it.
+		return hashKey(strconv.Quote(t.Group) + t.Key)
 	}
-	return hashKey(t.Key, "")
+	return hashKey(t.Key)
 }
 
 // joinKey adds a new item to a key. k is its queue, or nil if it has none yet.
@@ -168,15 +173,20 @@ func (e *Engine) successorOf(id ID) ID {
 
 // KeyOf returns the key of an item.
 func (e *Engine) KeyOf(id ID) string {
-	if k := e.keys.of(id); k != nil {
-		return k.name
+	k := e.keys.of(id)
+	switch {
+	case k == nil:
+		return ""
+	case e.config.KeysPerGroup:
+		group, _ := strconv.QuotedPrefix(k.name) // keyOf has made it.
+		return k.name[len(group):]
 	}
-	return ""
+	return k.name
 }
 
 // ItemsOfKey returns the items of a key, in order, and whether the engine has that key.
 func (e *Engine) ItemsOfKey(name string) (ids []ID, found bool) {
-	k := e.keys.find(hashKey(name, ""))
+	k := e.keys.find(hashKey(name))
 	if k == nil {
 		return nil, false
 	}

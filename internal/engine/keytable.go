@@ -14,19 +14,13 @@ type keyTable struct {
 }
 
 type hashedKey struct {
-	name, group string // the group only under KeysPerGroup
-	hash        uint64
+	name string
+	hash uint64
 }
 
 var keySeed = maphash.MakeSeed()
 
-func hashKey(name, group string) hashedKey {
-	hash := maphash.String(keySeed, name)
-	if group != "" {
-		hash += 31 * maphash.String(keySeed, group)
-	}
-	return hashedKey{name, group, hash}
-}
+func hashKey(name string) hashedKey { return hashedKey{name, maphash.String(keySeed, name)} }
 
 // used reports whether any item has had a key.
 func (t *keyTable) used() bool { return t.buckets != nil }
@@ -40,7 +34,7 @@ func (t *keyTable) find(key hashedKey) *keyQueue {
 		return nil
 	}
 	k := *t.bucket(key)
-	for k != nil && (k.hash != key.hash || k.hashedKey != key) {
+	for k != nil && (k.hash != key.hash || k.name != key.name) {
 		k = k.next
 	}
 	return k

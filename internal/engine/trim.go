@@ -80,5 +80,6 @@ func (e *Engine) Trim(now time.Duration) {
 	e.only.ready.trim()
 	if e.keys.used() {
 		e.keys.fit()
+		e.keys.spare = nil
 	}
 }
