@@ -21,8 +21,8 @@
 // again; with a breaker, it ends as Expired after MaxHold instead. Hints always count in
 // [Do] and [Stage.Call], and with MaxAttempts 1.
 //
-// After five hinted calls in a row, a stream without groups pauses for the hint, but for
-// at most a second.
+// After five hinted calls in a row, a stream without groups or Adaptive pauses for the
+// hint, but for at most a second.
 //
 // # The stream
 //

@@ -151,7 +151,8 @@ func (e *Engine) noteSuccess(g *group, id ID, it *item) {
 // pauseAfterHints is told of each call that has failed with a hint, and had no success.
 func (e *Engine) pauseAfterHints(g *group, hint time.Duration) {
 	g.hintsInARow++
-	if g.hintsInARow >= hintsBeforePause && !e.config.Grouped && !e.config.Callers {
+	// An adaptive limit slows the calls by itself, and a pause would hide the rate that the service takes.
+	if g.hintsInARow >= hintsBeforePause && !e.config.Grouped && !e.config.Callers && !e.config.Adaptive {
 		g.hintEnd = max(g.hintEnd, instant.After(e.now, min(hint, longestHintPause)))
 	}
 }

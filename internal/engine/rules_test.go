@@ -46,6 +46,7 @@ func (s *script) admit(names string) {
 func (s *script) pass(d time.Duration) {
 	s.now += d
 	s.Advance(s.now)
+	require.NoError(s.t, s.Check())
 }
 
 func (s *script) start() *engine.Call {

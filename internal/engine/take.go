@@ -195,7 +195,7 @@ func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 // and keep their turn.
 func (e *Engine) Return(c *Call, n int) {
 	if c.kept > n {
-		defer c.group.ready.resumeTurns(c.Jobs[n-1].Attempts > 1)
+		defer c.group.ready.resumeTurns(e.items.Get(c.Jobs[n-1].ID).attempts > 1)
 	}
 	for ; c.kept > n; c.kept-- {
 		id := c.Jobs[c.kept-1].ID
