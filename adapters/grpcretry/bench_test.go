@@ -18,6 +18,7 @@ import (
 // BenchmarkInterceptor times a call over an invoker that does nothing, with some keys of outgoing metadata.
 func BenchmarkInterceptor(b *testing.B) {
 	intercept := grpcretry.UnaryClientInterceptor(stage.Policy{Backoff: strategy.Fixed(0)})
+	conn := serve(b).connect(b)
 	unavailable := status.Error(codes.Unavailable, "The server is restarting")
 	for _, attempts := range []int{1, 2} {
 		for _, keys := range []int{0, 10, 100} {
@@ -36,7 +37,7 @@ func BenchmarkInterceptor(b *testing.B) {
 				}
 				b.ReportAllocs()
 				for b.Loop() {
-					if err := intercept(ctx, "/service/Method", nil, nil, nil, invoke); err != nil {
+					if err := intercept(ctx, "/service/Method", nil, nil, conn, invoke); err != nil {
 						b.Fatal(err)
 					}
 				}

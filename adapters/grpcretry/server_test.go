@@ -98,9 +98,8 @@ func (s *server) received() []metadata.MD {
 	return slices.Clone(s.calls)
 }
 
-// client returns a function that makes one call. Its connection is ready, so that
-// no test's deadline has to cover the dial.
-func (s *server) client(t testing.TB, through ...grpc.UnaryClientInterceptor) func(context.Context, ...grpc.CallOption) error {
+// connect returns a connection that is ready, so that no test's deadline has to cover the dial.
+func (s *server) connect(t testing.TB, through ...grpc.UnaryClientInterceptor) *grpc.ClientConn {
 	conn, err := grpc.NewClient("passthrough:///"+s.address, grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithChainUnaryInterceptor(through...))
 	require.NoError(t, err)
@@ -109,6 +108,12 @@ func (s *server) client(t testing.TB, through ...grpc.UnaryClientInterceptor) fu
 	for state := conn.GetState(); state != connectivity.Ready; state = conn.GetState() {
 		conn.WaitForStateChange(t.Context(), state)
 	}
+	return conn
+}
+
+// client returns a function that makes one call.
+func (s *server) client(t testing.TB, through ...grpc.UnaryClientInterceptor) func(context.Context, ...grpc.CallOption) error {
+	conn := s.connect(t, through...)
 	return func(ctx context.Context, opts ...grpc.CallOption) error {
 		service, _ := ctx.Value(serviceKey{}).(string)
 		reply, err := health.NewHealthClient(conn).Check(ctx, &health.HealthCheckRequest{Service: service}, opts...)
