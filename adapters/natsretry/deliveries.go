@@ -3,6 +3,7 @@ package natsretry
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -52,19 +53,19 @@ func (s *source) maxDeliveries() uint64 { return uint64(cmp.Or(s.MaxDeliveries, 
 func (s *source) suspectAfter() uint64 { return max(s.maxDeliveries()/5, 1) }
 
 // deliveredOver reports whether d has been delivered more than limit times, not
-// counting graceful stops, as of the last look at the consumer.
-func (s *source) deliveredOver(d *delivery, limit uint64) bool {
+// counting the graceful stops that has records.
+func deliveredOver(d *delivery, limit uint64, has *jetstream.ConsumerConfig) bool {
 	count := d.meta.NumDelivered
-	return count > limit && count-limit > stopsSince(d.meta.Sequence.Stream, s.settings())
+	return count > limit && count-limit > stopsSince(d.meta.Sequence.Stream, has)
 }
 
 // markIfSuspect marks a message that has just been fetched, if it may be crashing the process.
 func (s *session) markIfSuspect(d *delivery) {
-	if s.deliveredOver(d, s.suspectAfter()) && !s.countsAreFresh {
+	if deliveredOver(d, s.suspectAfter(), s.settings()) && !s.countsAreFresh {
 		s.countsAreFresh = true
 		s.inspect(s.ctx, requestTimeout)
 	}
-	if s.deliveredOver(d, s.suspectAfter()) {
+	if deliveredOver(d, s.suspectAfter(), s.settings()) {
 		d.released = make(chan struct{})
 	}
 }
@@ -73,11 +74,11 @@ func (d *delivery) isSuspect() bool { return d.released != nil }
 
 // checkPoison returns a permanent error for the source's first message that is over MaxDeliveries.
 func (s *session) checkPoison(d *delivery) error {
-	if s.poisonCaught.Load() || !s.deliveredOver(d, s.maxDeliveries()) {
+	if !d.isSuspect() || s.poisonCaught.Load() || !deliveredOver(d, s.maxDeliveries(), s.settings()) {
 		return nil
 	}
-	s.inspect(s.ctx, requestTimeout) // A graceful stop may have been recorded since the last look.
-	if !s.deliveredOver(d, s.maxDeliveries()) {
+	// A graceful stop may have been recorded since the last look. With no answer, the message is spared.
+	if info := s.inspect(s.ctx, requestTimeout); info == nil || !deliveredOver(d, s.maxDeliveries(), &info.Config) {
 		return nil
 	}
 	caughtBefore := s.poisonCaught.Swap(true)
@@ -98,11 +99,10 @@ func (s *session) recordGracefulStop() {
 	ctx, cancel := requestContext(s.ctx)
 	defer cancel()
 	info, err := s.consumer.Info(ctx)
-	if err != nil {
-		return // It is gone, or the server is away and will hear nothing of this stop.
+	if err == nil {
+		_, err = s.stream.UpdateConsumer(ctx, withStop(info))
 	}
-	_, err = s.stream.UpdateConsumer(ctx, withStop(info))
-	if err != nil {
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		s.log().WarnContext(ctx, "natsretry: cannot note this stop in the consumer's metadata, so it counts towards MaxDeliveries",
 			"error", err)
 	}

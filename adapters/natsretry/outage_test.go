@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/benbjohnson/clock"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -75,4 +76,25 @@ func TestRetriesThatAreAlwaysDueKeepNoNewMessageOut(t *testing.T) {
 		return landed.take(ctx, m)
 	}, config(settings{Policy: every(0), Breaker: stage.NoBreaker}))
 	r.eventually("the good one has landed", func() bool { return len(landed.all()) == 1 })
+}
+
+func TestOnAQuietStreamABadMessageGivesUpAndOneThatFindsTheServiceDownIsHeld(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		err     error
+		letters int
+	}{"ordinary": {errDown, 1}, "unavailable": {strategy.Unavailable(errDown), 0}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.publish("a1")
+			mock := clock.NewMock()
+			w := r.run(func(context.Context, jetstream.Msg) error { return tc.err }, config(settings{Policy: stage.Policy{Clock: mock}}))
+			w.awaitCalls(1)
+			r.eventually("it has given up, or been tried for a long time", func() bool {
+				mock.Add(time.Second)
+				return r.deadCount() > 0 || mock.Now().Unix() > 60 && len(w.called()) > 8
+			})
+			require.Equal(t, tc.letters, r.deadCount())
+		})
+	}
 }

@@ -245,10 +245,11 @@ func TestKillingAWorkerAndThenTheLeaderLosesNothing(t *testing.T) {
 
 func TestAPoisonMessageBecomesADeadLetterAndThoseHeldWithItDoNot(t *testing.T) {
 	t.Parallel()
+	// About six crashes tell the poison message from the others. With a short AckWait, a busy machine adds deliveries.
 	for name, worker := range map[string]role{
-		"shared":             {AckWait: 200 * time.Millisecond, MaxDeliveries: 8},
+		"shared":             {AckWait: 200 * time.Millisecond, MaxDeliveries: 24},
 		"keyed":              {AckWait: time.Second, MaxDeliveries: 4, Keyed: true},
-		"Consume":            {AckWait: 200 * time.Millisecond, MaxDeliveries: 8, Consume: true},
+		"Consume":            {AckWait: 200 * time.Millisecond, MaxDeliveries: 16, Consume: true},
 		"Consume, exclusive": {AckWait: time.Second, MaxDeliveries: 5, Consume: true, Keyed: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -243,3 +243,19 @@ func TestACallThatFailsWithinGraceIsHandedBackWhileAnotherRuns(t *testing.T) {
 	second.awaitCalls(2)
 	require.Equal(t, []string{"c1", "a1"}, second.called())
 }
+
+func TestAMessageIsNotTakenForPoisonOnARecordOfStopsThatMayBeOld(t *testing.T) {
+	r := newRig(t)
+	network := r.wire()
+	r.publish("a1")
+	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
+	r.redeliver(2)
+	js := r.connect(network.url)
+	c := config(settings{Priority: func(jetstream.Msg) int { // It is asked between the fetch and the call.
+		network.mute()
+		return 0
+	}})
+	c.MaxDeliveries = 2
+	r.runOn(js, succeed, c).awaitCalls(1)
+	network.connectTo("")
+}
