@@ -1,3 +1,7 @@
+//go:build !race
+
+// The race detector would make these searches ten times slower. The other tests run the search under it.
+
 package main
 
 import (

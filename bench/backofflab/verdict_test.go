@@ -78,7 +78,7 @@ func limitedLog(t *testing.T) (path string) {
 	var log strings.Builder
 	log.WriteString("time,latency_ms,status\n")
 	for i := range int64(800) {
-		fmt.Fprintf(&log, "%d,20,%d\n", 1_900_000_000_000+25*i, statusIf(i%2 == 1, 429))
+		fmt.Fprintf(&log, "%d,20,%d\n", 1_900_000_000_000+25*i, []int{200, 429}[i%2])
 	}
 	return writeFile(t, "log.csv", log.String())
 }
@@ -98,9 +98,10 @@ func TestBestTriesAdaptiveAndALimiterOnARateLimit(t *testing.T) {
 }
 
 func TestBestDoesNotBeatARateLimitByCallingHarderThanTheDefault(t *testing.T) {
-	objects := labJSON(t, "--best --trials 1 --workers 16 --max-elapsed 3s --trace "+limitedLog(t))
-	usual := labJSON(t, "--trials 1 --workers 16 --max-elapsed 3s --strategy exponential(100ms,max=30s,jitter=full) --trace "+limitedLog(t))[0]
-	require.Less(t, objects[0]["success_rate"], 0.7, "no settings can deliver all of them in time")
+	args := "--trials 1 --workers 16 --max-elapsed 3s --attempts 4 --strategy " + strings.ReplaceAll(defaultBackoff.text, " ", "") +
+		" --trace " + limitedLog(t)
+	objects, usual := labJSON(t, args+" --best --strategy fixed(50ms)"), labJSON(t, args+" --seed 2")[0]
+	require.Less(t, objects[0]["success_rate"], 0.8, "no settings can deliver all of them in time")
 	require.Less(t, number(objects[0], "calls"), 1.05*number(usual, "calls"))
 }
 

@@ -1,6 +1,11 @@
+//go:build !race
+
+// A limit is fitted on one goroutine, so the race detector would only slow these tests.
+
 package sim_test
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"testing"
@@ -9,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -164,6 +170,23 @@ func TestRetriesDoNotGetPastTheRateLimitOfALog(t *testing.T) {
 	patient := run(t, trace, stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Decorrelated(100 * ms).Max(sec)}, 1)
 	require.Equal(t, 1.0, patient.SuccessRate.Mean)
 	require.InEpsilon(t, 40, patient.Finish.Mean, 0.05)
+}
+
+func TestAnEvenLogShowsItsLimitAndItsUsualRefusal(t *testing.T) {
+	requests := make([]sim.Request, 400)
+	for i := range requests {
+		requests[i] = sim.Request{At: time.Duration(i) * 25 * ms, Latency: 5 * ms, Err: refusedUnless(i%2 == 0)}
+	}
+	for i := 39; i+1 < len(requests); i += 80 { // Now and then a request overtakes another on its way to the service.
+		requests[i].Err, requests[i+1].Err = requests[i+1].Err, requests[i].Err
+	}
+	requests[1].Latency, requests[3].Latency = 0, sec
+	trace := newTrace(t, requests)
+	require.InEpsilon(t, 20, trace.Limit().PerSecond, 0.01)
+
+	took := map[time.Duration]bool{}
+	run(t, trace, stage.Policy{MaxAttempts: 1, Hooks: hooks.Hooks{OnGiveUp: func(_ context.Context, e hooks.Event) { took[e.Elapsed] = true }}}, 1)
+	require.Equal(t, map[time.Duration]bool{5 * ms: true}, took)
 }
 
 func TestOtherFailuresAreFoundBehindARateLimit(t *testing.T) {

@@ -204,7 +204,7 @@ var toolLogs = map[string]string{
 		"2030-03-05T12:00:02.500000Z,2.5,200\n2030-03-05T12:00:01.000000Z,-1.0,460\n",
 	"nginx": "msec,request_time,status\n1700000002.623,2.500,200\n1700000001.623,0.500,499\n",
 	"nginx, with whole seconds": "time_local,status,request_time\n" +
-		"05/Mar/2030:12:00:02 +0000,200,2.500\n05/Mar/2030:12:00:01 +0000,499,0.500\n",
+		"05/Mar/2030:12:00:02 +0000,200,2.500\n05/Mar/2030:12:00:01 +0000,499,0.200\n",
 }
 
 func TestTheLogsOfKnownToolsNeedNoFlags(t *testing.T) {
@@ -221,6 +221,8 @@ func TestAFlagKeepsWhatIsKnownOfAToolsOtherColumns(t *testing.T) {
 	require.Equal(t, mustRead(t, toolLogs["k6"]), mustRead(t, toolLogs["k6"], "time-column", "timestamp", "latency-column", "metric_value"))
 	const balancer = "a load balancer"
 	require.Equal(t, mustRead(t, toolLogs[balancer]), mustRead(t, toolLogs[balancer], "status-column", "target_status_code"))
+	const withStarts = "msec,request_time,status,began\n1700000003,3,200,1700000000\n1700000001,0,200,1700000001\n"
+	require.Equal(t, mustRead(t, withStarts), mustRead(t, withStarts, "time-column", "began"))
 	_, err := read(toolLogs["JMeter"], "latency-column", "Latency")
 	require.ErrorContains(t, err, "--latency-unit")
 }
