@@ -38,7 +38,7 @@ func (e *experiment) findBest(ctx context.Context) error {
 	searchOptions.Trials = min(max(callsPerCandidate/calls, 1), maxSearchTrials, options.Trials)
 	searchOptions.AttemptLimit = int64(max(maxCallsOverDefault*calls, minAttemptLimit/searchOptions.Trials))
 	if e.model.rateLimit > 0 { // Calling ever harder wins a few more items, but a real service may ban the caller.
-		searchOptions.AttemptLimit = int64(calls)
+		searchOptions.AttemptLimit = int64(calls) * 3 / 2
 	}
 	s := newSearch(e, searchOptions)
 	if err := s.run(ctx); err != nil {

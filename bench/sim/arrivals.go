@@ -28,6 +28,7 @@ func (t *trial) addStream(first time.Duration, s arrivalStream) {
 	t.After(first, event{step: arriving, call: call{data: int32(len(t.streams))}})
 	t.streams = append(t.streams, s)
 	t.total += s.left
+	t.expected += 4 * int64(s.left)
 	t.reserve(t.total)
 }
 

@@ -44,16 +44,11 @@ func (s Backlog) check() error {
 	return cmp.Or(within("SizeFactor", s.SizeFactor, 0.1, 10), within("LatencyFactor", s.LatencyFactor, 0.1, 10))
 }
 
-func (s Backlog) expectedAttempts() int64 {
-	b, _ := s.backend()
-	return int64(b.Best())
-}
-
 func (s Backlog) start(t *trial) server {
 	b, _ := s.backend()
 	b.Seed = t.random.Uint64()
-	t.backend, t.backlogEnds = b.Open(), b.Length()
-	t.reserve(int(min(1.1*float64(s.expectedAttempts()), maxClients)))
+	t.backend, t.backlogEnds, t.expected = b.Open(), b.Length(), int64(b.Best())
+	t.reserve(int(min(1.1*b.Best(), maxClients)))
 	if t.recordsCurves {
 		t.capacity = []Point{{0, b.Capacity(0)}}
 		for _, p := range b.Phases {

@@ -28,10 +28,9 @@ func (s Contention) check() error {
 	return cmp.Or(within("Clients", s.Clients, 1, 10_000), checkSpan("Hop", s.Hop), checkSpan("Deviation", s.Deviation))
 }
 
-func (s Contention) expectedAttempts() int64 { return int64(s.Clients + s.Clients*s.Clients/4) }
-
 func (s Contention) start(t *trial) server {
 	t.addClients(s.Clients, 0, 0)
+	t.expected = int64(s.Clients + s.Clients*s.Clients/4)
 	hop := func() time.Duration {
 		return time.Duration(math.Abs(float64(s.Hop) + t.random.NormFloat64()*float64(s.Deviation)))
 	}

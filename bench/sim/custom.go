@@ -51,8 +51,6 @@ func (s Custom) check() error {
 		within("the last of Arrivals", s.Arrivals[len(s.Arrivals)-1], 0, maxTraceSpan))
 }
 
-func (s Custom) expectedAttempts() int64 { return usualAttempts * int64(s.Clients+len(s.Arrivals)) }
-
 func (s Custom) start(t *trial) server {
 	if len(s.Arrivals) > 0 {
 		t.addClientsAt(s.Arrivals)

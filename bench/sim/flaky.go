@@ -29,8 +29,6 @@ func (s Flaky) check() error {
 		within("Probability", s.Probability, 0, 1), checkSpan("Latency", s.Latency))
 }
 
-func (s Flaky) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
-
 func (s Flaky) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
 	return func(e event) {

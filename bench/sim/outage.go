@@ -38,8 +38,6 @@ func (s Outage) check() error {
 		checkSpan("Latency", s.Latency), within("At", s.At, 0, s.Duration), checkSpan("Down", s.Down))
 }
 
-func (s Outage) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
-
 func (s Outage) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
 	t.hasFault, t.faultEnds = true, s.At+s.Down

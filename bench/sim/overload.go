@@ -34,8 +34,6 @@ func (s Overload) check() error {
 		within("At", s.At, 0, s.Duration))
 }
 
-func (s Overload) expectedAttempts() int64 { return usualAttempts * int64(s.Clients+s.Spike) }
-
 func (s Overload) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
 	t.addClients(s.Spike, s.At, time.Second)

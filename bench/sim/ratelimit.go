@@ -37,8 +37,6 @@ func (s RateLimit) check() error {
 		within("Burst", s.Burst, 1, maxClients), checkSpan("Latency", s.Latency))
 }
 
-func (s RateLimit) expectedAttempts() int64 { return usualAttempts * int64(s.Clients) }
-
 func (s RateLimit) start(t *trial) server {
 	t.addClients(s.Clients, 0, s.Duration)
 	limit := newBucket(Limit{PerSecond: s.Capacity, Burst: float64(s.Burst)})

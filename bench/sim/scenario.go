@@ -10,14 +10,9 @@ import "time"
 // stream, so the last comes at about that time; with a Duration of 0 they all come at once.
 type Scenario interface {
 	check() error
-	// expectedAttempts is the rough number of attempts in a trial.
-	expectedAttempts() int64
 	// start adds the clients to the trial and returns their server.
 	start(*trial) server
 }
-
-// usualAttempts is the rough number of attempts that a client makes, for Scenario.expectedAttempts.
-const usualAttempts = 4
 
 // Limit is a service's rate limit.
 type Limit struct {

@@ -116,7 +116,7 @@ func validate(s Scenario, p stage.Policy, o Options) error {
 		if o.Stage == nil {
 			return &SettingError{Setting: "Stage", Rule: "set for a Limiter"}
 		}
-		if err := within("Limiter", o.Limiter, 1e-6, 1e6); err != nil {
+		if err := within("Limiter", o.Limiter, 1e-7, 1e6); err != nil {
 			return err
 		}
 	}
@@ -125,9 +125,6 @@ func validate(s Scenario, p stage.Policy, o Options) error {
 	}
 	if o.AttemptLimit < 0 {
 		return &SettingError{"AttemptLimit", o.AttemptLimit, "0 or more"}
-	}
-	if most := maxExpectedAttempts / s.expectedAttempts(); int64(o.Trials) > most {
-		return &SettingError{"Trials", o.Trials, fmt.Sprintf("at most %d with this many clients", most)}
 	}
 	if o.Stage != nil {
 		return stage.Config[int]{Policy: p}.With(*o.Stage).Validate()

@@ -167,8 +167,6 @@ func (s *Trace) check() error {
 	return nil
 }
 
-func (s *Trace) expectedAttempts() int64 { return usualAttempts * int64(len(s.requests)) }
-
 func (s *Trace) start(t *trial) server {
 	t.addClientsAt(s.times)
 	if n := len(s.periods); n > 0 && s.timestamps[s.periods[n-1].first].successes == int32(len(s.successes)) {

@@ -40,6 +40,7 @@ type trial struct {
 	clients     []client      // those that have arrived
 	total       int           // the number of clients, arrived or not
 	backlogEnds time.Duration // until then, a new client arrives whenever the stage has room
+	expected    int64         // the rough number of attempts that the trial will make
 	attempts    int64         // started so far
 	running     int           // attempts whose client is still waiting for the answer
 
@@ -94,6 +95,9 @@ func (c virtualClock) Now() time.Time { return time.Unix(0, int64(c.trial.Now())
 
 func (t *trial) play(s Scenario) error {
 	t.serve, t.caller = s.start(t), independentClients{t}
+	if most := maxExpectedAttempts / max(t.expected, 1); int64(t.options.Trials) > most {
+		return &SettingError{"Trials", t.options.Trials, fmt.Sprintf("at most %d with this many clients", most)}
+	}
 	if t.options.Stage != nil {
 		t.caller = newSimulatedStage(t, *t.options.Stage)
 	}
