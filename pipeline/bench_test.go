@@ -2,11 +2,15 @@ package pipeline_test
 
 import (
 	"context"
+	"fmt"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/pipeline"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // BenchmarkShortPipeline times the start and the end of a pipeline.
@@ -52,6 +56,33 @@ func BenchmarkStep(b *testing.B) {
 		b.Run(step.name, func(b *testing.B) {
 			b.ReportAllocs()
 			require.NoError(b, step.add(counting(b.N, new(0))).Drain(b.Context()))
+		})
+	}
+}
+
+// BenchmarkReceive reports how busy a queue that answers at once keeps 64 workers with calls of 2 ms.
+func BenchmarkReceive(b *testing.B) {
+	for _, maxBatch := range []int{0, 10} {
+		b.Run(fmt.Sprint("MaxBatch=", maxBatch), func(b *testing.B) {
+			left, empty := b.N, make(chan struct{})
+			answer := func(context.Context, []int) error { return nil }
+			q := pipeline.Queue[int]{Done: answer, Extend: answer, Lease: 30 * time.Second, MaxBatch: maxBatch}
+			q.Receive = func(_ context.Context, n int) ([]int, error) {
+				n = min(n, left)
+				if left -= n; left == 0 {
+					close(empty)
+				}
+				return make([]int, n), nil
+			}
+			var busy atomic.Int64
+			calls := stage.Retry(func(_ context.Context, n int) (int, error) {
+				began := time.Now()
+				time.Sleep(2 * time.Millisecond)
+				busy.Add(int64(time.Since(began)))
+				return n, nil
+			}, config{Workers: 64})
+			require.NoError(b, pipeline.Then(pipeline.Receive(q), calls).Until(empty).Drain(b.Context()))
+			b.ReportMetric(100*float64(busy.Load())/64/float64(b.Elapsed()), "%busy")
 		})
 	}
 }
