@@ -5,9 +5,6 @@ import "sync"
 // cacheLinePad keeps apart fields that different goroutines write for each value.
 type cacheLinePad [64]byte
 
-// prefetchSize is how many records are brought into the cache together, ahead of their use.
-const prefetchSize = 32
-
 // pool reuses the records of a tracking step, so that a value costs no allocation.
 // One goroutine gets records, and any may put them back.
 type pool[Record any] struct {
@@ -23,13 +20,6 @@ type pool[Record any] struct {
 func (p *pool[Record]) get() *Record {
 	if len(p.ready) == 0 {
 		p.refill()
-	}
-	if len(p.ready)%prefetchSize == 0 {
-		// Most of these writes miss the cache. Together their waits overlap (bench/peers, acks).
-		var zero Record
-		for _, record := range p.ready[len(p.ready)-prefetchSize:] {
-			*record = zero
-		}
 	}
 	last := len(p.ready) - 1
 	record := p.ready[last]

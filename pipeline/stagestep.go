@@ -157,9 +157,6 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 	s.run.runToEnd(func() {
 		for {
 			for next < len(results) {
-				if next%prefetchSize == 0 && len(tags) > 0 {
-					prefetch(tags[next:min(next+prefetchSize, len(tags))])
-				}
 				result, t := &results[next], tokenAt(tags, next)
 				next++
 				if result.Outcome == hooks.Succeeded && !s.holdsBack {
@@ -184,18 +181,9 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 func (s *stageStep[In, Out]) queueResults() {
 	defer s.results.close()
 	for results, tags := s.port.Receive(); len(results) > 0; results, tags = s.port.Receive() {
-		prefetch(tags)
 		s.results.addAll(results, func(i int) *token { return tokenAt(tags, i) })
 	}
 	s.reportStop()
-}
-
-// prefetch reads tokens that are about to be used. Most are in another core's cache, and
-// read together, their waits overlap (bench/peers, acks).
-func prefetch(tags []port.Tag) {
-	for _, tag := range tags {
-		tag.(*token).has(flagCutOff)
-	}
 }
 
 func tokenAt(tags []port.Tag, i int) *token {
