@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -227,10 +228,16 @@ func FuzzReadFile(f *testing.F) {
 func BenchmarkFile(b *testing.B) {
 	const n = 1_000_000
 	job := newBackfill(b, numbered(n))
-	for _, steps := range []string{"alone", "stage"} {
+	for _, steps := range []string{"alone", "empty calls", "JSON"} {
 		run := func(b *testing.B, s pipeline.Stream[line]) {
-			if steps == "stage" {
-				s = pipeline.Then(s, stage.Retry(func(_ context.Context, l line) (line, error) { return l, nil }, stage.Config[line]{Workers: 8}))
+			call := func(_ context.Context, l line) (_ line, err error) {
+				if steps == "JSON" {
+					err = json.Unmarshal([]byte(l.Text), new(struct{ ID int }))
+				}
+				return l, err
+			}
+			if steps != "alone" {
+				s = pipeline.Then(s, stage.Retry(call, stage.Config[line]{Workers: 8}))
 			}
 			require.NoError(b, s.Drain(b.Context()))
 		}
