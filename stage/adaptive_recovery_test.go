@@ -46,6 +46,17 @@ func TestAdaptiveDoesNotTakeItemsThatHangForOverload(t *testing.T) {
 		}
 	})
 
+	virtually(t, "among calls so quick that a worker takes several at once", func(t *testing.T) {
+		began := time.Now()
+		_, _ = stage.Map(t.Context(), distinctItems(10_000), func(ctx context.Context, item int) (int, error) {
+			if item%20 == 7 {
+				<-ctx.Done()
+			}
+			return item, ctx.Err()
+		}, c)
+		require.Less(t, time.Since(began), 2*time.Minute)
+	})
+
 	virtually(t, "batches", func(t *testing.T) {
 		began, call := time.Now(), hangEvery(40)
 		s := stage.RetryBatch(func(ctx context.Context, items []int) ([]int, error) {

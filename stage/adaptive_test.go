@@ -185,6 +185,17 @@ func TestAdaptive(t *testing.T) {
 		wantNearBest(t, live)
 	})
 
+	virtually(t, "beside a breaker, it finds a rate limit whose hints name no time", func(t *testing.T) {
+		for seed := range uint64(4) {
+			b := backend.Backend{Seed: seed, Phases: []backend.Phase{{Until: 60 * sec, Latency: 20 * ms, Rate: 50}}, Spread: 0.3, Refusal: 0.05, Burst: 50}
+			live, c := b.Start(), adaptive()
+			c.Breaker = stage.NewBreaker(stage.BreakerConfig{})
+			feed(t, stage.Retry(func(context.Context, int) (int, error) { return 0, strategy.RetryAfter(live.Call(), 0) }, c), b.Length())
+			require.Greater(t, live.Score().Goodput, 0.85)
+			require.Less(t, live.Score().Refused, 0.4, "it is about 0.1, and 0.6 if the limit takes these for random failures")
+		}
+	})
+
 	virtually(t, "callers share it", func(t *testing.T) {
 		live := capped(20, 20*sec).Start()
 		s := stage.Retry(calling(live), adaptive())

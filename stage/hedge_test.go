@@ -97,19 +97,21 @@ func TestHedgeReturnsTheFirstAnswerOrTheMoreUsefulError(t *testing.T) {
 	}
 }
 
-func TestHedgePrefersTheSuccessOfACallThatItCancelledTooLate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var calls atomic.Int32
-		value, err := stage.Hedge(func(context.Context, int) (string, error) {
-			if calls.Add(1) == 2 {
-				return "", strategy.Permanent(errors.New("conflict"))
-			}
-			time.Sleep(time.Minute)
-			return "stored", nil
-		}, stage.Hedging{After: time.Second})(t.Context(), 0)
-		require.NoError(t, err)
-		require.Equal(t, "stored", value)
-	})
+func TestHedgePrefersTheFirstSuccessThoughACallIgnoresItsCancellation(t *testing.T) {
+	for want, extraErr := range map[int32]error{1: strategy.Permanent(errors.New("conflict")), 2: nil} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			value, err := stage.Hedge(func(context.Context, int) (int32, error) {
+				if calls.Add(1) == 2 {
+					return 2, extraErr
+				}
+				time.Sleep(time.Minute)
+				return 1, nil
+			}, stage.Hedging{After: time.Second})(t.Context(), 0)
+			require.NoError(t, err)
+			require.Equal(t, want, value)
+		})
+	}
 }
 
 func TestHedgeRaisesAPanicOfEitherCallInTheCaller(t *testing.T) {
@@ -256,8 +258,11 @@ func TestHedgeLearnsNothingFromQuickFailures(t *testing.T) {
 		var calls atomic.Int32
 		call := stage.Hedge(func(ctx context.Context, d time.Duration) (int, error) {
 			calls.Add(1)
-			if d == 0 {
+			if d == 0 && calls.Load()%50 == 0 {
 				return 0, errors.New("refused")
+			}
+			if d == 0 {
+				return 0, strategy.Permanent(errors.New("invalid"))
 			}
 			return 0, clockutil.Sleep(ctx, nil, d)
 		}, stage.Hedging{})

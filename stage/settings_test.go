@@ -138,6 +138,12 @@ func TestWithKeepsWhatIsAbsentAndClearsWhatIsTurnedOff(t *testing.T) {
 	require.Same(t, stage.NoBreaker, off.Breaker)
 }
 
+func TestWithReadsAttemptsThatALibraryHasStoredAsWritten(t *testing.T) {
+	for text, want := range map[stage.AttemptLimit]int{" 7 ": 7, "Unlimited": stage.Unlimited} {
+		require.Equal(t, want, stage.Config[int]{}.With(stage.Settings{Attempts: text}).Policy.MaxAttempts)
+	}
+}
+
 func TestWithGivesEachGroupABreakerUnlessTheStageHasOne(t *testing.T) {
 	on := settingsFromJSON(t, `{"breaker": {"threshold": 2}}`)
 	c := stage.Config[string]{Group: stage.Grouping[string]{Of: func(host string) string { return host }}}

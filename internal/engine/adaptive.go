@@ -83,8 +83,13 @@ func (e *Engine) endLimit(c *Call) {
 		Calls: c.verdicts[Healthy] + c.verdicts[Unhealthy] + c.verdicts[BadItem],
 		// A low limit makes callers queue, and some then miss their deadline by a little. If
 		// that lowered the limit, it would never rise again.
-		Failed: c.verdicts[Unhealthy] - c.onlySlow,
-		Hint:   c.longestHint,
+		Failed:      c.verdicts[Unhealthy] - c.onlySlow,
+		Hint:        c.longestHint,
+		BreakerOpen: e.guardOf(c.group).onlyProbes(),
+	}
+	jobs := c.Jobs[:c.kept]
+	if s.Failed > 0 && slices.ContainsFunc(jobs, func(j Job) bool { return j.Hinted }) {
+		s.Hint = max(s.Hint, time.Nanosecond) // A hint of no time also says that the service is overloaded.
 	}
 	switch {
 	case c.Probe, c.halves != 0: // A batch that is halved has a bad item, or too many.
@@ -100,7 +105,6 @@ func (e *Engine) endLimit(c *Call) {
 		l.End(e.now, c.permit, s)
 		return
 	}
-	jobs := c.Jobs[:c.kept]
 	if !e.batched() {
 		jobs = jobs[len(jobs)-1:] // A slow call ends its series.
 	}

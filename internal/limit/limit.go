@@ -94,8 +94,10 @@ type Sample struct {
 	Calls int
 	// Failed counts those of the calls whose error can be the service's fault.
 	Failed int
-	// Hint is the longest Retry-After among them.
+	// Hint is the longest Retry-After among them. It is above 0 if any has one.
 	Hint time.Duration
+	// BreakerOpen says that a breaker now stops all calls but its probes.
+	BreakerOpen bool
 	// HungBefore says that End has found the item of the failed call to hang.
 	HungBefore bool
 }
@@ -163,13 +165,16 @@ func (p Permit) Delay(now time.Duration) Permit {
 func (l *Limit) End(now time.Duration, p Permit, s Sample) (hung bool) {
 	l.slots.release(now, p.start)
 	latency := max((now-p.start)/time.Duration(max(s.Calls, 1)), minLatency)
-	if s.Calls > 1 && s.Failed > 0 { // Only quick calls share a permit, so any long time was the failure's.
-		latency = min(latency, harmlessLatency)
+	if s.Calls > 1 && s.Failed > 0 && latency > harmlessLatency {
+		// Only quick calls share a permit, so the time was the failure's. Paced calls have a permit each, and their
+		// successes then need not wait for the next hang to be seen.
+		latency, l.pacing = harmlessLatency, paced
 	}
 	hung = s.Failed == 1 && s.Hint == 0 && l.isHang(now, p, s.HungBefore)
 	if hung {
 		s.Calls, s.Failed = s.Calls-1, 0
 	}
+	l.paused = l.paused || s.BreakerOpen && s.Hint > 0
 	if s.Calls > 0 {
 		l.add(now, result{p, outcomes{successes: float64(s.Calls - s.Failed), failures: float64(s.Failed)}, latency, s.Hint})
 	}

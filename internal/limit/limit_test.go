@@ -184,6 +184,12 @@ func TestATimeoutIsAHangIfALaterCallSucceededOrItsItemHungBefore(t *testing.T) {
 	require.True(t, c.timeOut(11*latency, false, true))
 }
 
+func TestASlowFailureWithAHintIsNoHang(t *testing.T) {
+	c := newClient(1000)
+	c.rounds(4, 1000, latency, success)
+	require.False(t, c.End(c.now+time.Minute, c.Start(c.now), limit.Sample{Calls: 1, Failed: 1, Hint: time.Second, HungBefore: true}))
+}
+
 func TestOneItemMayHangForEveryFourSuccessesHoweverLongTheServiceWasHealthy(t *testing.T) {
 	c := newClient(8)
 	c.rounds(1000, 1000, latency, success)
@@ -199,7 +205,39 @@ func TestOneItemMayHangForEveryFourSuccessesHoweverLongTheServiceWasHealthy(t *t
 func TestTheQuickCallsBeforeAHangCountAsQuickSuccesses(t *testing.T) {
 	c := newClient(1000)
 	c.rounds(2, 1000, time.Microsecond, success)
-	c.rounds(4, 1000, 10*time.Second, limit.Sample{Calls: 20, Failed: 1, HungBefore: true})
+	before := c.Value()
+	c.rounds(1, 1000, 10*time.Second, limit.Sample{Calls: 20, Failed: 1, HungBefore: true})
+	require.Greater(t, c.Value(), before)
+	require.True(t, c.IsPaced(), "calls no longer share a permit")
+}
+
+func TestQuickCallsInAQuietSpellDoNotMakeTheUsualOnesLookSlow(t *testing.T) {
+	c := newClient(64)
+	c.rounds(20, 1000, latency, success)
+	c.rounds(100, 3, latency/20, success)
+	for range 5 {
+		c.rounds(1, 1000, latency, success)
+		require.Equal(t, 64, c.Value())
+	}
+}
+
+func TestAPacedLimitGrowsThoughEachTimerIsLate(t *testing.T) {
+	const took, late = 20 * ms, 900 * time.Microsecond
+	c := newClient(1000)
+	c.rounds(2, 1000, took, success)
+	c.rounds(3, 1, ms, limit.Sample{Calls: 1, Failed: 1, Hint: ms})
+	require.True(t, c.IsPaced())
+	var running []limit.Permit
+	var ends []time.Duration
+	for range 5000 {
+		c.now = max(c.now, c.NextDue()) + late
+		for ; len(ends) > 0 && ends[0] <= c.now; running, ends = running[1:], ends[1:] {
+			c.End(ends[0], running[0], success)
+		}
+		for _, p := range c.fill(1000) {
+			running, ends = append(running, p), append(ends, c.now+took)
+		}
+	}
 	require.Greater(t, c.Value(), 100)
 }
 
