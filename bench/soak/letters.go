@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 
@@ -37,6 +38,13 @@ func (d *deadLetters) add(ctx context.Context, f pipeline.Failure) error {
 	}
 	d.written[f.Stage] = append(d.written[f.Stage], item)
 	return d.write(ctx, f)
+}
+
+func (d *deadLetters) addAll(ctx context.Context, failures []pipeline.Failure) (err error) {
+	for _, f := range failures {
+		err = cmp.Or(err, d.add(ctx, f))
+	}
+	return err
 }
 
 func (d *deadLetters) audit() {

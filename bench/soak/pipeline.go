@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -36,29 +37,49 @@ type pipelineRound struct {
 	until    chan struct{}
 	stopped  atomic.Bool
 
-	inOrder bool // every step keeps the order of the items
-	newest  int  // of the items delivered
+	inOrder         bool // every step keeps the order of the items
+	newest          int  // of the items delivered
+	firstUnfinished int
 }
 
 func (r *round) runPipeline() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	p := &pipelineRound{round: r, stopKind: pick(r.rand, byCancel, byUntil, bySinkError, bySinkPanic), cancel: cancel, until: make(chan struct{}), inOrder: true}
+	p := &pipelineRound{round: r, stopKind: pick(r.rand, byCancel, byUntil, bySinkError, bySinkPanic), cancel: cancel, until: make(chan struct{}), inOrder: true, firstUnfinished: len(r.seen)}
 	for range 1 + r.rand.IntN(3) {
 		r.addStep(anyStep).inPipeline = true
 	}
 	drains := p.stopKind <= byUntil && r.oneIn(3)
 
-	items := p.read()
-	if r.oneIn(2) {
+	var items stream
+	switch r.rand.IntN(8) {
+	case 0, 1, 2:
 		r.source = newSource(p, drains)
-		items = r.source.track(items)
+		items = r.source.track(p.read())
+	case 3:
+		r.source = newSource(p, drains)
+		items = r.source.receive()
+	case 4:
+		dir, err := os.MkdirTemp("", "soak")
+		if err != nil {
+			r.fault("%w", err)
+			return
+		}
+		defer os.RemoveAll(dir)
+		items = p.readFile(dir)
+		defer p.auditCheckpoint(dir)
+	default:
+		items = p.read()
 	}
 	for _, s := range r.steps {
 		items = p.reshape(p.then(items, s))
 	}
 	letters := newDeadLetters(r)
-	items = items.Until(p.until).DeadLetters(letters.add)
+	if items = items.Until(p.until); r.oneIn(2) {
+		items = items.DeadLetters(letters.add)
+	} else {
+		items = items.DeadLetterBatches(letters.addAll)
+	}
 
 	var err error
 	r.meddleDuring(8, func() {
@@ -83,11 +104,34 @@ func (p *pipelineRound) read() stream {
 			}
 		})
 	}
-	var file bytes.Buffer
+	return p.parse(pipeline.Lines(bytes.NewReader(p.text())))
+}
+
+func (p *pipelineRound) text() (text []byte) {
 	for item := range p.seen {
-		fmt.Fprint(&file, item, pick(p.rand, "\n", "\r\n", "\n\n"))
+		text = fmt.Append(text, item, pick(p.rand, "\n", "\r\n", "\n\n"))
 	}
-	return pipeline.Parse(pipeline.Lines(&file), func(line pipeline.Line) ([]int, error) {
+	return text
+}
+
+// readFile returns the round's items from a file in dir, with a checkpoint.
+func (p *pipelineRound) readFile(dir string) stream {
+	if err := os.WriteFile(dir+"/items", p.text(), 0o600); err != nil {
+		p.fault("%w", err)
+	}
+	return p.parse(pipeline.ReadFile(dir+"/items", dir+"/checkpoint"))
+}
+
+// auditCheckpoint checks that another run would start at the first item that is not finished.
+func (p *pipelineRound) auditCheckpoint(dir string) {
+	rest, err := pipeline.ReadFile(dir+"/items", dir+"/checkpoint").Collect(context.Background())
+	if from, want := len(p.seen)-len(rest), min(p.firstUnfinished, p.taken); err != nil || from != want {
+		p.fault("the checkpoint is at item %d, not %d; the error is %v", from, want, err)
+	}
+}
+
+func (p *pipelineRound) parse(lines pipeline.Stream[pipeline.Line]) stream {
+	return pipeline.Parse(lines, func(line pipeline.Line) ([]int, error) {
 		item, err := strconv.Atoi(line.Text)
 		return []int{p.take(item)}, err
 	})
@@ -180,6 +224,7 @@ func (p *pipelineRound) audit(err error) {
 		p.unfinished = len(stop.Unfinished)
 		for _, f := range stop.Unfinished {
 			p.seen[f.Item.(int)].Add(1)
+			p.firstUnfinished = min(p.firstUnfinished, f.Item.(int))
 			if p.source != nil {
 				p.source.checkUnfinished(f.Item.(int))
 			}

@@ -19,6 +19,7 @@ type source struct {
 	committed      []atomic.Int64 // by partition: its first item that no Save has covered
 	weight         atomic.Int64   // of the items past MaxWeight that have had no answer
 	closes         atomic.Int32
+	isQueue        bool // its items come from Receive, with no Commit and no Close
 
 	leases    []lease // nil unless the items have contexts of their own
 	leaseSize int
@@ -69,6 +70,24 @@ func (s *source) track(items stream) stream {
 		items = pipeline.Map(items.MaxWeight(maxWeight, weightOf), s.weigh)
 	}
 	return items
+}
+
+// receive returns the round's items from a queue, whose leases outlast the round.
+func (s *source) receive() stream {
+	s.isQueue, s.leases = true, nil
+	empty := make(chan struct{})
+	return pipeline.Receive(pipeline.Queue[int]{
+		Receive: func(_ context.Context, n int) (items []int, _ error) {
+			for len(items) < n && s.taken < len(s.seen) {
+				if items = append(items, s.take(s.taken)); s.taken == len(s.seen) {
+					close(empty)
+				}
+			}
+			return items, nil
+		},
+		Done: s.onDone, Return: s.onReturn,
+		Lease: pick(s.rand, 0, 500_000*s.hour), MaxBatch: pick(s.rand, 0, 10), MaxPending: pick(s.rand, 0, 20_000),
+	}).Until(empty)
 }
 
 func (s *source) weigh(item int) int {
@@ -156,11 +175,11 @@ func (s *source) audit(cutShort bool) {
 			s.fault("item %d went to Done %d times and to Return %d times", item, done, returned)
 		case returned > 0 && !cutShort && !s.dropped(item):
 			s.fault("item %d went to Return, though nothing cut it off", item)
-		case s.isCommitted(item) == stuck[partition]:
+		case !s.isQueue && s.isCommitted(item) == stuck[partition]:
 			s.fault("item %d: committed is %t, and so is whether it or an earlier one was returned", item, stuck[partition])
 		}
 	}
-	if closes := s.closes.Load(); closes != 1 {
+	if closes := s.closes.Load(); closes != 1 && !s.isQueue {
 		s.fault("Close was called %d times", closes)
 	}
 }
