@@ -157,6 +157,13 @@ func TestAdaptive(t *testing.T) {
 		wantNearBest(t, hosts[1])
 	})
 
+	virtually(t, "a stage finds a rate limit with no pause for its hints", func(t *testing.T) {
+		b := backend.Random(1_000_011) // Its calls take 13 ms, and its hints a second.
+		live := b.Start()
+		feed(t, stage.Retry(calling(live), adaptive()), b.Length())
+		require.Greater(t, live.Score().Goodput, 0.8)
+	})
+
 	virtually(t, "a group finds a rate limit whose hints pause it", func(t *testing.T) {
 		b := backend.Backend{Phases: []backend.Phase{{Until: 600 * sec, Latency: callTime, Rate: 2}}, Burst: 2, Hint: sec}
 		live, c := b.Start(), adaptive()

@@ -139,7 +139,7 @@ func TestWithKeepsWhatIsAbsentAndClearsWhatIsTurnedOff(t *testing.T) {
 }
 
 func TestWithReadsAttemptsThatALibraryHasStoredAsWritten(t *testing.T) {
-	for text, want := range map[stage.AttemptLimit]int{" 7 ": 7, "Unlimited": stage.Unlimited} {
+	for text, want := range map[stage.AttemptLimit]int{"07": 7, "Unlimited": stage.Unlimited} {
 		require.Equal(t, want, stage.Config[int]{}.With(stage.Settings{Attempts: text}).Policy.MaxAttempts)
 	}
 }

@@ -213,7 +213,7 @@ func TestTheQuickCallsBeforeAHangCountAsQuickSuccesses(t *testing.T) {
 
 func TestQuickCallsInAQuietSpellDoNotMakeTheUsualOnesLookSlow(t *testing.T) {
 	c := newClient(64)
-	c.rounds(20, 1000, latency, success)
+	c.rounds(130, 1000, latency, success) // Past the first dip, which ends the search.
 	c.rounds(100, 3, latency/20, success)
 	for range 5 {
 		c.rounds(1, 1000, latency, success)
