@@ -214,7 +214,9 @@ func TestTheQuickCallsBeforeAHangCountAsQuickSuccesses(t *testing.T) {
 func TestQuickCallsInAQuietSpellDoNotMakeTheUsualOnesLookSlow(t *testing.T) {
 	c := newClient(64)
 	c.rounds(130, 1000, latency, success) // Past the first dip, which ends the search.
+	c.rounds(100, 3, latency, success)    // The last round with any demand ends here.
 	c.rounds(100, 3, latency/20, success)
+	c.rounds(100, 3, latency, success)
 	for range 5 {
 		c.rounds(1, 1000, latency, success)
 		require.Equal(t, 64, c.Value())
