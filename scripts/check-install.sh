@@ -36,4 +36,5 @@ check adapters/outbox/example run
 check adapters/natsretry/example run
 check adapters/grpcretry build
 check adapters/kafkaretry build
+check adapters/pgoutbox build
 "$scratch/bin/backofflab" >/dev/null

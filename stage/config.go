@@ -70,8 +70,8 @@ type Config[In any] struct {
 	// Gate pauses the stage. Nil means it is never paused.
 	Gate *Gate
 	// Breaker holds the stage's items through an outage. Nil means none, except
-	// where a source would lose its backlog to an outage: after a pipeline's Ack or
-	// Commit, and in natsretry.Run. There the stage gets a default breaker, for each
+	// where a source would lose its backlog to an outage: after a pipeline's Ack, Commit,
+	// Receive or ReadFile, and in natsretry.Run. There the stage gets a default breaker, for each
 	// group if it has groups, unless this is [NoBreaker].
 	Breaker *Breaker
 	// Limiter paces the calls. Nil means no limit.
