@@ -290,7 +290,7 @@ func BenchmarkStatusPage(b *testing.B) {
 	defer page.Add("events", box)()
 	for b.Loop() { // The count before an action waits for the whole scan.
 		w := httptest.NewRecorder()
-		page.ServeHTTP(w, httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/?action=cancel&format=json", nil))
+		page.ServeHTTP(w, httptest.NewRequestWithContext(b.Context(), http.MethodGet, "http://localhost/?action=cancel&format=json", nil))
 		require.Contains(b, w.Body.String(), fmt.Sprint(`"matched": `, backlog()))
 	}
 }

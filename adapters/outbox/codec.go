@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"runtime/debug"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/roundtrip"
-	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 const (
@@ -49,27 +49,18 @@ func (c *codec[T]) encode(item *T) ([]byte, error) {
 	return data, nil
 }
 
-// decode reads an item from its record, which it does not keep.
-func (c *codec[T]) decode(record []byte, item *T) (err error) {
-	data, intact := unseal(record)
-	if !intact {
-		return errors.New("its checksum is wrong")
+// decode reads an item from data, which it does not keep.
+func (c *codec[T]) decode(data []byte, item *T) (err error) {
+	if p := guard.Try(func() { err = c.Unmarshal(bytes.Clone(data), item) }); p != nil {
+		return fmt.Errorf("panic: %v", p.Value)
 	}
-	defer catch(&err)
-	return c.Unmarshal(bytes.Clone(data), item)
+	return err
 }
 
-// tryDecode returns the zero value for a record that cannot be decoded.
-func (c *codec[T]) tryDecode(record []byte) (item T, decoded bool) {
-	if c.decode(record, &item) != nil {
+// tryDecode returns the zero value for a row that cannot be decoded.
+func (c *codec[T]) tryDecode(row *store.Listed) (item T, decoded bool) {
+	if row.Damaged || c.decode(row.Data, &item) != nil {
 		return *new(T), false
 	}
 	return item, true
-}
-
-// catch, when deferred, turns a panic in the user's code into *err.
-func catch(err *error) {
-	if value := recover(); value != nil {
-		*err = &stage.PanicError{Value: value, Stack: debug.Stack()}
-	}
 }

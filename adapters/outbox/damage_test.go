@@ -120,7 +120,7 @@ func TestAFileThatWasClosedSurvivesTheLossOfEitherHeader(t *testing.T) {
 
 // usedFile returns a file with fresh, waiting, large and dead items, and all of those.
 func usedFile(t *testing.T, c config) (data []byte, items []string) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.answer = func(_ context.Context, item string, _ int) error {
 			if strings.HasPrefix(item, "dead") {
 				return errRefused

@@ -3,10 +3,10 @@ package outbox
 import (
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 // DeadLetter is an item that gave up, or that could not be decoded. Under Dedupe,
@@ -22,7 +22,7 @@ type DeadLetter[T any] struct {
 	Data []byte
 	// Outcome is Declined for an item that could not be decoded.
 	Outcome hooks.Outcome
-	// Err is the text of the last error, cut at 4 KiB.
+	// Err is the text of the last error, without the secrets of URLs, and cut to 4 KiB.
 	Err      string
 	Attempts int
 	// Time is when it gave up.
@@ -33,24 +33,18 @@ type DeadLetter[T any] struct {
 // and no delivery, and the loop may call any method. An error ends it.
 func (o *Outbox[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], error] {
 	return func(yield func(DeadLetter[T], error) bool) {
-		for s, err := range o.list(ctx, dead, 0) {
+		for s, err := range o.list(ctx, true, 0) {
 			if err != nil {
 				yield(DeadLetter[T]{}, err)
 				return
 			}
-			if !yield(o.letter(s), nil) {
+			l := DeadLetter[T]{ID: s.ID, Data: s.Data, Outcome: s.Outcome, Err: s.Err, Attempts: s.Progress.Attempts, Time: s.Ended}
+			l.Item, l.Decoded = o.codec.tryDecode(s)
+			if !yield(l, nil) {
 				return
 			}
 		}
 	}
-}
-
-func (o *Outbox[T]) letter(s listed) DeadLetter[T] {
-	f, record := readDeadLetter(s.record)
-	l := DeadLetter[T]{ID: s.id, Outcome: f.outcome, Err: f.reason, Attempts: f.attempts, Time: f.time}
-	l.Data, _ = unseal(record)
-	l.Item, l.Decoded = o.codec.tryDecode(record)
-	return l
 }
 
 // Replay makes dead letters pending again, with all their attempts, and returns
@@ -58,47 +52,29 @@ func (o *Outbox[T]) letter(s listed) DeadLetter[T] {
 // items of its key that are still pending. It commits some hundreds at a time, so
 // after an error the count says how far it came.
 func (o *Outbox[T]) Replay(ctx context.Context, ids ...uint64) (int, error) {
-	return o.inCommits(ctx, slices.Compact(slices.Sorted(slices.Values(ids))), o.replay)
+	return o.act(ctx, ids, store.Replay)
 }
 
 // ReplayAll is [Outbox.Replay] for every dead letter.
-func (o *Outbox[T]) ReplayAll(ctx context.Context) (int, error) { return o.forAllDead(ctx, o.replay) }
+func (o *Outbox[T]) ReplayAll(ctx context.Context) (int, error) {
+	return o.forAllDead(ctx, store.Replay)
+}
 
 // Purge deletes dead letters, and returns how many of the IDs it found.
 func (o *Outbox[T]) Purge(ctx context.Context, ids ...uint64) (int, error) {
-	return o.inCommits(ctx, ids, o.purge)
+	return o.act(ctx, ids, store.Purge)
 }
 
 // PurgeAll is [Outbox.Purge] for every dead letter.
-func (o *Outbox[T]) PurgeAll(ctx context.Context) (int, error) { return o.forAllDead(ctx, o.purge) }
+func (o *Outbox[T]) PurgeAll(ctx context.Context) (int, error) { return o.forAllDead(ctx, store.Purge) }
 
-func (o *Outbox[T]) replay(t *txn, id uint64) bool {
-	record, found := t.removeDead(id)
-	if !found {
-		return false
-	}
-	t.restore(id, record)
-	if run := o.writer.activeRun; run != nil {
-		run.replayed(t, id, record)
-	}
-	return true
-}
-
-func (o *Outbox[T]) purge(t *txn, id uint64) bool {
-	record, found := t.removeDead(id)
-	if run := o.writer.activeRun; found && run != nil {
-		run.purged(t, id, record)
-	}
-	return found
-}
-
-func (o *Outbox[T]) forAllDead(ctx context.Context, act action) (int, error) {
+func (o *Outbox[T]) forAllDead(ctx context.Context, a store.Action) (int, error) {
 	var ids []uint64
-	for s, err := range o.list(ctx, dead, 0) {
+	for s, err := range o.list(ctx, true, 0) {
 		if err != nil {
 			return 0, err
 		}
-		ids = append(ids, s.id)
+		ids = append(ids, s.ID)
 	}
-	return o.inCommits(ctx, ids, act)
+	return o.act(ctx, ids, a)
 }

@@ -36,7 +36,7 @@ func TestDeadLettersAreListedReplayedAndPurged(t *testing.T) {
 			ID: 1, Item: "a", Decoded: true, Data: []byte(`"a"`), Outcome: hooks.Exhausted, Err: "down", Attempts: 2, Time: letters[0].Time,
 		}, letters[0])
 		require.Equal(r, hooks.Panicked, letters[2].Outcome)
-		require.Equal(r, "panic: "+strings.Repeat("é", 2044), letters[2].Err)
+		require.Equal(r, "panic: "+strings.Repeat("é", 1019)+"…"+strings.Repeat("é", 1023), letters[2].Err)
 
 		n, err := r.box.Replay(r.Context(), 2, 2, 99)
 		require.NoError(r, err)
@@ -67,7 +67,7 @@ func TestManyDeadLettersGoInPagesAndAReplayEndsThoughTheyDieAgain(t *testing.T) 
 }
 
 func TestAnItemThatNoLongerDecodesKeepsItsBytes(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.put("a")
 		require.NoError(r, r.box.Close())
 		numbers := open[int](r.T, r.path, outbox.Options{})
@@ -87,7 +87,7 @@ func TestAnItemThatNoLongerDecodesKeepsItsBytes(t *testing.T) {
 }
 
 func TestAPanicInKeyEndsOnlyThatItem(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.run(config{Key: func(item string) string { return item[:2] }})
 		r.put("a", "bb")
 		r.called("bb#1@0s")
@@ -97,7 +97,7 @@ func TestAPanicInKeyEndsOnlyThatItem(t *testing.T) {
 }
 
 func TestGoexitInKeyEndsThatItemAndThatRunButNotTheOutbox(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		c := config{Key: func(item string) string {
 			if item == "a" {
 				runtime.Goexit()

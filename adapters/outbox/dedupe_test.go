@@ -55,7 +55,8 @@ func TestDedupe(t *testing.T) {
 			r.put("f2", "c2", "a2")
 			r.holds(6)
 			c.Gate.Resume()
-			r.called("a2#1@0s", "b1#1@0s", "c2#1@0s", "d1#1@0s", "e1#1@0s", "f2#1@0s")
+			r.called(strings.Fields(byStore(r, "a2#1@0s b1#1@0s c2#1@0s d1#1@0s e1#1@0s f2#1@0s",
+				"a2#1@0s c2#1@0s f2#1@0s b1#1@0s d1#1@0s e1#1@0s"))...) // There a replacement may move up.
 		},
 		"lets no stream of new items overtake the backlog": func(r *rig) {
 			c, backlog := deduped(), numbered("old%d-", 20)
@@ -151,7 +152,7 @@ func TestDedupe(t *testing.T) {
 			r.restart(deduped())
 			r.stop()
 			broken.Store(false)
-			r.replayAll(2)
+			r.replayAll(byStore(r, 2, 1)) // PostgreSQL knows the key of a1 without decoding it.
 			r.run(deduped())
 			r.called("a2#1@0s", "b1#1@0s")
 		},
@@ -191,7 +192,7 @@ func TestUnderDedupeTheFirstCallDoesNotWaitForABacklogThatWasComparedBefore(t *t
 }
 
 func TestDedupeHoldsWhenTheKeyFunctionChangesBetweenRuns(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		c := deduped()
 		c.Gate, c.MaxPending = new(stage.Gate), 1
 		c.Gate.Pause()

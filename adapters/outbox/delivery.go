@@ -1,136 +1,295 @@
 package outbox
 
 import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
+
+	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/redact"
+	"github.com/retrypipe/retrypipe/internal/store"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
-const (
-	// deliveryOverhead is about what a delivery takes in memory, besides its item.
-	deliveryOverhead = 256
-	// attemptSpace is the most that a failed attempt adds to the file.
-	attemptSpace = 2 * (maxLastError + 128)
-	// forSpace is where groupQueues keeps the first attempts that wait for space on
-	// the disk. No token starts with this byte.
-	forSpace = "\xfe"
-)
+// deliveryOverhead is about what a delivery takes in memory, besides its item.
+const deliveryOverhead = 256
 
-// delivery is an item that the consumer has, and the item's tag there. But for
-// callEnded, it changes only on the writer's goroutine.
+// delivery is a row that the run has taken. In the stage, it is the item's tag and its journal.
 type delivery[T any] struct {
-	item[T]
-	queuedAt  slot // its place in its group's queue, should it go back there
-	state     deliveryState
-	removed   removal
-	callEnded atomic.Bool // the stage has decided what follows its last call
+	run        *run[T]
+	row        *store.Row
+	item       *T
+	wasRunning bool        // when a process died
+	callEnded  atomic.Bool // the stage has decided what follows its last call
+	buffered   atomic.Bool // a stream has yet to yield it
+
+	// These belong to the run's goroutine.
+	group    *group[T]
+	state    deliveryState
+	removed  bool           // it was canceled or replaced
+	progress stage.Progress // as it was last saved
 }
 
 type deliveryState uint8
 
 const (
-	unstarted deliveryState = iota
-	calling                 // an attempt is counted, and its end is not recorded
-	failed                  // it is about to be parked, or a breaker keeps it in the stage
-	released                // the run has forgotten it
+	unsent    deliveryState = iota // it waits here until the earlier ones of its key are released
+	successor                      // under Dedupe, it waits for them in the stage
+	unstarted
+	calling
+	failed   // it is about to be parked, or a breaker keeps it in the stage
+	released // the run has forgotten it
 )
 
-// removal is why an item left the file while it was in flight.
-type removal uint8
-
-const (
-	notRemoved removal = iota
-	replaced
-	canceled
-)
-
-// deliveries is what a run knows of all its deliveries.
-type deliveries[T any] struct {
-	inFlight map[uint64]*delivery[T] // by ID
-	bytes    int
+// Decode implements [store.Scheduler].
+func (r *run[T]) Decode(row *store.Row) error {
+	item := new(T)
+	err := r.box.codec.decode(row.Data, item)
+	row.Data = nil
+	if err == nil && r.box.putWith == nil {
+		row.Traits, err = traitsOf(r.config, *item)
+	}
+	if err == nil {
+		row.Item = item
+	}
+	return err
 }
 
-func (r *run[T]) hasRoom() bool {
-	fits := r.bytes < r.codec.MaxBytes || len(r.inFlight) < r.config.Workers
-	return fits && !r.comparingBacklog && r.consumer.Room() > 0
-}
-
-// hasSpaceToIndex reports whether the disk has space for the run to read ahead.
-func (r *run[T]) hasSpaceToIndex(t *txn) bool { return r.hasSpace(t, workingSpace/2) }
-
-// hasSpaceToStart reports whether the disk has space for another first attempt. If
-// nothing is under way that could free some, the run goes on with one item at a time.
-// It fails before dead letters take the space that Purge needs.
-func (r *run[T]) hasSpaceToStart(t *txn) bool {
-	if r.hasSpace(t, attemptSpace) {
-		return true
+// Take implements [store.Scheduler]. A key can have several deliveries after a cancellation,
+// a replay, a replacement, or a commit out of order. The last is then the one to go next.
+func (r *run[T]) Take(row *store.Row) {
+	d := &delivery[T]{run: r, row: row, item: row.Item.(*T), progress: row.Progress, wasRunning: row.Progress.Running}
+	d.group = r.groupOf(row.Group)
+	r.taken[row.ID] = d
+	r.weigh(d, 1)
+	if row.Key == "" {
+		r.send(d, unstarted)
+		return
 	}
-	if len(r.inFlight) > 0 || !t.isEmpty(due) {
-		return false
+	earlier := slices.Clone(r.keys[row.Key])
+	r.keys[row.Key] = append(r.keys[row.Key], d)
+	if len(earlier) == 0 {
+		r.send(d, unstarted)
+		return
 	}
-	err := t.claim(commitPages / 2 * t.file.pageSize)
-	if err != nil && t.tally.Dead > 0 {
-		r.fail(err)
-		return false
+	// The stage replaces items too. It keeps their place, and spares a failed call its hooks.
+	inStage := r.config.Dedupe && !r.mustWait(d)
+	for _, old := range earlier {
+		old.removed = old.removed || r.config.Dedupe
+		inStage = inStage && old.state != unsent && !old.callEnded.Load()
 	}
-	return true
-}
-
-func (r *run[T]) hasSpace(t *txn, extra int64) bool {
-	err := t.claim(t.commitSpace() + int64(len(r.inFlight))*attemptSpace + extra)
-	r.lacksSpace = r.lacksSpace || err != nil
-	return err == nil
-}
-
-// offer sends an item whose wait is over to the consumer, or else queues it in the
-// file. queuedAt is zero unless it comes from its group's queue.
-func (r *run[T]) offer(t *txn, it *item[T], queuedAt slot) {
-	fromQueue := queuedAt != slot{}
-	if !fromQueue {
-		queuedAt = r.nextSlot(0)
+	if inStage {
+		r.send(d, successor)
+		return
 	}
-	switch {
-	case it.group != "" && !fromQueue && !r.maySkipQueue(t, it):
-		r.enqueue(t, it, queuedAt)
-	case !it.isRetry && !r.hasSpaceToStart(t):
-		t.put(groupQueues, append([]byte(forSpace), queuedAt.key()...), it.record())
-	default:
-		r.send(it, queuedAt)
+	for _, old := range slices.Backward(earlier) {
+		r.takeBack(old)
 	}
 }
 
-func (r *run[T]) send(it *item[T], queuedAt slot) {
-	d := &delivery[T]{item: *it, queuedAt: queuedAt}
-	r.inFlight[d.id] = d
-	r.bytes += d.size + deliveryOverhead
-	if r.config.Dedupe && d.key != "" {
-		r.latest[d.key] = d
-	}
-	r.joinGroup(d)
-	r.consumer.Send(d.value, d) // After a stop it is refused, and stays in the file.
+func (r *run[T]) weigh(d *delivery[T], sign int) {
+	bytes := sign * (d.row.Size + deliveryOverhead)
+	r.bytes += bytes
+	d.group.bytes += bytes
+	d.group.members += sign
 }
 
-// release forgets a delivery that the consumer is done with.
-func (r *run[T]) release(t *txn, d *delivery[T]) {
-	d.state = released
-	delete(r.inFlight, d.id)
-	r.bytes -= d.size + deliveryOverhead
-	if r.latest[d.key] == d {
-		delete(r.latest, d.key)
-	}
-	r.leaveGroup(t, d)
+func (r *run[T]) mustWait(d *delivery[T]) bool {
+	return r.config.Dedupe && (d.progress.Due.After(r.now()) || d.row.NotBefore.After(r.config.Policy.Clock.Now()))
 }
 
-// recall takes a delivery back from the consumer, unless a worker has it.
-func (r *run[T]) recall(t *txn, d *delivery[T]) bool {
-	recalled := r.consumer.Recall(d)
+func (r *run[T]) send(d *delivery[T], as deliveryState) {
+	if r.mustWait(d) {
+		r.release(d, store.Change{Kind: store.Return})
+		return
+	}
+	r.setState(d, as)
+	r.sending.Store(d.row)
+	r.consumer.Send(*d.item, d) // After a stop it is refused, and stays in the store.
+	r.runnable = -1
+}
+
+// takeBack returns a row to the store, unless a worker has it.
+func (r *run[T]) takeBack(d *delivery[T]) bool {
+	recalled := d.state == unsent || (d.state != released && r.consumer.Recall(d))
 	if recalled {
-		r.release(t, d)
+		r.release(d, store.Change{Kind: store.Return})
 	}
 	return recalled
 }
 
-// complete removes an item that has been delivered.
-func (r *run[T]) complete(t *txn, d *delivery[T]) {
-	r.release(t, d)
-	t.remove(d.id)
-	r.leaveKey(t, d.dueEntry)
+// release forgets a delivery that the consumer is done with, and lets the next of its key go on.
+func (r *run[T]) release(d *delivery[T], c store.Change) {
+	if c.Row = d.row; c.Kind != store.Return || r.ctx.Err() == nil { // To close the session returns them all.
+		r.changes = append(r.changes, c)
+	}
+	delete(r.taken, d.row.ID)
+	r.weigh(d, -1)
+	r.setState(d, released)
+	if d.row.Key == "" {
+		return
+	}
+	rest := slices.DeleteFunc(r.keys[d.row.Key], func(other *delivery[T]) bool { return other == d })
+	if len(rest) == 0 {
+		delete(r.keys, d.row.Key)
+		return
+	}
+	r.keys[d.row.Key] = rest
+	if next := rest[0]; next.state == successor {
+		r.setState(next, unstarted)
+	} else if next.state == unsent {
+		r.send(next, unstarted)
+	}
+}
+
+// Recall implements [store.Scheduler].
+func (r *run[T]) Recall(id uint64) {
+	if d := r.taken[id]; d != nil {
+		r.takeBack(d)
+	}
+}
+
+// Canceled implements [store.Scheduler].
+func (r *run[T]) Canceled(id uint64) {
+	if d := r.taken[id]; d != nil {
+		d.removed = true
+		if !r.takeBack(d) {
+			r.consumer.Cancel(d)
+		}
+	}
+}
+
+// RetryNow implements [store.Scheduler].
+func (r *run[T]) RetryNow(id uint64) {
+	if d := r.taken[id]; d != nil {
+		r.consumer.RetryNow(d)
+	}
+}
+
+// Resume implements [stage.Journal]. Send calls it, on the run's goroutine.
+func (d *delivery[T]) Resume(T) stage.Progress {
+	p := d.progress
+	if s := d.run.states[d.row.Group]; s != nil && s.restoredHint.After(d.run.stepAt) {
+		p.NotBefore = s.restoredHint
+	}
+	return p
+}
+
+// Save implements [stage.Journal]. It waits for the store only where a crash must find out
+// which item was in a call. The end of a call is committed before any later start.
+func (d *delivery[T]) Save(_ context.Context, s stage.Status[T]) error {
+	r := d.run
+	d.callEnded.Store(s.State != stage.Running)
+	var commit *step
+	if p := s.Progress; s.State == stage.Running {
+		commit = r.post(func() { r.started(d, p) })
+	} else {
+		end := ending{state: s.State, progress: p, outcome: s.Outcome, held: s.Hold == stage.HeldByBreaker}
+		if s.Err != nil && s.Outcome != hooks.Canceled {
+			end.err = redact.String(fmt.Sprint(s.Err)) // Here, since it is the user's code, and may be slow.
+		}
+		commit = r.post(func() { r.ended(d, end) })
+	}
+	mustWait := (s.State == stage.Running && d.row.SaveStart) || (s.State != stage.Running && d.wasRunning)
+	if !mustWait {
+		return nil
+	}
+	select {
+	case <-commit.done:
+		return commit.err
+	case <-cmp.Or(d.row.Lease, context.Background()).Done():
+		return nil // The stage sees that too, and makes no call.
+	}
+}
+
+// ending is a wait, or how an item left the stage.
+type ending struct {
+	state    stage.State
+	progress stage.Progress
+	outcome  hooks.Outcome
+	err      string
+	held     bool // a breaker keeps it in the stage
+}
+
+func (r *run[T]) started(d *delivery[T], p stage.Progress) {
+	if d.state != released {
+		r.setState(d, calling)
+		if d.row.SaveStart {
+			r.changes = append(r.changes, store.Change{Kind: store.Start, Row: d.row, Progress: p, Err: d.row.Err})
+		}
+	}
+}
+
+func (r *run[T]) ended(d *delivery[T], e ending) {
+	if d.state == released {
+		return
+	}
+	wasCalling := d.state == calling
+	if wasCalling {
+		r.followGroup(d, e)
+	}
+	switch {
+	case d.removed:
+		r.leaveWait(d, e.progress)
+		if e.state == stage.Done {
+			r.release(d, store.Change{Kind: store.Return})
+		} else {
+			r.setState(d, failed)
+			r.consumer.Cancel(d) // A breaker might keep it in the stage.
+		}
+	case e.outcome == hooks.Succeeded:
+		r.release(d, store.Change{Kind: store.Done})
+	case e.outcome.Failed():
+		r.release(d, store.Change{Kind: store.Dead, Progress: e.progress, Outcome: e.outcome, Err: cut(e.err, store.MaxReason)})
+	case e.state == stage.Waiting:
+		r.setState(d, failed)
+		r.save(d, e.progress, cut(e.err, store.MaxLastError))
+	default: // A stop or the end of its lease has cut it off.
+		if wasCalling { // The stage has refunded the attempt.
+			r.save(d, e.progress, d.row.Err)
+		}
+		r.release(d, store.Change{Kind: store.Return})
+	}
+}
+
+func (r *run[T]) save(d *delivery[T], p stage.Progress, lastErr string) {
+	d.progress = p
+	r.changes = append(r.changes, store.Change{Kind: store.Save, Row: d.row, Progress: p, Err: lastErr})
+}
+
+// leaveWait passes the wait of a replaced item to its replacement, which then waits in the store.
+func (r *run[T]) leaveWait(old *delivery[T], p stage.Progress) {
+	others := r.keys[old.row.Key]
+	if !r.config.Dedupe || len(others) == 0 || !p.Due.After(r.stepAt) {
+		return
+	}
+	if d := others[len(others)-1]; !d.removed && (d.state == unsent || r.consumer.Recall(d)) {
+		r.save(d, store.Inherit(d.progress, p), "")
+		r.release(d, store.Change{Kind: store.Return})
+	}
+}
+
+// parked returns the items that have left the stage to wait.
+func (r *run[T]) parked(deliveries []*delivery[T]) {
+	for _, d := range deliveries {
+		if d.state == released {
+			continue
+		}
+		c := store.Change{Kind: store.Return}
+		if r.followBreaker(d) && !d.removed {
+			c = r.GiveUp(&store.Row{Traits: d.row.Traits, Item: d.item, Progress: d.progress}, store.ErrHeld)
+		}
+		r.release(d, c)
+	}
+}
+
+// cut shortens a text to about size bytes. It keeps both ends, since the cause often comes last.
+func cut(text string, size int) string {
+	if half := (size - len("…")) / 2; len(text) > size {
+		text = text[:half] + "…" + text[len(text)-half:]
+	}
+	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", ""), "") // PostgreSQL refuses these in a text.
 }

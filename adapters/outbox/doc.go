@@ -1,5 +1,6 @@
 // Package outbox keeps items in one file until they are delivered, so that
-// retries survive a crash. It needs no server.
+// retries survive a crash. It needs no server. Package pgoutbox keeps the same
+// outbox in PostgreSQL.
 //
 // [Outbox.Put] stores items. [Outbox.Run] and [Outbox.Drain] deliver them with one
 // function, and [Outbox.Stream] makes them the source of a pipeline.
@@ -20,8 +21,9 @@
 //
 // Only items that can soon be called are in memory, within MaxPending and
 // [Options.MaxBytes]. Those that wait for a retry, their key or their group stay in
-// the file, and delay no other item. A group whose breaker is open has
-// two items in memory for its probes, however long its backlog is.
+// the store, and delay no other item. A group that must wait, for its breaker, a hint or
+// a limit, has one item in memory however long its backlog is. Up to 10,000 such items
+// may pass MaxPending, so that they shut out no other group.
 //
 // # A full disk
 //

@@ -15,6 +15,7 @@ import (
 	"github.com/retrypipe/retrypipe/adapters/outbox"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 func read(t testing.TB, path string) []byte {
@@ -54,7 +55,7 @@ func TestAFileThatIsRefusedIsLeftUnchanged(t *testing.T) {
 	whole, page := filled(t), os.Getpagesize()
 	foreign, newer := tempPath(t), written(t, whole)
 	tamper(t, foreign, "users", []byte("k"), []byte("v"))
-	tamper(t, newer, "retrypipe.outbox", []byte("version"), []byte("3"))
+	tamper(t, newer, "retrypipe.outbox", []byte("version"), []byte("4"))
 
 	for name, tc := range map[string]struct {
 		data []byte
@@ -65,7 +66,7 @@ func TestAFileThatIsRefusedIsLeftUnchanged(t *testing.T) {
 		"a long text":      {bytes.Repeat([]byte("hello\n"), 20_000), outbox.ErrDamaged, "not an outbox"},
 		"zeros":            {make([]byte, 1<<16), outbox.ErrDamaged, "not an outbox"},
 		"another database": {read(t, foreign), outbox.ErrDamaged, "another program's"},
-		"a newer version":  {read(t, newer), outbox.ErrVersion, "its version is 3"},
+		"a newer version":  {read(t, newer), outbox.ErrVersion, "its version is 4"},
 		"one page of it":   {whole[:page], outbox.ErrDamaged, "too small"},
 		"two pages of it":  {whole[:2*page], outbox.ErrDamaged, "truncated"},
 		"most of it":       {whole[:100_001], outbox.ErrDamaged, "truncated"},
@@ -108,7 +109,7 @@ func TestAPageOfNoiseIsRefusedOrHarmless(t *testing.T) {
 }
 
 func TestAnItemWithADamagedByteIsNotDelivered(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.put("pay 100")
 		require.NoError(r, r.box.Close())
 		r.path = written(r.T, bytes.ReplaceAll(read(r.T, r.path), []byte("pay 100"), []byte("pay 900")))
@@ -131,7 +132,7 @@ func TestAFileThatIsCutOrRemovedWhileOpenAcknowledgesNothing(t *testing.T) {
 		"replaced":  func(path string) error { return os.Rename(written(t, read(t, path)), path) },
 	} {
 		t.Run(says, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			withFile(t, func(r *rig) {
 				r.run(config{})
 				require.NoError(r, harm(r.path))
 				require.ErrorContains(r, r.box.Put(r.Context(), "a"), says)
@@ -160,7 +161,7 @@ func TestANewFileIsPrivate(t *testing.T) {
 var fixtureTime = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func TestTheFixtureOfVersion1Opens(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.path = written(r.T, read(r.T, filepath.Join("testdata", "v1.db")))
 		r.reopen()
 		r.holds(6, "dead1", "")
@@ -179,7 +180,7 @@ func TestTheFixtureOfVersion1Opens(t *testing.T) {
 }
 
 func TestTheFixtureOfVersion2Opens(t *testing.T) {
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.path = written(r.T, read(r.T, filepath.Join("testdata", "v2.db")))
 		r.reopen()
 		r.holds(5, "dead1")
@@ -193,6 +194,24 @@ func TestTheFixtureOfVersion2Opens(t *testing.T) {
 		r.found(1)(r.box.RetryWhere(r.Context(), hasKey("hinted")))
 		r.pass(3 * time.Hour)
 		require.ElementsMatch(r, []string{"running1#2@0s", "fresh1#1@0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@2h0m0s"}, r.takeCalls())
+	})
+}
+
+func TestTheFixtureOfVersion3Opens(t *testing.T) {
+	withFile(t, func(r *rig) {
+		r.path = written(r.T, read(r.T, filepath.Join("testdata", "v3.db")))
+		r.reopen()
+		r.holds(7, "dead1")
+
+		r.pass(time.Until(fixtureTime))
+		r.began = time.Now()
+		r.failing(map[string][]error{"extra1": {errDown, errDown}, "polled1": {strategy.Again(4 * time.Hour)}})
+		r.run(config{Key: keyOf, Group: stage.Grouping[string]{Of: firstByte}, Policy: stage.Policy{MaxAttempts: 2, MaxElapsed: 4 * time.Hour}})
+		r.pass(3 * time.Hour)
+		require.ElementsMatch(r, []string{
+			"running1#2@0s", "fresh1#1@0s", "extra1#2@0s", "polled1#1@30m0s", "extra1#3@1h0m0s", "waiting1#2@1h0m0s", "held1#1@2h0m0s", "hinted1#2@3h0m0s",
+		}, r.takeCalls())
+		r.holds(0, "dead1", "polled1")
 	})
 }
 

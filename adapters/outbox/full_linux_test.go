@@ -80,7 +80,7 @@ func TestAFailedCommitStopsTheRunAndLosesNothing(t *testing.T) {
 	if delegated(t) {
 		return
 	}
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		r.answer = func(context.Context, string, int) error { time.Sleep(time.Second); return nil }
 		r.put("a1", "a2")
 		r.run(config{Key: keyOf})
@@ -147,7 +147,7 @@ func TestAnOutboxThatHasFilledTheDiskDrains(t *testing.T) {
 		"with groups":             {200, config{Group: stage.Grouping[string]{Of: lastByte, Workers: 8}}, 3 * time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			withFile(t, func(r *rig) {
 				limit := min(512<<10+50*tc.size, 1<<20)
 				limitFiles(r.T, uint64(limit))
 				n := fillDisk(r, tc.size)
@@ -178,7 +178,7 @@ func TestAChangeThatIsTooLargeForAFullDiskIsCommittedInParts(t *testing.T) {
 	if delegated(t) {
 		return
 	}
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		limitFiles(r.T, 4<<20)
 		n := fillDisk(r, 200)
 		var ids []uint64 // each on a page of its own, which must be copied
@@ -195,7 +195,7 @@ func TestDeadLettersThatFillTheDiskCanBePurged(t *testing.T) {
 	if delegated(t) {
 		return
 	}
-	withRig(t, func(r *rig) {
+	withFile(t, func(r *rig) {
 		limitFiles(r.T, 640<<10)
 		n, purged := fillDisk(r, 200), 0
 		r.answer = func(context.Context, string, int) error {

@@ -11,4 +11,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require (
+	github.com/jackc/pgx/v5 v5.13.0
+	github.com/retrypipe/retrypipe/adapters/pgoutbox v0.0.0-20270104203601-b734d7439d3b
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)

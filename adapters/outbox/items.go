@@ -1,21 +1,13 @@
 package outbox
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"iter"
-	"runtime"
 	"time"
 
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
-)
-
-// A listing copies at most this much in one transaction.
-const (
-	listRecords = 256
-	listBytes   = 256 << 10
 )
 
 // Item describes a pending item.
@@ -25,11 +17,11 @@ type Item[T any] struct {
 	// Item is the zero value unless Decoded.
 	Item    T
 	Decoded bool
-	// Key and Group are what the functions of the latest Run say, if there has been one.
+	// Key and Group are what the functions of the latest Run say, or else those of pgoutbox.Open.
 	Key, Group string
 	// Progress has its attempts and its due time.
 	Progress stage.Progress
-	// Err is the text of its last error, cut at 256 bytes.
+	// Err is the text of its last error, without the secrets of URLs, and cut to 1 KiB.
 	Err string
 }
 
@@ -53,7 +45,7 @@ func (o *Outbox[T]) Items(ctx context.Context, f Filter) iter.Seq2[Item[T], erro
 			yield(Item[T]{}, o.named(errors.New("a Filter by Key or Group needs a Run that has set Key or Group.Of")))
 			return
 		}
-		for s, err := range o.list(ctx, items, f.After) {
+		for s, err := range o.list(ctx, false, f.After) {
 			if err != nil {
 				yield(Item[T]{}, err)
 				return
@@ -73,77 +65,40 @@ func (o *Outbox[T]) latestConfig() *stage.Config[T] {
 	return o.config
 }
 
-func (o *Outbox[T]) describe(c *stage.Config[T], s listed) Item[T] {
-	p := readProgress(s.progress)
-	it := Item[T]{ID: s.id, Err: p.lastErr, Progress: stage.Progress{Attempts: p.attempts, Probes: p.probes, Running: p.running, Previous: p.previous}}
-	if p.attempts > 0 {
-		it.Progress.Began = p.saved.Add(-p.elapsed)
-	}
-	if p.wait > 0 {
-		it.Progress.Due = p.saved.Add(p.wait)
-	}
-	if p.hint > 0 {
-		it.Progress.NotBefore = p.saved.Add(p.hint)
-	}
-	it.Item, it.Decoded = o.codec.tryDecode(s.record)
+func (o *Outbox[T]) describe(c *stage.Config[T], row *store.Listed) Item[T] {
+	it := Item[T]{ID: row.ID, Err: row.Err, Progress: row.Progress}
+	it.Item, it.Decoded = o.codec.tryDecode(row)
 	if it.Decoded {
-		it.Key, it.Group, _ = names(c, it.Item) // A run will report the panic.
+		t, _ := ask(c, it.Item) // A run will report the panic.
+		it.Key, it.Group = t.Key, t.Group
 	}
 	return it
 }
 
-// listed is a copy of what the file has for an ID.
-type listed struct {
-	id               uint64
-	record, progress []byte
-}
-
-// list yields the entries of items or dead after an ID, up to the last ID that had
-// been given out when it began. It reads beside the writer, a little at a time.
-func (o *Outbox[T]) list(ctx context.Context, b bucket, after uint64) iter.Seq2[listed, error] {
-	return func(yield func(listed, error) bool) {
-		var page []listed
-		var last uint64
-		read := func(t *txn) {
-			last = cmp.Or(last, t.lastID())
-			page = readPage(t, b, after, last, page[:0])
-		}
-		for {
-			err := ctx.Err()
-			if err == nil {
-				err = o.writer.file.view(read)
+// list yields the rows or the dead letters after an ID, up to the last ID that had been
+// given out when it began.
+func (o *Outbox[T]) list(ctx context.Context, dead bool, after uint64) iter.Seq2[*store.Listed, error] {
+	return func(yield func(*store.Listed, error) bool) {
+		last, err := o.store.LastID(ctx)
+		for after := after; err == nil && after < last; {
+			var page []store.Listed
+			if err = ctx.Err(); err == nil {
+				page, err = o.store.List(ctx, dead, after, last)
 			}
-			if err != nil {
-				yield(listed{}, o.named(err))
-				return
+			if err != nil || len(page) == 0 {
+				break
 			}
-			if len(page) == 0 {
-				return
-			}
-			for _, entry := range page {
-				if !yield(entry, nil) {
+			for i := range page {
+				if !yield(&page[i], nil) {
 					return
 				}
 			}
-			after = page[len(page)-1].id
-			runtime.Gosched() // With few cores, the writer would wait 10 ms for a preemption; see BenchmarkItems.
+			after = page[len(page)-1].ID
+		}
+		if err != nil {
+			yield(nil, o.named(err))
 		}
 	}
-}
-
-func readPage(t *txn, b bucket, after, last uint64, page []listed) []listed {
-	if after >= last {
-		return page
-	}
-	cursor := t.bucket(b).Cursor()
-	for key, record := cursor.Seek(idKey(after + 1)); key != nil && idOf(key) <= last; key, record = cursor.Next() {
-		page = append(page, listed{idOf(key), bytes.Clone(record), bytes.Clone(t.get(attempts, key))})
-		t.countRead(record)
-		if t.reads >= listRecords || t.bytesRead >= listBytes {
-			break
-		}
-	}
-	return page
 }
 
 // now returns the time by the clock of the latest run.

@@ -80,7 +80,7 @@ func TestAReplayGoesBeforeTheLaterItemsOfItsKey(t *testing.T) {
 		r.put("a1", "a2", "a3")
 		r.replayAll(1)
 		r.pass(time.Hour)
-		r.called("a1#1@0s", "a2#1@0s", "a1#1@1m0s", "a2#2@1m0s", "a3#1@1m0s")
+		r.called("a1#1@0s", "a2#1@0s", byStore(r, "a1#1@1m0s", "a1#1@0s"), "a2#2@1m0s", "a3#1@1m0s")
 	})
 }
 
@@ -150,7 +150,7 @@ func TestASortedBacklogKeepsTheOrderOfEachGroup(t *testing.T) {
 			return nil
 		}
 		r.put(slices.Concat(want["a"], want["b"])...)
-		require.NoError(r, r.box.Drain(r.Context(), r.service(), config{Group: stage.Grouping[string]{Of: keyOf}}))
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), r.learn(config{Group: stage.Grouping[string]{Of: keyOf}})))
 		require.Equal(r, want, got)
 	})
 }

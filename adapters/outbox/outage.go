@@ -5,107 +5,171 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/guard"
+	"github.com/retrypipe/retrypipe/internal/redact"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// outage is a group's failures since its last success, in a run with Group.Breaker.
-// The stage has the breaker, and decides when to probe. This tells the run to keep
-// only candidates for the probes in the stage, and applies MaxHold to the items in the file.
-type outage struct {
-	failures    int
-	since       time.Duration // the first of them; negative if it was in an earlier run
-	lastFailure time.Duration
-	lastErr     string
-	overdue     bool // it had lasted for MaxHold by the last failure
+// outages keeps what the stage says of groups for later runs, and ends the rows that expire in the store.
+type outages[T any] struct {
+	states  map[string]*groupState // to change it or a state, hold the run's lock
+	pruneAt int                    // the number of states at which old ones are dropped
+	expired []hooks.Event          // for OnGiveUp
 }
 
-// outagePrefix and a group's token are the key in meta of how long that has been down.
-// Without it, nothing would expire in a service that restarts more often than MaxHold.
-const outagePrefix = "outage/"
+// groupState exists while a group has a server's hint or is down.
+type groupState struct {
+	store.Group
+	down    bool          // from when the stage says so until a success
+	counted time.Duration // the part of Down that is the stage's present figure
+	sweptAt time.Duration // Down, when its rows were last checked
+	lastErr error
 
-// resumeOutages goes on with the outages of the last run. The time between the two
-// runs does not count, and an outage with no failure for MaxHold is forgotten.
-func (r *run[T]) resumeOutages(t *txn) {
-	b := r.config.Group.Breaker
-	for group, p := range maps.Collect(t.progressUnder(meta, outagePrefix)) {
-		if b == nil || r.clock.Since(p.saved) > b.MaxHold {
-			t.delete(meta, []byte(outagePrefix+group))
-		} else {
-			r.stateOf(group).outage = outage{failures: b.Threshold, since: r.now() - p.elapsed}
+	restoredHint time.Time // the end of one that the stage does not know of
+}
+
+// Down implements [store.Scheduler].
+func (r *run[T]) Down(token string) bool {
+	s := r.states[token]
+	return s != nil && s.down
+}
+
+// Restore implements [store.Scheduler]. The time between two runs does not count as down.
+func (r *run[T]) Restore(g store.Group) {
+	r.change(g.Token, func(s *groupState) {
+		s.HintEnd, s.restoredHint = later(s.HintEnd, g.HintEnd), later(s.restoredHint, g.HintEnd)
+		if g.Down > 0 && r.isRecent(g.Saved) {
+			s.down, s.Down, s.Saved = true, g.Down, g.Saved
 		}
+	})
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// isRecent reports whether an outage whose last failure was then still counts.
+func (r *run[T]) isRecent(saved time.Time) bool {
+	b := r.config.Group.Breaker
+	return b != nil && r.config.Policy.Clock.Now().Sub(saved) <= b.MaxHold
+}
+
+// change changes a group's state, and saves it.
+func (r *run[T]) change(token string, f func(*groupState)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.states[token]
+	if s == nil {
+		s = &groupState{Group: store.Group{Token: token}}
+		r.states[token] = s
+	}
+	f(s)
+	r.saveState(s)
+	if len(r.states) <= r.pruneAt {
+		return
+	}
+	for _, s := range r.states {
+		if !s.HintEnd.After(r.stepAt) && !r.isRecent(s.Saved) && r.groups[s.Token] == nil {
+			s.down, s.Down = false, 0
+			r.saveState(s)
+		}
+	}
+	r.pruneAt = 2*len(r.states) + 64
+}
+
+func (r *run[T]) saveState(s *groupState) {
+	if s.Token != "" {
+		r.groupChanges = append(r.groupChanges, s.Group)
+	}
+	s.HeldBefore = time.Time{}
+	if !s.down && !s.HintEnd.After(r.stepAt) {
+		delete(r.states, s.Token)
 	}
 }
 
-func (r *run[T]) isDown(g *groupState[T]) bool {
-	b := r.config.Group.Breaker
-	return b != nil && g.failures >= b.Threshold
-}
-
-// followBreaker counts the result of a call.
-func (r *run[T]) followBreaker(t *txn, group string, s door.Status, errText string) {
-	b, g := r.config.Group.Breaker, r.groups[group]
+// followGroup notes what the end of a call says of its group.
+func (r *run[T]) followGroup(d *delivery[T], e ending) {
+	token := d.row.Group
+	if hint := e.progress.NotBefore; token != "" && hint.After(r.stepAt) {
+		r.change(token, func(s *groupState) { s.HintEnd = later(s.HintEnd, hint) })
+	}
 	switch {
-	case b == nil:
-	case s.Outcome == hooks.Succeeded:
-		if r.isDown(g) {
-			t.delete(meta, []byte(outagePrefix+group))
+	case e.outcome == hooks.Succeeded || (e.state == stage.Waiting && e.progress.Attempts == 0): // strategy.Again
+		if r.Down(token) {
+			r.change(token, func(s *groupState) { s.down, s.Down, s.counted, s.sweptAt = false, 0, 0, 0 })
 		}
-		g.outage = outage{}
-	case s.Step == door.Waiting:
-		g.lastFailure, g.lastErr = r.now(), errText
-		if g.failures == 0 {
-			g.since = g.lastFailure
-		}
-		g.failures++
-		if r.isDown(g) {
-			length := g.lastFailure - g.since
-			g.overdue = length >= b.MaxHold && r.config.Policy.MaxAttempts != stage.Unlimited
-			t.put(meta, []byte(outagePrefix+group), progress{saved: r.clock.Now(), elapsed: length}.record())
-		}
+	case e.outcome.Failed() || e.held: // Others are parked, by when the breaker has seen their failure.
+		r.followBreaker(d)
 	}
 }
 
-// startHolding stores the time from which an item that was never called has been held.
-func (r *run[T]) startHolding(t *txn, it *item[T]) {
-	if it.progress.saved.IsZero() {
-		t.put(attempts, idKey(it.id), progress{saved: r.clock.Now()}.record())
-	}
-}
-
-// queuedTooLong reports whether an item in a group's queue had been held for MaxHold
-// by the group's last failure. g may be nil.
-func (r *run[T]) queuedTooLong(t *txn, g *groupState[T], queuedAt slot, id uint64) bool {
-	if g == nil || !g.overdue {
+// followBreaker asks the stage whether an item's group is down. Once that has lasted for
+// MaxHold, the rows that have been held as long expire. It reports whether this item is one.
+func (r *run[T]) followBreaker(d *delivery[T]) (expired bool) {
+	c := r.config
+	if c.Breaker == nil && c.Group.Breaker == nil {
 		return false
 	}
-	since := min(queuedAt.instant, r.now()-r.progressOf(t, id).elapsed)
-	return since <= g.lastFailure-r.config.Group.Breaker.MaxHold
-}
-
-// heldTooLong reports whether an item that has just failed has done so for MaxHold,
-// with no success in its group.
-func (r *run[T]) heldTooLong(d *delivery[T]) bool {
-	g := r.groups[d.group]
-	return g != nil && g.overdue && d.progress.elapsed >= r.config.Group.Breaker.MaxHold
-}
-
-// expire makes a dead letter of an item that is not in flight, and has been held too long.
-func (r *run[T]) expire(t *txn, it *item[T]) {
-	c := r.config
-	err := fmt.Errorf("%w (last attempt: %w)", stage.ErrBreakerOpen, errors.New(r.groups[it.group].lastErr))
-	r.giveUp(t, it, it.progress.attempts, hooks.Expired, err.Error())
-	r.totals.count(hooks.Expired)
-	if c.Policy.Hooks.OnGiveUp != nil {
-		key, _, _ := names(c, it.value) // It did not panic when the item was read.
-		attempt := strategy.Attempt{Number: it.progress.attempts, Elapsed: it.progress.elapsed, Key: key, Err: err}
-		r.expired = append(r.expired, hooks.Event{Attempt: attempt, Stage: c.Name, Item: it.value, Outcome: hooks.Expired})
+	names, _ := ask(c, *d.item) // The stage would have ended the item for a panic.
+	down, since, last := r.consumer.Down(names.Group)
+	if !down {
+		return false
 	}
+	r.change(d.row.Group, func(s *groupState) {
+		if since < s.counted { // The stage had forgotten the group, and has started over.
+			s.counted = 0
+		}
+		s.down, s.Down, s.counted, s.Saved, s.lastErr = true, s.Down+since-s.counted, since, c.Policy.Clock.Now(), last
+		b := c.Group.Breaker
+		if b == nil || c.Policy.MaxAttempts == stage.Unlimited || s.Down < b.MaxHold {
+			return
+		}
+		heldBefore := r.stepAt.Add(-b.MaxHold)
+		expired = d.progress.Attempts > 0 && !d.progress.Began.After(heldBefore)
+		if s.Down-s.sweptAt >= b.MaxHold/64 { // Each sweep reads the whole backlog.
+			s.HeldBefore, s.sweptAt = heldBefore, s.Down
+		}
+	})
+	return expired
+}
+
+// GiveUp implements [store.Scheduler].
+func (r *run[T]) GiveUp(row *store.Row, cause error) store.Change {
+	outcome, err, last := hooks.Expired, cause, row.Err
+	switch {
+	case errors.Is(cause, store.ErrLate):
+		err = stage.ErrDeadline
+	case errors.Is(cause, store.ErrHeld):
+		err = stage.ErrBreakerOpen
+		if s := r.states[row.Group]; last == "" && s != nil && s.lastErr != nil {
+			last = redact.String(fmt.Sprint(s.lastErr))
+		}
+	case errors.Is(cause, store.ErrCrashed), errors.As(cause, new(*stage.PanicError)):
+		outcome, last = hooks.Panicked, ""
+	default:
+		outcome, last, err = hooks.Declined, "", fmt.Errorf("outbox: the item cannot be decoded: %w", cause)
+	}
+	if last != "" {
+		err = fmt.Errorf("%w (last attempt: %s)", err, last)
+	}
+	r.box.count(outcome, 1)
+	if item, decoded := row.Item.(*T); decoded && r.config.Policy.Hooks.OnGiveUp != nil {
+		names, _ := ask(r.config, *item)
+		attempt := strategy.Attempt{Number: row.Progress.Attempts, Key: names.Key, Err: err}
+		if began := row.Progress.Began; !began.IsZero() {
+			attempt.Elapsed = r.stepAt.Sub(began)
+		}
+		r.expired = append(r.expired, hooks.Event{Attempt: attempt, Stage: r.config.Name, Item: *item, Outcome: outcome})
+	}
+	return store.Change{Kind: store.Dead, Row: row, Progress: row.Progress, Outcome: outcome, Err: cut(err.Error(), store.MaxReason)}
 }
 
 // reportExpired calls OnGiveUp on a goroutine of its own, where it may use the outbox.
@@ -115,15 +179,10 @@ func (r *run[T]) reportExpired() {
 		return
 	}
 	r.expired = nil
-	report := func(e hooks.Event) (err error) {
-		defer catch(&err)
-		r.config.Policy.Hooks.OnGiveUp(context.WithoutCancel(r.ctx), e)
-		return nil
-	}
 	r.goroutines.Go(func() {
 		for _, e := range events {
-			if err := report(e); err != nil {
-				slog.Error("outbox: OnGiveUp panicked", "stage", e.Stage, "error", err)
+			if p := guard.Try(func() { r.config.Policy.Hooks.OnGiveUp(context.WithoutCancel(r.ctx), e) }); p != nil {
+				slog.Error("outbox: OnGiveUp panicked", "stage", e.Stage, "panic", p.Value, "stack", string(p.Stack))
 			}
 		}
 	})

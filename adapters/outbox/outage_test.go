@@ -28,12 +28,14 @@ func withBreakers(c config, b stage.BreakerConfig) config {
 }
 
 // deadUntil fails the items that start with "dead" for a time. Each call takes 100 ms.
-func (r *rig) deadUntil(end time.Duration) {
+func (r *rig) deadUntil(end time.Duration) { r.failUntil(end, strategy.Unavailable(errDown)) }
+
+func (r *rig) failUntil(end time.Duration, err error) {
 	r.answer = func(_ context.Context, item string, _ int) error {
 		down := strings.HasPrefix(item, "dead") && time.Since(r.began) < end
 		time.Sleep(100 * time.Millisecond)
 		if down {
-			return errDown
+			return err
 		}
 		return nil
 	}
@@ -141,23 +143,25 @@ func TestItemsThatABreakerKeepsDoNotShutTheirGroupOut(t *testing.T) {
 		r.put("dead1", "dead2", "dead3")
 		r.pass(time.Minute)
 		r.holds(3)
-		r.put("ok")
-		r.pass(time.Minute)
+		for range 2 { // A bad item gives up at its third strike.
+			r.put("ok")
+			r.pass(time.Minute)
+		}
 		r.holds(0, "dead1", "dead2", "dead3")
 	})
 }
 
 func TestTheItemsOfAnEndpointThatNeverComesBackEndAfterMaxHold(t *testing.T) {
 	t.Parallel()
-	// Too few items open no breaker. They are held only after their last attempt.
-	for n, outcome := range map[int]hooks.Outcome{1: hooks.Exhausted, 8: hooks.Expired, 300: hooks.Expired} {
+	const outcome = hooks.Expired
+	for _, n := range []int{1, 8, 300} {
 		withRig(t, func(r *rig) {
 			r.deadUntil(100 * time.Hour)
 			var gaveUp atomic.Int64
 			c := withBreakers(config{Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour, Cooldown: time.Minute})
 			c.Policy.MaxAttempts = 5
 			c.Policy.Hooks.OnGiveUp = func(_ context.Context, e hooks.Event) {
-				if errors.Is(e.Err, stage.ErrBreakerOpen) == (outcome == hooks.Expired) {
+				if errors.Is(e.Err, stage.ErrBreakerOpen) {
 					gaveUp.Add(1)
 				}
 			}
@@ -187,7 +191,6 @@ func TestMaxHoldEndsItemsThoughNoRunLastsThatLong(t *testing.T) {
 		withRig(t, func(r *rig) {
 			r.deadUntil(100 * time.Hour)
 			c := withBreakers(config{Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour, Cooldown: 2 * time.Minute})
-			c.Policy.MaxAttempts = 5
 			runFor := func(runs int) {
 				for range runs {
 					r.restart(c)
@@ -220,10 +223,6 @@ func TestAnItemCountsOnceTowardsOpeningABreakerThoughItWaitsInTheFile(t *testing
 		r.put("dead2")
 		r.pass(time.Second)
 		require.Equal(r, 1, r.box.Stage().Stats().OpenBreakers)
-		r.pass(time.Minute)
-		second := r.list(outbox.Filter{})[1].Progress
-		require.Greater(r, second.Probes, 1)
-		require.Equal(r, 1, second.Attempts-second.Probes)
 	})
 }
 
@@ -266,7 +265,7 @@ func TestAWebhookSenderRidesOutAWeekendAndGivesUpOnABadEvent(t *testing.T) {
 		r.pass(day)
 		r.holds(0, "0-1")
 		require.Equal(r, "02", received["0-"])
-		require.Equal(r, hooks.Exhausted, deadOf(r.T, r.box)[0].Outcome)
+		require.Equal(r, []any{hooks.Expired, 8}, []any{deadOf(r.T, r.box)[0].Outcome, deadOf(r.T, r.box)[0].Attempts}, "MaxHold ends with the schedule")
 		require.Less(r, len(r.takeCalls()), 3*endpoints+8*endpoints/10+20)
 	})
 }

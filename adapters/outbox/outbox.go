@@ -5,24 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
+	"github.com/retrypipe/retrypipe/adapters/outbox/internal/filestore"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/inspect"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
 // The errors of this package match these with [errors.Is].
 var (
 	// ErrClosed means that [Outbox.Close] was called.
-	ErrClosed = errors.New("it is closed")
+	ErrClosed = store.ErrClosed
 	// ErrRunning means that another Run, Drain or Stream has not ended.
 	ErrRunning = errors.New("it is running already")
 	// ErrLocked means that the file is open elsewhere.
-	ErrLocked = errors.New("the file is locked; another process or Outbox has it open")
+	ErrLocked = store.ErrLocked
 	// ErrDamaged means that the file is truncated, damaged or not an outbox.
-	ErrDamaged = errors.New("the file is damaged or not an outbox")
-	// ErrVersion means that a later release wrote the file.
-	ErrVersion = errors.New("the file has a newer format")
+	ErrDamaged = store.ErrDamaged
+	// ErrVersion means that a later release wrote the file or the schema.
+	ErrVersion = store.ErrVersion
 	// ErrBadItem means that [Outbox.Put] cannot store an item as it is.
 	ErrBadItem = errors.New("an item cannot be stored")
 )
@@ -45,42 +48,51 @@ type Options struct {
 	// delivery. One item may pass it, and so may one for each worker of a Run.
 	// Zero means 64 MiB.
 	MaxBytes int
+	// Lease is for PostgreSQL: how long a replica that has died or is cut off keeps its
+	// items from the others. Zero means 10 seconds.
+	Lease time.Duration
 }
 
-// Outbox is a file of items to deliver. Its methods are safe for concurrent use,
+// Outbox holds items to deliver. Its methods are safe for concurrent use,
 // and all but Close may be called from the function or a hook.
 type Outbox[T any] struct {
 	handle // for the status page
 
-	path   string
-	codec  codec[T]
-	writer *writer
-	totals *totals
+	name    string
+	codec   codec[T]
+	store   store.Store
+	putWith *stage.Config[T] // nil unless Put stores what its functions say
 
 	mu      sync.Mutex
 	closing bool
 	running *run[T]          // nil unless one is under way
 	config  *stage.Config[T] // of the latest run
+	totals  stage.Stats      // of the runs that have ended, and of the items that ended in the store
 	runs    sync.WaitGroup
 }
 
 // Open opens the outbox at path. If the file is missing or empty it makes a new
 // one, which only its owner can read. A file that it refuses is left unchanged.
 func Open[T any](path string, options Options) (*Outbox[T], error) {
-	o := &Outbox[T]{path: path, config: withDefaults(stage.Config[T]{})}
-	var err error
+	o, _, err := OpenStore[T](path, nil, options, func() (store.Store, error) { return filestore.Open(path) })
+	return o, err
+}
+
+// OpenStore is how pgoutbox makes an Outbox. Programs call [Open] or pgoutbox.Open.
+func OpenStore[T any](name string, c *stage.Config[T], options Options, open func() (store.Store, error)) (_ *Outbox[T], encode func([]T) ([]store.NewRow, error), err error) {
+	o := &Outbox[T]{name: name, putWith: c, config: withDefaults(stage.Config[T]{})}
+	o.handle, o.totals.Outcomes = inspect.NewHandle(source[T]{o}), map[hooks.Outcome]int64{}
 	o.codec, err = newCodec[T](options)
-	if err != nil {
-		return nil, o.named(err)
+	if err == nil && c != nil {
+		o.config, err = withDefaults(*c), validate(c, c)
 	}
-	f, err := openFile(path)
-	if err != nil {
-		return nil, o.named(err)
+	if err == nil {
+		o.store, err = open()
 	}
-	o.writer = startWriter(f)
-	o.totals = &totals{writer: o.writer, outcomes: map[hooks.Outcome]int64{}}
-	o.handle = inspect.NewHandle(store[T]{o})
-	return o, nil
+	if err != nil {
+		return nil, nil, o.named(err)
+	}
+	return o, o.encode, nil
 }
 
 // Put stores all of the items or none, and returns once they are on disk. Calls
@@ -92,22 +104,25 @@ func (o *Outbox[T]) Put(ctx context.Context, items ...T) error {
 	if err := ctx.Err(); err != nil || len(items) == 0 {
 		return o.named(err)
 	}
-	records := make([][]byte, len(items))
+	rows, err := o.encode(items)
+	if err == nil {
+		err = o.store.Put(ctx, rows)
+	}
+	return o.named(err)
+}
+
+func (o *Outbox[T]) encode(items []T) (_ []store.NewRow, err error) {
+	rows := make([]store.NewRow, len(items))
 	for i := range items {
-		data, err := o.codec.encode(&items[i])
-		if err != nil {
-			return o.named(fmt.Errorf("%w: items[%d]: %w", ErrBadItem, i, err))
+		rows[i].Data, err = o.codec.encode(&items[i])
+		if err == nil && o.putWith != nil {
+			rows[i].Traits, err = traitsOf(o.putWith, items[i])
 		}
-		records[i] = seal(data)
+		if err != nil {
+			return nil, fmt.Errorf("%w: items[%d]: %w", ErrBadItem, i, err)
+		}
 	}
-	p := &put{records: records}
-	b := o.writer.enqueue(func(b *batch) { b.puts = append(b.puts, p) })
-	select {
-	case <-b.done:
-		return o.named(p.err)
-	case <-ctx.Done():
-		return o.named(ctx.Err())
-	}
+	return rows, nil
 }
 
 // Close stops a Run or a Stream as its context would, finishes the writes that are under way
@@ -121,13 +136,13 @@ func (o *Outbox[T]) Close() error {
 	}
 	o.mu.Unlock()
 	o.runs.Wait()
-	return o.named(o.writer.close())
+	return o.named(o.store.Close())
 }
 
-// named puts the file's name before err, if there is one.
+// named puts the outbox's name before err, if there is one.
 func (o *Outbox[T]) named(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("outbox %q: %w", o.path, err)
+	return fmt.Errorf("outbox %q: %w", o.name, err)
 }

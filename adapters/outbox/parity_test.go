@@ -95,7 +95,7 @@ func TestKeysDedupeAndGroupsWorkAsInAStage(t *testing.T) {
 			"outbox": func(r *rig, c config) func(...string) { r.run(c); return r.put },
 		} {
 			t.Run(name+"/"+target, func(t *testing.T) {
-				withRig(t, func(r *rig) {
+				map[string]func(*testing.T, func(*rig)){"stage": withFile, "outbox": withRig}[target](t, func(r *rig) {
 					r.failing(tc.fail)
 					answer, c := r.answer, tc.c
 					r.answer = func(ctx context.Context, item string, attempt int) error {
@@ -115,7 +115,11 @@ func TestKeysDedupeAndGroupsWorkAsInAStage(t *testing.T) {
 						}
 					}
 					r.pass(3 * time.Hour)
-					require.ElementsMatch(r, strings.Fields(tc.want), r.takeCalls())
+					want := tc.want
+					if r.pool != nil && strings.HasSuffix(name, "across groups") { // There a key is scoped to its group.
+						want = "a1#1@0s b2#1@5s b3#1@5s a2#1@1h0m1s"
+					}
+					require.ElementsMatch(r, strings.Fields(want), r.takeCalls())
 				})
 			})
 		}

@@ -13,7 +13,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/adapters/pgoutbox"
+	"github.com/retrypipe/retrypipe/internal/pgtest"
 	_ "github.com/retrypipe/retrypipe/internal/seeded"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -22,7 +25,11 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		child(role)
 	}
+	store.PollInterval = 1000 * time.Hour // No other process changes these outboxes.
 	m.Run()
+	if server != nil {
+		server.Close()
+	}
 }
 
 // update is an item that says how its calls go.
@@ -32,6 +39,8 @@ type update struct {
 	Failures   int
 	Hint       bool
 	Refused    bool
+	Priority   int
+	Delay      time.Duration // to its NotBefore
 }
 
 // ledger checks the calls of a run as they come.
@@ -42,12 +51,17 @@ type ledger struct {
 	landed   map[int]int
 	ordering bool // a version must not land after a later one
 	faults   []string
+
+	notBefore func(update) time.Time
 }
 
 func (l *ledger) call(ctx context.Context, u update) error {
 	l.mu.Lock()
 	if u.Key != "" && l.running[u.Key] {
 		l.faults = append(l.faults, fmt.Sprint("overlap ", u))
+	}
+	if l.notBefore != nil && time.Now().Before(l.notBefore(u)) {
+		l.faults = append(l.faults, fmt.Sprint("too early ", u))
 	}
 	l.running[u.Key] = true
 	l.mu.Unlock()
@@ -74,11 +88,35 @@ func (l *ledger) call(ctx context.Context, u update) error {
 
 func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 	t.Parallel()
+	t.Run("file", func(t *testing.T) {
+		checkHistories(t, false, func(rt *rapid.T, _ stage.Config[update]) *outbox.Outbox[update] {
+			box, err := outbox.Open[update](tempPath(t), outbox.Options{})
+			require.NoError(rt, err)
+			return box
+		})
+	})
+	t.Run("PostgreSQL", func(t *testing.T) {
+		pgtest.Check(t, startPG())
+		checkHistories(t, true, func(rt *rapid.T, c stage.Config[update]) *outbox.Outbox[update] {
+			pool := connect(rt)
+			box, err := pgoutbox.Open(rt.Context(), pool, "history", c, outbox.Options{Lease: longLease})
+			require.NoError(rt, err)
+			_, err = pool.Exec(rt.Context(), `set local search_path = retrypipe_history; delete from items; delete from dead; delete from counts;
+				delete from groups; select setval('items_id_seq', 1, false)`)
+			require.NoError(rt, err)
+			return box.Outbox
+		})
+	})
+}
+
+func checkHistories(t *testing.T, keysPerGroup bool, open func(*rapid.T, stage.Config[update]) *outbox.Outbox[update]) {
 	updates := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) update {
 		return update{
 			Key:      rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "key"),
 			Group:    rapid.SampledFrom([]string{"x", "y", ""}).Draw(t, "group"),
 			Failures: rapid.IntRange(0, 2).Draw(t, "failures"),
+			Priority: rapid.IntRange(-1, 1).Draw(t, "priority"),
+			Delay:    time.Duration(rapid.IntRange(0, 2).Draw(t, "delay")) * 20 * time.Second,
 			Hint:     rapid.Bool().Draw(t, "hint"),
 			Refused:  rapid.IntRange(0, 3).Draw(t, "refused") == 3,
 		}
@@ -100,9 +138,14 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 					c.Group.Breaker = &stage.BreakerConfig{Threshold: threshold}
 				}
 			}
-			l := &ledger{running: map[string]bool{}, newest: map[string]int{}, landed: map[int]int{}, ordering: true}
-			box, err := outbox.Open[update](tempPath(t), outbox.Options{})
-			require.NoError(rt, err)
+			if rapid.Bool().Draw(rt, "priorities") {
+				c.Priority = func(u update) int { return u.Priority }
+			}
+			if began := time.Now(); rapid.Bool().Draw(rt, "notBefore") {
+				c.NotBefore = func(u update) time.Time { return began.Add(u.Delay) }
+			}
+			l := &ledger{notBefore: c.NotBefore, running: map[string]bool{}, newest: map[string]int{}, landed: map[int]int{}, ordering: true}
+			box := open(rt, c)
 			defer box.Close()
 			stop := background(box, l.call, c)
 			replay := func() {
@@ -121,6 +164,9 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 					batch := updates.Draw(rt, "updates")
 					for i := range batch {
 						batch[i].Version = len(all) + i + 1
+						if keysPerGroup && c.Group.Of != nil && batch[i].Key != "" {
+							batch[i].Key += batch[i].Group
+						}
 					}
 					all = append(all, batch...)
 					require.NoError(rt, box.Put(rt.Context(), batch...))
@@ -156,6 +202,9 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 			require.NoError(rt, stop())
 
 			require.Empty(rt, l.faults)
+			for it := range box.Items(rt.Context(), outbox.Filter{}) {
+				rt.Errorf("still pending: %+v", it)
+			}
 			require.Zero(rt, statsOf(t, box))
 			for version := range canceled { // It may have replaced older ones.
 				key := all[version-1].Key

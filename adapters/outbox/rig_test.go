@@ -8,13 +8,17 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/adapters/pgoutbox"
+	"github.com/retrypipe/retrypipe/internal/pgtest"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -89,6 +93,8 @@ func drain[T any](t testing.TB, box *outbox.Outbox[T], fn func(context.Context, 
 type rig struct {
 	*testing.T
 	path    string
+	pool    *pgxpool.Pool // nil for the file
+	traits  config
 	options outbox.Options
 	box     *outbox.Outbox[string]
 	began   time.Time
@@ -101,13 +107,72 @@ type rig struct {
 	calls []string // such as "a1#2@5s": item, attempt and time
 }
 
+// server is shared by the tests. Each has a schema of its own.
+var (
+	server   *pgtest.Server
+	startPG  = sync.OnceValue(func() (err error) { server, err = pgtest.New("fsync=off"); return err })
+	outboxes atomic.Int64
+)
+
+// withRig runs a test on the file, and then on PostgreSQL.
 func withRig(t *testing.T, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, path: tempPath(t), began: time.Now()}
-		r.reopen()
-		defer r.stop()
-		test(r)
+	var traits config
+	t.Run("file", func(t *testing.T) {
+		withFile(t, func(r *rig) {
+			defer func() { traits = r.traits }()
+			test(r)
+		})
 	})
+	t.Run("PostgreSQL", func(t *testing.T) { withPostgres(t, traits, test) })
+}
+
+func withFile(t *testing.T, test func(*rig)) {
+	synctest.Test(t, func(t *testing.T) { (&rig{T: t, path: tempPath(t)}).do(test) })
+}
+
+// withPostgres works in virtual time too, which stands still while a query is under way.
+func withPostgres(t *testing.T, traits config, test func(*rig)) {
+	pgtest.Check(t, startPG())
+	synctest.Test(t, func(t *testing.T) {
+		(&rig{T: t, path: fmt.Sprint("test", outboxes.Add(1)), pool: connect(t), traits: traits}).do(test)
+	})
+}
+
+// longLease needs few renewals, however much virtual time passes.
+const longLease = 1000 * time.Hour
+
+func connect(t interface {
+	require.TestingT
+	Cleanup(func())
+}) *pgxpool.Pool {
+	pool, err := pgxpool.New(context.Background(), server.URL+"&pool_health_check_period=1000h&pool_max_conn_lifetime=1000h")
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+func (r *rig) do(test func(*rig)) {
+	r.began = time.Now()
+	r.reopen()
+	defer r.stop()
+	test(r)
+}
+
+// learn notes what PostgreSQL will need to know in Open.
+func (r *rig) learn(c config) config {
+	if r.pool == nil {
+		r.traits = config{Key: c.Key, Ordered: c.Ordered, Priority: c.Priority, NotBefore: c.NotBefore, Deadline: c.Deadline}
+		r.traits.Group.Of = c.Group.Of
+	}
+	return c
+}
+
+// byStore returns what is expected of the file, or of PostgreSQL.
+func byStore[T any](r *rig, file, postgres T) T {
+	if r.pool == nil {
+		return file
+	}
+	return postgres
 }
 
 // failing makes the first attempts of some items fail, one for each error.
@@ -125,7 +190,15 @@ func (r *rig) reopen() {
 	if r.box != nil {
 		require.NoError(r, r.box.Close())
 	}
-	r.box = open[string](r.T, r.path, r.options)
+	if r.pool == nil {
+		r.box = open[string](r.T, r.path, r.options)
+		return
+	}
+	r.options.Lease = longLease
+	box, err := pgoutbox.Open(r.Context(), r.pool, r.path, r.traits, r.options)
+	require.NoError(r, err)
+	r.Cleanup(func() { require.NoError(r, box.Close()) })
+	r.box = box.Outbox
 }
 
 // service returns a function that records its calls, and answers them.
@@ -144,7 +217,7 @@ func (r *rig) service() func(context.Context, string) error {
 }
 
 func (r *rig) run(c config) {
-	r.stopRun = background(r.box, r.service(), c)
+	r.stopRun = background(r.box, r.service(), r.learn(c))
 	synctest.Wait()
 }
 

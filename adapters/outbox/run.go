@@ -5,19 +5,19 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/benbjohnson/clock"
-
-	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// Run calls fn for the items in the file and for those put later, until ctx ends.
-// It then returns nil, once running calls have ended and all is on disk. It
-// returns early with [ErrClosed] after Close, and with the cause if the file
+// Run calls fn for the stored items and for those put later, until ctx ends.
+// It then returns nil, once running calls have ended and all is stored. It
+// returns early with [ErrClosed] after Close, and with the cause if the store
 // cannot be written; nothing is lost, and Run can be called again.
 //
 // The settings are those of a stage, except that:
@@ -27,15 +27,17 @@ import (
 //     Together they ride out an outage of a day.
 //   - Unset, a breaker's MaxHold is the least time that the retries take, and at
 //     least a day; with a strategy of your own, 7 days. That of Group.Breaker
-//     also ends the items that are only in the file, and counts across restarts.
+//     also ends the items that are not in memory. For those it counts across
+//     restarts, without the time between runs or behind a key.
 //   - MaxPending bounds the items in memory, not the backlog.
 //   - Ordered delivers one item at a time, in the order in which they were put,
 //     since the call is an item's only result.
 //   - Journal and Group.MaxBacklog are refused.
 //
-// Key, Group.Of and Unmarshal run between writes, more than once for an item.
-// They must be quick, give the same answer each time, and not call the Outbox.
-// If one fails or panics, the item becomes a dead letter, and no hook is called.
+// Key, Group.Of, Priority, NotBefore, Deadline and Unmarshal run between writes, more
+// than once for an item. They must be quick, give the same answer each time, and not
+// call the Outbox. If one fails or panics, the item becomes a dead letter, and no hook
+// is called.
 func (o *Outbox[T]) Run(ctx context.Context, fn func(context.Context, T) error, c stage.Config[T]) error {
 	return o.named(o.deliver(ctx, fn, c, false))
 }
@@ -50,36 +52,39 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	if fn == nil {
 		return errors.New("fn is nil")
 	}
-	if err := validate(&c); err != nil {
+	if err := validate(&c, o.putWith); err != nil {
 		return err
 	}
-	r, err := o.newRun(ctx, withDefaults(c))
+	r, err := o.newRun(ctx, withDefaults(c), false)
 	if err != nil {
 		return err
 	}
 	defer o.forget(r)
 	r.untilEmpty = untilEmpty
 
-	c = *r.config
-	c.Ordered = false // The index sends one item at a time.
-	s := stage.Retry(func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, fn(ctx, item) }, c)
-	d, err := door.Open(r.ctx, s, door.Options[T]{
-		Tagged: true, Indexed: true, Park: true, Journal: r, OnRoom: o.writer.wake, MaxHold: defaultMaxHold(&c.Policy),
-	})
+	s := stage.Retry(func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, fn(ctx, item) }, r.stageConfig())
+	options := port.Options{Tagged: true, Indexed: true, TagsAreJournals: true, Park: true, OnRoom: func() {}, MaxHold: defaultMaxHold(&r.config.Policy)}
+	if o.putWith != nil {
+		options.KeysPerGroup = true
+		options.Context = func(tag port.Tag) context.Context { return tag.(*delivery[T]).row.Lease }
+	}
+	p, err := port.Open(r.ctx, s, options)
 	if err != nil {
 		return err
 	}
-	o.totals.setStage(s)
-	defer o.totals.setStage(nil)
+	o.mu.Lock()
+	r.stage = s
+	o.mu.Unlock()
 
-	r.start(d)
-	for results, tags := d.Receive(); len(results) > 0; results, tags = d.Receive() {
+	r.start(stageConsumer[T]{p, s})
+	for results, tags := p.Receive(); len(results) > 0; results, tags = p.Receive() {
+		var parked []*delivery[T]
 		for i, result := range results {
 			if result.Outcome == hooks.Pending { // The journal has dealt with the others.
-				parked := tags[i].(*delivery[T])
-				o.writer.submit(func(t *txn) { r.park(t, parked) })
+				parked = append(parked, tags[i].(*delivery[T]))
 			}
 		}
+		r.post(func() { r.parked(parked) }) // also with none, since the stage may have run out of items
 	}
 	err = r.finish()
 	if err == nil && untilEmpty && !r.emptied {
@@ -88,56 +93,85 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	return err
 }
 
-// consumer is where a run sends its items: the door of a stage, or a stream.
-type consumer[T any] interface {
-	Room() int
-	Send(T, door.Tag) bool
-	Recall(door.Tag) bool
-	Cancel(door.Tag) bool
-	RetryNow(door.Tag) bool
+// stageConfig returns the settings of the run's stage, which gets each item's traits from its row.
+func (r *run[T]) stageConfig() stage.Config[T] {
+	c := *r.config
+	c.Ordered, c.NotBefore = false, nil // The store hands over one item at a time, and none too early.
+	if key := c.Key; key != nil {
+		c.Key = func(item T) string {
+			if r.sending.Load().Key == "" { // A program without Key may have put it.
+				return ""
+			}
+			return key(item)
+		}
+	}
+	if c.Priority != nil {
+		c.Priority = func(T) int { return r.sending.Load().Priority }
+	}
+	if c.Deadline != nil {
+		c.Deadline = func(T) time.Time { return r.sending.Load().Deadline }
+	}
+	return c
 }
 
-// run moves items between the file and a consumer. An item is in memory for one
-// attempt at a time:
-//
-//	       its key is busy                 its group must wait
-//	items ────────────────► keyQueues     ┌───────────────────► groupQueues
-//	  │                        │          │                          │
-//	  └──────────► due ◄───────┘          │                          ▼
-//	                ▲ └───────────────────┴───────────────────► consumer ──► gone, or dead
-//	                └────────────────────────────────────────────────┘ a retry
-//
-// A stage makes the calls, and decides what follows a failure.
+// consumer is where a run sends its items: the port of a stage, or a stream.
+type consumer[T any] interface {
+	Send(T, port.Tag) bool
+	Recall(port.Tag) bool
+	Cancel(port.Tag) bool
+	RetryNow(port.Tag) bool
+	Down(group string) (down bool, since time.Duration, last error)
+	// Runnable returns how many of its items want only a worker.
+	Runnable() int
+}
+
+type stageConsumer[T any] struct {
+	port.Port[T, stage.Result[T, struct{}]]
+	stage *stage.Stage[T, struct{}]
+}
+
+func (c stageConsumer[T]) Runnable() int { return c.stage.Stats().Runnable }
+
+// run moves items between a store and a consumer. An item is in memory for one attempt
+// at a time. The run's own goroutine takes one step of its session after another, and
+// others reach it through post.
 type run[T any] struct {
+	box        *Outbox[T]
 	ctx        context.Context
 	stop       context.CancelCauseFunc
 	config     *stage.Config[T]
-	untilEmpty bool // it stops when no item is pending
-	skipWaits  bool // it ignores the waits that are stored
-	codec      *codec[T]
-	writer     *writer
+	forStream  bool
+	untilEmpty bool                      // it stops when no item is pending
+	stage      *stage.Stage[T, struct{}] // nil for a stream; the outbox's lock guards it
 	consumer   consumer[T]
-	clock      clock.Clock
-	epoch      time.Time // instants count from it, by the monotonic clock
-	timer      *clockutil.Timers[struct{}]
+	session    store.Session
+	epoch      time.Time
+	sending    atomic.Pointer[store.Row]
+	wakeups    chan struct{}
 	goroutines sync.WaitGroup
-	startErr   error
-	totals     *totals
 
-	// The rest belongs to the writer's goroutine.
-	err         error // of the first transaction that failed
-	emptied     bool  // it stopped because of untilEmpty
-	serial      uint64
-	timerHandle clockutil.Handle
-	scanned     uint64 // items up to this ID are in the index or in flight
-	lacksSpace  bool   // the last step left work undone, because the disk is full
-	deliveries[T]
-	deduping[T]
-	grouping[T]
+	mu     sync.Mutex
+	queued *step // for the next step; its done is closed once the run has ended
+
+	// The rest belongs to the run's goroutine.
+	current  *step
+	err      error // that ended the session
+	finished bool  // the consumer has ended
+	emptied  bool  // it stopped because of untilEmpty
+	scheduler[T]
 }
 
+// step is the events that one step of the session commits.
+type step struct {
+	events []func()
+	done   chan struct{}
+	err    error
+}
+
+func newStep() *step { return &step{done: make(chan struct{})} }
+
 // newRun makes the outbox's one run. The caller must forget it when it has ended.
-func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T]) (*run[T], error) {
+func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T], forStream bool) (*run[T], error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {
@@ -146,73 +180,155 @@ func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T]) (*run[T], er
 	case o.running != nil:
 		return nil, ErrRunning
 	}
-	r := &run[T]{
-		config: c, codec: &o.codec, writer: o.writer, totals: o.totals,
-		clock: c.Policy.Clock, epoch: c.Policy.Clock.Now(), timer: clockutil.NewTimers[struct{}](c.Policy.Clock),
-	}
+	r := &run[T]{box: o, config: c, forStream: forStream, epoch: c.Policy.Clock.Now(), wakeups: make(chan struct{}, 1), queued: newStep(), scheduler: newScheduler[T]()}
 	r.ctx, r.stop = context.WithCancelCause(ctx)
-	r.inFlight = map[uint64]*delivery[T]{}
-	o.running, o.config = r, c
+	o.running = r
+	if !forStream {
+		o.config = c
+	}
 	o.runs.Add(1)
 	return r, nil
 }
 
 func (o *Outbox[T]) forget(r *run[T]) {
 	r.stop(nil)
+	r.refuseEvents(nil)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.running = nil
+	o.totals, o.running = o.stageStats(), nil
 	o.runs.Done()
+}
+
+// inRun calls f on the goroutine of the run, if there is one, and waits for the step that follows.
+// It reports whether that is over.
+func (o *Outbox[T]) inRun(ctx context.Context, f func(*run[T])) bool {
+	o.mu.Lock()
+	r := o.running
+	o.mu.Unlock()
+	if r == nil {
+		return false
+	}
+	select {
+	case <-r.post(func() { f(r) }).done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // start begins to send items to c. An error stops the run, and finish returns it.
 func (r *run[T]) start(c consumer[T]) {
 	r.consumer = c
-	r.startErr = r.writer.do(func(t *txn) {
-		r.writer.activeRun = r
-		t.clearIndex()
-		if first, _ := t.next(items, 0); first != 0 {
-			r.scanned = first - 1
-		} else {
-			r.scanned = t.lastID()
-		}
-		r.startDeduping(t)
-		r.startGrouping(t)
+	r.session = r.box.store.Begin(store.Settings{
+		Context: r.ctx, Wake: r.wake, Now: r.now, Wall: r.config.Policy.Clock.Now, SkipWaits: r.forStream,
+		Grouped: r.config.Group.Of != nil, Dedupe: r.config.Dedupe, Priorities: r.config.Priority != nil, Deadlines: r.config.Deadline != nil,
 	})
-	if r.startErr != nil {
-		r.stop(r.startErr)
-	}
-	r.goroutines.Go(r.wakeOnTimer)
+	r.goroutines.Go(func() {
+		defer func() {
+			r.err = cmp.Or(r.err, r.session.Close())
+			r.refuseEvents(r.err)
+			r.stop(r.err)
+		}()
+		r.err = errors.New("runtime.Goexit was called in Unmarshal or a function of the Config")
+		r.err = r.work()
+	})
 }
 
-// finish waits until all is on disk, and returns what went wrong, if anything did.
+func (r *run[T]) work() error {
+	timer := r.config.Policy.Clock.AfterFunc(instant.Never/2, r.wake)
+	defer timer.Stop()
+	for armed := (time.Time{}); ; {
+		next, err := r.session.Step(r)
+		if r.current != nil {
+			r.current.err = err
+			close(r.current.done)
+			r.current = nil
+		}
+		if err != nil {
+			return err
+		}
+		r.reportExpired()
+		switch {
+		case len(r.changes) > 0 || len(r.groupChanges) > 0:
+			continue
+		case r.finished:
+			return nil
+		case r.untilEmpty && len(r.taken) == 0 && r.ctx.Err() == nil:
+			if counts, err := r.box.store.Counts(); err == nil && counts.Pending == 0 { // The session reports a lasting error.
+				r.emptied = true
+				r.stop(nil)
+			}
+		}
+		if trim := r.nextTrim(); next.IsZero() || (!trim.IsZero() && trim.Before(next)) {
+			next = trim
+		}
+		switch {
+		case next.IsZero():
+		case !next.After(r.now()):
+			continue
+		case !next.Equal(armed):
+			timer.Reset(next.Sub(r.now()))
+			armed = next
+		}
+		<-r.wakeups
+	}
+}
+
+func (r *run[T]) wake() {
+	select {
+	case r.wakeups <- struct{}{}:
+	default:
+	}
+}
+
+// post queues an event for the run's goroutine, and returns the step that will commit it.
+func (r *run[T]) post(event func()) *step {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.queued.err == nil {
+		r.queued.events = append(r.queued.events, event)
+		r.wake()
+	}
+	return r.queued
+}
+
+// refuseEvents fails those that are queued, and all that follow.
+func (r *run[T]) refuseEvents(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range []*step{r.current, r.queued} {
+		if s != nil && s.err == nil {
+			s.err = cmp.Or(err, ErrClosed)
+			close(s.done)
+		}
+	}
+}
+
+// Changes implements [store.Scheduler].
+func (r *run[T]) Changes() ([]store.Change, []store.Group) {
+	r.mu.Lock()
+	r.current, r.queued = r.queued, newStep()
+	r.mu.Unlock()
+	r.beginStep()
+	for _, event := range r.current.events {
+		event()
+	}
+	r.trim()
+	changes, groups := r.changes, r.groupChanges
+	r.changes, r.groupChanges = nil, nil
+	return changes, groups
+}
+
+// finish waits until all is stored, and returns what went wrong, if anything did.
 func (r *run[T]) finish() error {
 	r.stop(nil)
-	unsaved := r.writer.do(func(t *txn) {
-		r.writer.activeRun = nil
-		t.clearIndex()
-	})
+	r.post(func() { r.finished = true })
 	r.goroutines.Wait()
-	err := cmp.Or(r.startErr, r.err, unsaved)
-	if err == nil && errors.Is(context.Cause(r.ctx), ErrClosed) {
+	if r.err == nil && errors.Is(context.Cause(r.ctx), ErrClosed) {
 		return ErrClosed
 	}
-	return err
+	return r.err
 }
 
-// fail ends the run, whose memory no longer agrees with the file.
-func (r *run[T]) fail(err error) {
-	r.err = cmp.Or(r.err, err)
-	r.writer.activeRun = nil
-	r.stop(err)
-}
-
-func (r *run[T]) wakeOnTimer() {
-	for r.ctx.Err() == nil {
-		_, _ = r.timer.Next(r.ctx, nil) // Its error is the context's.
-		r.writer.wake()
-	}
-}
-
-// now returns the present instant.
-func (r *run[T]) now() time.Duration { return max(r.clock.Since(r.epoch), 0) }
+// now returns the time by the monotonic clock.
+func (r *run[T]) now() time.Time { return r.epoch.Add(max(r.config.Policy.Clock.Since(r.epoch), 0)) }

@@ -2,8 +2,10 @@ package outbox_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -176,7 +178,7 @@ func TestAClockThatJumps(t *testing.T) {
 		{"back between runs", -year, true, "a#2@1h10m0s"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			withFile(t, func(r *rig) {
 				wall := &jumpy{Clock: clock.New()}
 				c := config{Policy: stage.Policy{Clock: wall, Backoff: strategy.Fixed(time.Minute)}}
 				c.Group.Of = keyOf
@@ -281,7 +283,7 @@ func TestPutRacingWithRunAndCloseIsStoredExactlyIfItSaysSo(t *testing.T) {
 func TestDrainWaitsForRetriesAndForItemsPutMeanwhile(t *testing.T) {
 	withRig(t, func(r *rig) {
 		c := config{Policy: every(time.Hour), Group: stage.Grouping[string]{Of: keyOf, Every: 10 * time.Minute}}
-		require.NoError(r, r.box.Drain(r.Context(), r.service(), c))
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), r.learn(c)))
 		r.answer = func(ctx context.Context, item string, attempt int) error {
 			switch {
 			case item == "b":
@@ -292,7 +294,7 @@ func TestDrainWaitsForRetriesAndForItemsPutMeanwhile(t *testing.T) {
 			return r.box.Put(ctx, "b")
 		}
 		r.put("a")
-		require.NoError(r, r.box.Drain(r.Context(), r.service(), c))
+		require.NoError(r, r.box.Drain(r.Context(), r.service(), r.learn(c)))
 		require.Equal(r, time.Hour, time.Since(r.began))
 		r.called("a#1@0s", "a#2@1h0m0s", "b#1@1h0m0s")
 		r.holds(0, "b")
@@ -311,15 +313,16 @@ func TestADrainThatIsCutShortSaysSo(t *testing.T) {
 }
 
 func TestARunReadsAheadOnlyUpToMaxBytesButFeedsEveryWorker(t *testing.T) {
-	for workers, want := range map[int]int{1: 5, 8: 8} {
+	for workers, want := range map[int]int{3: 5, 8: 8} {
 		withRig(t, func(r *rig) {
-			r.options.MaxBytes = 50_000
+			var decoded atomic.Int64
+			r.options = outbox.Options{MaxBytes: 50_000, Marshal: json.Marshal, Unmarshal: json.Unmarshal}
 			r.reopen()
 			r.put(numbered("%010000d", 20)...)
-			seen, gate := map[string]bool{}, new(stage.Gate)
-			gate.Pause()
-			r.run(config{Workers: workers, Gate: gate, Key: func(item string) string { seen[item] = true; return "" }})
-			require.Equal(r, want, len(seen))
+			r.options.Unmarshal = func(data []byte, item any) error { decoded.Add(1); return json.Unmarshal(data, item) }
+			r.answer = func(ctx context.Context, _ string, _ int) error { <-ctx.Done(); return ctx.Err() }
+			r.restart(config{Workers: workers})
+			require.Equal(r, []int{workers, want}, []int{len(r.takeCalls()), int(decoded.Load())})
 		})
 	}
 }

@@ -1,282 +1,244 @@
 package outbox
 
 import (
-	"bytes"
-	"fmt"
+	"cmp"
+	"slices"
 	"time"
 
-	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/store"
 )
-
-// spacePoll is how often a run looks for space while the disk is full.
-const spacePoll = 5 * time.Second
-
-// dueEntry names the next item or key to attempt. An item without a key has an entry
-// of its own. A key has one for all its items, which stands for whichever is first
-// when it is used. Each is in one place: due, groupQueues, or a delivery.
-//
-// An entry with no ID is for a group, whose token is in place of the key's.
-type dueEntry struct {
-	id    uint64
-	key   string // a token, or "" for none
-	flags entryFlags
-}
-
-type entryFlags uint8
 
 const (
-	delayed     entryFlags = 1 << iota // it is counted in totals.waiting
-	counted                            // a failure of the item id has counted towards opening a breaker
-	endsHold                           // a group's hold may be over
-	preferRetry                        // a group's next item is a retry, if it has one
+	// window is how far back the starts of a group's calls count.
+	window = 200 * time.Millisecond
+	// extraGroups is how many groups may have their one item in memory past MaxPending.
+	extraGroups = 10_000
 )
 
-func (e dueEntry) record() []byte { return append(append(idKey(e.id), byte(e.flags)), e.key...) }
+// scheduler decides how many rows each group has in the consumer: one that has not started,
+// and as many more as have started within the window. It takes back the rest.
+//
+// So it knows nothing of breakers, hints, limits or turns. A group that the stage holds back,
+// for whatever reason, has one item in memory, and a busy one never runs dry.
+type scheduler[T any] struct {
+	taken  map[uint64]*delivery[T]
+	keys   map[string][]*delivery[T] // in the order in which they were taken
+	bytes  int
+	groups map[string]*group[T] // those that have items in memory, or are ready
+	turns  []*group[T]          // the ready groups that may want more
+	fed    []*group[T]          // those that may have more than one unstarted item
+	trimAt time.Time            // when to look at those
 
-func readEntry(record []byte) dueEntry {
-	return dueEntry{idOf(record[:idSize]), string(record[idSize+1:]), entryFlags(record[idSize])}
+	stepAt   time.Time // when the step began
+	runnable int       // the consumer's, in this step; negative until it is asked
+
+	changes      []store.Change
+	groupChanges []store.Group
+	outages[T]
 }
 
-// item is a pending item that has been read.
-type item[T any] struct {
-	dueEntry
-	value    T
-	size     int    // of its record
-	group    string // a token, or "" in a run without groups
-	isRetry  bool   // it had had an attempt when it was read
-	progress progress
+type group[T any] struct {
+	token          string
+	members, bytes int
+	unstarted      int
+	sent           []*delivery[T] // the unstarted ones in order, among some that have moved on
+	lowest         int            // no unstarted item has a lower priority
+
+	starts  [2]int // in the present half of the window, and in the one before
+	halfEnd time.Time
+
+	ready, inTurns, inFed bool
 }
 
-// step fills the consumer with new items and due ones in turn, so that neither starves.
-func (r *run[T]) step(t *txn) {
+func newScheduler[T any]() scheduler[T] {
+	return scheduler[T]{
+		taken: map[uint64]*delivery[T]{}, keys: map[string][]*delivery[T]{}, groups: map[string]*group[T]{},
+		outages: outages[T]{states: map[string]*groupState{}},
+	}
+}
+
+func (r *run[T]) beginStep() { r.stepAt, r.runnable = r.now(), -1 }
+
+func (r *run[T]) groupOf(token string) *group[T] {
+	g := r.groups[token]
+	if g == nil {
+		g = &group[T]{token: token}
+		r.groups[token] = g
+	}
+	return g
+}
+
+// recentStarts returns about how many of a group's items have started within the window.
+func (g *group[T]) recentStarts(now time.Time) int {
+	if late := now.Sub(g.halfEnd); late >= window/2 {
+		g.starts, g.halfEnd = [2]int{}, now.Add(window/2)
+	} else if late >= 0 {
+		g.starts, g.halfEnd = [2]int{0, g.starts[0]}, g.halfEnd.Add(window/2)
+	}
+	return g.starts[0] + g.starts[1]
+}
+
+// quota returns how many unstarted items a group may have.
+func (r *run[T]) quota(g *group[T]) int {
+	if r.Down(g.token) || (g.token != "" && g.bytes >= r.box.codec.MaxBytes/4) { // Large items must leave memory for the others.
+		return 1
+	}
+	return 1 + g.recentStarts(r.stepAt)
+}
+
+// Wants implements [store.Scheduler].
+func (r *run[T]) Wants(token string) int {
+	room, _ := r.Room()
+	g := r.groups[token]
+	switch {
+	case g == nil:
+		return min(room, 1)
+	case len(r.taken) >= r.config.MaxPending:
+		return max(min(room, 1-g.unstarted), 0)
+	}
+	return max(min(room, r.quota(g)-g.unstarted), 0)
+}
+
+// Room implements [store.Scheduler]. Groups that the stage holds back must not shut out the
+// others, so while workers are idle there is room past MaxPending, for one item of each group.
+func (r *run[T]) Room() (rows, bytes int) {
+	c := r.config
+	rows, bytes = c.MaxPending-len(r.taken), r.box.codec.MaxBytes-r.bytes
+	if rows <= 0 && c.Group.Of != nil {
+		rows = min(extraGroups+rows, min(max(c.Workers, 1), c.MaxPending)-r.countRunnable())
+	}
+	if bytes <= 0 {
+		rows = min(rows, c.Workers-len(r.taken), 1)
+	}
 	if r.ctx.Err() != nil {
-		return
+		rows = 0
 	}
-	r.lacksSpace = false
-	unfinished := r.compareNew(t)
-	for moved := true; moved && !t.full() && r.err == nil; {
-		tookNew := r.takeNew(t)
-		tookDue := r.hasRoom() && r.takeDue(t)
-		moved = tookNew || tookDue
-	}
-	if unfinished || t.full() {
-		r.writer.wake()
-	}
-	r.reportExpired()
-	r.setTimer(t)
-	switch {
-	case len(r.inFlight) > 0:
-	case t.tally.Pending == 0 && r.untilEmpty:
-		r.emptied = true
-		r.stop(nil)
-	case t.tally.Pending > 0 && r.scanned == t.lastID() && t.isEmpty(due) && t.isEmpty(groupQueues):
-		// The file has been damaged since Open checked it; see guard.
-		panic(fmt.Sprintf("%d pending items cannot be found", t.tally.Pending))
-	}
+	return max(rows, 0), bytes
 }
 
-// takeNew takes an item that is yet to have its first attempt in this run, if the
-// consumer and the disk have room, and reports whether it did.
-func (r *run[T]) takeNew(t *txn) bool {
-	postponed, record := t.first(groupQueues, forSpace)
-	switch {
-	case postponed == nil && r.scanned == t.lastID():
-		return false
-	case postponed == nil && r.groupsMayStarve() && r.hasSpaceToIndex(t):
-		// Groups can take turns only if the run knows them all, so it reads on without room.
-	case !r.hasRoom() || !r.hasSpaceToStart(t):
-		return false
-	case postponed != nil:
-		r.dispatch(t, take(t, groupQueues, postponed, record), slot{})
-		return true
+// Busy implements [store.Scheduler].
+func (r *run[T]) Busy() bool { return r.countRunnable() >= max(256, 2*r.config.Workers) }
+
+func (r *run[T]) countRunnable() int {
+	if r.runnable < 0 {
+		r.runnable = r.consumer.Runnable()
 	}
-	return r.scan(t)
+	return r.runnable
 }
 
-// take removes an entry from due or groupQueues.
-func take(t *txn, b bucket, key, record []byte) dueEntry {
-	e := readEntry(record)
-	t.countRead(record)
-	t.delete(b, bytes.Clone(key))
-	return e
+// Ready implements [store.Scheduler].
+func (r *run[T]) Ready(token string, priority int) {
+	g := r.groupOf(token)
+	g.ready = true
+	if g.unstarted > 0 && priority > g.lowest && r.Wants(token) == 0 {
+		r.makeWay(g, priority)
+	}
+	r.review(g)
 }
 
-// scan takes in the next item that the run has not seen, if there is one.
-func (r *run[T]) scan(t *txn) bool {
-	id, record := t.next(items, r.scanned)
-	if id == 0 {
-		r.scanned = t.lastID()
-		return false
-	}
-	r.scanned = id
-	r.enter(t, r.load(t, id, record))
-	return true
-}
-
-func (r *run[T]) replayed(t *txn, id uint64, record []byte) {
-	r.purged(t, id, record)
-	if id <= r.scanned {
-		r.enter(t, r.load(t, id, record))
-	}
-}
-
-// enter adds an item to the index, or sends it. The item may be nil.
-func (r *run[T]) enter(t *txn, it *item[T]) {
-	if it == nil {
-		return
-	}
-	needsEntry := r.joinKey(t, it)
-	switch {
-	case !needsEntry:
-	case it.progress.wait > 0, r.config.Dedupe, it.group == "" && !r.hasRoom():
-		// Under Dedupe, a later item of the same Put may yet replace it.
-		r.schedule(t, it.dueEntry, it.progress)
-	default:
-		r.offer(t, it, slot{})
-	}
-}
-
-// load reads an item. If it cannot, that becomes a dead letter, and it returns nil.
-func (r *run[T]) load(t *txn, id uint64, record []byte) *item[T] {
-	if record == nil {
-		return nil
-	}
-	t.countRead(record)
-	returned := false
-	defer func() {
-		if !returned { // This transaction is lost, and the next run must not meet the item again.
-			r.writer.submit(func(t *txn) { r.moveToDead(t, id, 0, hooks.Panicked, errGoexit.Error()) })
-		}
-	}()
-	it, outcome, err := r.read(id, record)
-	returned = true
-	it.progress = r.progressOf(t, id)
-	it.isRetry = it.progress.attempts > 0
-	if err != nil {
-		r.moveToDead(t, id, it.progress.attempts, outcome, err.Error())
-		r.totals.count(outcome)
-		r.hasUnindexedDead = true
-		return nil
-	}
-	return it
-}
-
-// read runs the user's functions on a record. With an error, it says how the item ends.
-func (r *run[T]) read(id uint64, record []byte) (*item[T], hooks.Outcome, error) {
-	it, c := &item[T]{dueEntry: dueEntry{id: id}, size: len(record)}, r.config
-	if err := r.codec.decode(record, &it.value); err != nil {
-		return it, hooks.Declined, fmt.Errorf("outbox: the item cannot be decoded: %w", err)
-	}
-	key, group, err := names(c, it.value)
-	if err != nil {
-		return it, hooks.Panicked, err
-	}
-	if c.Ordered {
-		it.key = token("")
-	} else if key != "" {
-		it.key = token(key)
-	}
-	if c.Group.Of != nil {
-		it.group = token(group)
-	}
-	return it, hooks.Pending, nil
-}
-
-// nextSlot returns a slot after a wait, behind all that are due by then.
-func (r *run[T]) nextSlot(wait time.Duration) slot {
-	r.serial++
-	return slot{instant.After(r.now(), wait), r.serial}
-}
-
-// schedule makes an entry due when the wait in p, the progress of its item, is over.
-func (r *run[T]) schedule(t *txn, e dueEntry, p progress) {
-	p.slot = r.nextSlot(p.wait)
-	if p.wait > 0 {
-		t.put(attempts, idKey(e.id), p.record()) // retryNow finds the entry by its slot.
-	}
-	r.putDue(t, e, p.slot, p.wait > 0)
-}
-
-func (r *run[T]) putDue(t *txn, e dueEntry, s slot, isDelayed bool) {
-	if isDelayed {
-		e.flags |= delayed
-		r.totals.waiting.Add(1)
-	}
-	t.put(due, s.key(), e.record())
-}
-
-func (r *run[T]) removeDue(t *txn, key, record []byte) dueEntry {
-	e := take(t, due, key, record)
-	if e.flags&delayed != 0 {
-		e.flags &^= delayed
-		r.totals.waiting.Add(-1)
-	}
-	return e
-}
-
-// takeDue uses the first entry that is due, if there is one.
-func (r *run[T]) takeDue(t *txn) bool {
-	key, record := t.seek(due, nil)
-	if key == nil || slotOf(key).instant > r.now() {
-		return false
-	}
-	e := r.removeDue(t, key, record)
-	switch {
-	case e.id != 0:
-		r.dispatch(t, e, slot{})
-	case e.flags&endsHold != 0:
-		r.endHold(t, e.key)
-	default:
-		r.serveGroup(t, e.key, e.flags&preferRetry != 0)
-	}
-	return true
-}
-
-// dispatch offers the item of an entry whose wait is over. The stored wait is not
-// read again, since the wall clock may have jumped.
-func (r *run[T]) dispatch(t *txn, e dueEntry, queuedAt slot) {
-	if it := r.loadEntry(t, e); it != nil {
-		r.offer(t, it, queuedAt)
-	}
-}
-
-// loadEntry reads the item that an entry stands for. If that was canceled or cannot
-// be read, its key goes on, and it returns nil.
-func (r *run[T]) loadEntry(t *txn, e dueEntry) *item[T] {
-	if e.key != "" {
-		if head := r.head(t, e.key); head != e.id {
-			e = dueEntry{id: head, key: e.key}
+// makeWay takes back an item that has a lower priority, if there is one.
+func (r *run[T]) makeWay(g *group[T], priority int) {
+	for _, d := range slices.Backward(g.sent) {
+		if d.state == unstarted && d.row.Priority < priority && r.takeBack(d) {
+			return
 		}
 	}
-	it := r.load(t, e.id, t.get(items, idKey(e.id)))
-	if it == nil {
-		r.leaveKey(t, e)
-		return nil
-	}
-	it.dueEntry = e
-	return it
+	g.lowest = priority // The others are about to start.
 }
 
-// setTimer wakes the writer when the next entry is due. If one is due already, the
-// consumer has no room, and wakes the writer when it has.
-func (r *run[T]) setTimer(t *txn) {
-	wait := time.Duration(-1)
-	if key, _ := t.seek(due, nil); key != nil {
-		wait = max(slotOf(key).instant-r.now(), 0)
+// review follows each change to a group.
+func (r *run[T]) review(g *group[T]) {
+	if g.ready && !g.inTurns && g.unstarted < r.quota(g) {
+		g.inTurns = true
+		r.turns = append(r.turns, g)
 	}
-	if wait == 0 && !r.hasRoom() {
-		wait = -1
+	if g.unstarted > 1 && !g.inFed {
+		if len(r.fed) == 0 {
+			r.trimAt = r.stepAt.Add(window)
+		}
+		g.inFed = true
+		r.fed = append(r.fed, g)
 	}
-	if r.lacksSpace && (wait < 0 || wait > spacePoll) {
-		wait = spacePoll
+	if !g.ready && g.members == 0 && g.token != "" {
+		delete(r.groups, g.token)
 	}
-	if wait < 0 {
-		r.timer.Cancel(r.timerHandle)
+}
+
+// Turns implements [store.Scheduler]. The groups share the room equally.
+func (r *run[T]) Turns() (turns []store.Turn) {
+	if len(r.turns) == 0 {
+		return nil
+	}
+	room, _ := r.Room()
+	share := max(room/len(r.turns), 1)
+	for n := len(r.turns); n > 0 && room > 0; n-- {
+		g := r.turns[0]
+		r.turns[0], r.turns, g.inTurns = nil, r.turns[1:], false
+		if rows := min(r.Wants(g.token), share); rows > 0 {
+			turns = append(turns, store.Turn{Group: g.token, Rows: rows})
+			room -= rows
+			g.ready = false
+		}
+		r.review(g)
+	}
+	return turns
+}
+
+// setState moves a delivery on, and keeps its group's counts.
+func (r *run[T]) setState(d *delivery[T], to deliveryState) {
+	g, from := d.group, d.state
+	d.state = to
+	if from == unstarted {
+		g.unstarted--
+		if len(g.sent) > 2*g.unstarted {
+			g.sent = slices.DeleteFunc(slices.Clone(g.sent), func(d *delivery[T]) bool { return d.state != unstarted })
+		}
+	} else if to == unstarted {
+		if g.unstarted == 0 || d.row.Priority < g.lowest {
+			g.lowest = d.row.Priority
+		}
+		g.unstarted++
+		g.sent = append(g.sent, d)
+	}
+	if to == calling {
+		g.recentStarts(r.stepAt)
+		g.starts[0]++
+	}
+	r.review(g)
+}
+
+func (r *run[T]) nextTrim() time.Time {
+	if len(r.fed) == 0 {
+		return time.Time{}
+	}
+	return r.trimAt
+}
+
+// trim takes back items from the groups that have slowed down. It leaves some slack, since a
+// row that is taken back must be read again.
+func (r *run[T]) trim() {
+	if len(r.fed) == 0 || r.stepAt.Before(r.trimAt) {
 		return
 	}
-	moved := r.timer.Reschedule(r.timerHandle, wait)
-	if !moved {
-		r.timerHandle = r.timer.Schedule(struct{}{}, wait)
+	fed := r.fed
+	r.fed = nil
+	for _, g := range fed {
+		if quota := r.quota(g); g.unstarted >= 2*quota {
+			r.takeBackAllBut(g, quota)
+		}
+		g.inFed = false
+		if g.unstarted > 1 && g.recentStarts(r.stepAt) > 0 { // Otherwise workers have the rest.
+			r.review(g)
+		}
+	}
+}
+
+// takeBackAllBut takes back all but the first n unstarted items of a group.
+func (r *run[T]) takeBackAllBut(g *group[T], n int) {
+	byPriority := func(a, b *delivery[T]) int { return cmp.Compare(b.row.Priority, a.row.Priority) }
+	for _, d := range slices.Backward(slices.SortedStableFunc(slices.Values(g.sent), byPriority)) {
+		if g.unstarted > n && d.state == unstarted {
+			r.takeBack(d)
+		}
 	}
 }

@@ -8,39 +8,59 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/inspect"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
 type handle = inspect.Handle
 
-// store is an outbox as the status page sees it.
-type store[T any] struct{ *Outbox[T] }
+// source is an outbox as the status page sees it.
+type source[T any] struct{ *Outbox[T] }
 
-func (s store[T]) Figures() (inspect.Figures, error) {
+func (s source[T]) Figures() (inspect.Figures, error) {
 	stored, err := s.Stats()
-	if damage := s.writer.file.damage.Load(); err == nil && damage != nil {
-		err = s.named(*damage)
-	}
-	figures := inspect.Figures{Stats: s.Stage().Stats(), Dead: stored.Dead}
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running != nil {
-		figures.Workers = max(figures.Workers, 1) // A stream has no stage of its own.
+	f, r := inspect.Figures{Stats: s.stageStats(), Dead: stored.Dead}, s.running
+	s.mu.Unlock()
+	f.Pending = stored.Pending
+	if r == nil || err != nil {
+		return f, err
 	}
-	return figures, err
+	f.Workers = max(f.Workers, 1) // A stream has no stage of its own.
+
+	var down []string
+	var longest time.Duration
+	r.mu.Lock()
+	for token, state := range r.states {
+		if state.down {
+			down, longest = append(down, token), max(longest, state.Down)
+		}
+	}
+	r.mu.Unlock()
+	waiting, held := s.store.Backlog(down)
+	f.Waiting = min(f.Waiting+waiting, f.Pending)
+	f.Held = min(f.Held+held, f.Pending)
+	if held > 0 {
+		f.OldestHeld = max(f.OldestHeld, longest)
+	}
+	return f, nil
 }
 
-func (s store[T]) Pending(ctx context.Context) iter.Seq2[inspect.Item, error] {
+func (s source[T]) Pending(ctx context.Context) iter.Seq2[inspect.Item, error] {
 	return func(yield func(inspect.Item, error) bool) {
-		x := s.newExplainer()
-		for it, err := range s.Items(ctx, Filter{}) {
-			shown := inspect.Item{ID: it.ID, Status: stage.Status[any]{
-				Progress: it.Progress, Key: it.Key, Group: it.Group, Err: errorOf(it.Err),
-			}}
-			if it.Decoded {
-				shown.Input = it.Item
+		x := s.newExplainer(ctx)
+		for row, err := range s.list(ctx, false, 0) {
+			var shown inspect.Item
+			if err == nil {
+				shown.ID, shown.Progress, shown.Err = row.ID, row.Progress, errorOf(row.Err)
+				var traits store.Traits
+				if item, decoded := s.codec.tryDecode(row); decoded {
+					shown.Input = item
+					traits, _ = ask(x.config, item) // A run will report the panic.
+				}
+				shown.Key, shown.Group, shown.Priority, shown.Deadline = traits.Key, traits.Group, traits.Priority, traits.Deadline
+				shown.State, shown.Hold = x.explain(&shown, traits.NotBefore)
 			}
-			shown.State, shown.Hold = x.explain(&it)
 			if !yield(shown, err) {
 				return
 			}
@@ -48,7 +68,7 @@ func (s store[T]) Pending(ctx context.Context) iter.Seq2[inspect.Item, error] {
 	}
 }
 
-func (s store[T]) Dead(ctx context.Context) iter.Seq2[inspect.Item, error] {
+func (s source[T]) Dead(ctx context.Context) iter.Seq2[inspect.Item, error] {
 	return func(yield func(inspect.Item, error) bool) {
 		c := s.latestConfig()
 		for l, err := range s.DeadLetters(ctx) {
@@ -57,7 +77,8 @@ func (s store[T]) Dead(ctx context.Context) iter.Seq2[inspect.Item, error] {
 			}}
 			if l.Decoded {
 				shown.Input = l.Item
-				shown.Key, shown.Group, _ = names(c, l.Item) // A panic may be why it is dead.
+				traits, _ := ask(c, l.Item) // A panic may be why it is dead.
+				shown.Key, shown.Group = traits.Key, traits.Group
 			}
 			if !yield(shown, err) {
 				return
@@ -75,27 +96,39 @@ func errorOf(text string) error {
 
 // explainer says why pending items are not running. It must see them in the order of their IDs.
 type explainer[T any] struct {
-	config    *stage.Config[T]
-	now       time.Time
-	running   bool
-	seed      maphash.Seed
-	seenKeys  map[uint64]struct{}
+	config       *stage.Config[T]
+	now          time.Time
+	keysPerGroup bool
+	seed         maphash.Seed
+	seenKeys     map[uint64]struct{}
+
+	// These are of the run in this process, if there is one.
+	calling   map[uint64]bool
+	hints     map[string]time.Time  // by a group's token
 	stageHold map[string]stage.Hold // by group: what holds its items in the stage
-	hinted    map[string]bool       // by a group's token
 }
 
-func (s store[T]) newExplainer() *explainer[T] {
+func (s source[T]) newExplainer(ctx context.Context) *explainer[T] {
 	x := &explainer[T]{
-		config: s.latestConfig(), now: s.now(), hinted: map[string]bool{},
+		config: s.latestConfig(), now: s.now(), keysPerGroup: s.putWith != nil,
 		seed: maphash.MakeSeed(), seenKeys: map[uint64]struct{}{}, stageHold: map[string]stage.Hold{},
 	}
-	_ = s.writer.file.view(func(t *txn) { // The listing reports its error.
-		for group, hint := range t.progressUnder(holds, "") {
-			x.hinted[group] = x.config.Group.Of != nil && hint.at(x.now).wait > 0
+	var current *stage.Stage[T, struct{}]
+	calls, hints := map[uint64]bool{}, map[string]time.Time{}
+	answered := s.inRun(ctx, func(r *run[T]) {
+		current = r.stage
+		for id, d := range r.taken {
+			calls[id] = d.state == calling
+		}
+		for token, state := range r.states {
+			hints[token] = state.HintEnd
 		}
 	})
-	if current := s.totals.currentStage(); current != nil {
-		x.running = true
+	if !answered {
+		return x
+	}
+	x.calling, x.hints = calls, hints
+	if current != nil {
 		for status := range current.Scan() {
 			if status.State == stage.Ready && status.Hold != stage.NotHeld {
 				x.stageHold[status.Group] = status.Hold
@@ -105,29 +138,40 @@ func (s store[T]) newExplainer() *explainer[T] {
 	return x
 }
 
-func (x *explainer[T]) explain(it *Item[T]) (stage.State, stage.Hold) {
+// explain also adds the waits that are not stored with the item to its progress.
+func (x *explainer[T]) explain(it *inspect.Item, notBefore time.Time) (stage.State, stage.Hold) {
 	behind := false
 	if it.Key != "" || x.config.Ordered {
-		var key uint64
+		var name [2]string
 		if !x.config.Ordered {
-			key = maphash.String(x.seed, it.Key)
+			name[0] = it.Key
 		}
+		if x.keysPerGroup {
+			name[1] = it.Group
+		}
+		key := maphash.Comparable(x.seed, name)
 		_, behind = x.seenKeys[key]
 		x.seenKeys[key] = struct{}{}
 	}
-	switch p := &it.Progress; {
-	case p.Running && x.running:
+	p := &it.Progress
+	p.Running = x.calling[it.ID]
+	switch {
+	case p.Running:
 		return stage.Running, stage.NotHeld
 	case p.NotBefore.After(x.now):
 		return stage.Waiting, stage.HeldByHint
+	case notBefore.After(x.now) && !behind:
+		p.Due = notBefore
+		return stage.Waiting, stage.HeldByNotBefore
+	case p.Due.After(x.now) && p.Attempts == 0 && !p.Began.IsZero():
+		return stage.Waiting, stage.HeldByAgain
 	case p.Due.After(x.now):
 		return stage.Waiting, stage.NotHeld
 	case behind:
 		return stage.Queued, stage.HeldByKey
-	case len(x.hinted) > 0 && x.hinted[token(it.Group)]:
+	case len(x.hints) > 0 && x.hints[store.Token(it.Group)].After(x.now):
+		p.NotBefore = x.hints[store.Token(it.Group)]
 		return stage.Ready, stage.HeldByHint
-	case x.stageHold[it.Group] == stage.NotHeld && x.running && x.config.Group.Every > 0:
-		return stage.Ready, stage.HeldByGroup
 	}
 	return stage.Ready, x.stageHold[it.Group]
 }

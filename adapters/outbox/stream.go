@@ -2,18 +2,18 @@ package outbox
 
 import (
 	"context"
-	"sync/atomic"
+	"math"
+	"sync"
+	"time"
 
-	"github.com/retrypipe/retrypipe/internal/door"
+	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/store"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// readAhead is the most items that a stream has read and not yet yielded.
-const readAhead = 2048
-
-// Stream returns the items in the file and those put later, in the order of their
-// IDs, as the source of a pipeline. An item leaves the file when it is finished, as
+// Stream returns the stored items and those put later, in the order of their
+// IDs, as the source of a pipeline. An item leaves the store when it is finished, as
 // [pipeline.Stream.Ack] defines that. One that a stop or a crash cuts off comes again.
 // The unfinished items stay within [Options.MaxBytes].
 //
@@ -22,52 +22,97 @@ const readAhead = 2048
 // pipeline's DeadLetters, with an [Item] for each origin. Only an item that cannot be
 // decoded becomes a [DeadLetter].
 //
+// In PostgreSQL the order is that of each key and the priorities, and waits are kept. A
+// key's next item comes when the last is finished, and an item's context ends with the lease.
+//
 // The stream has no end of its own. It stops its pipeline with [ErrClosed] after
 // Close, and with [ErrRunning] if a Run or another stream is under way.
 func (o *Outbox[T]) Stream() pipeline.Stream[T] {
-	s := &stream[T]{box: o}
-	acknowledged := pipeline.Generate(s.generate).Ack(pipeline.Acks[Item[T]]{Done: s.done, Return: s.giveBack, Close: s.close})
-	return pipeline.Map(acknowledged, func(it Item[T]) T { return it.Item })
+	return pipeline.PerRun(func() pipeline.Stream[T] {
+		s := &stream[T]{box: o, arrived: make(chan struct{}, 1)}
+		acks := pipeline.Acks[Item[T]]{Done: s.settle(store.Done), Return: s.settle(store.Return), Close: s.close}
+		if o.putWith != nil {
+			acks.Context = func(Item[T]) context.Context { return s.lease }
+		}
+		return pipeline.Map(pipeline.Generate(s.generate).Ack(acks), func(it Item[T]) T { return it.Item })
+	})
 }
 
-// stream is a run whose consumer is a pipeline.
+// stream is the consumer of a run that feeds a pipeline. To yield an item is to start it.
 type stream[T any] struct {
-	box *Outbox[T]
-	run atomic.Pointer[run[T]] // nil unless it is under way
+	box     *Outbox[T]
+	run     *run[T]         // nil until it has begun
+	lease   context.Context // of the item that is being yielded
+	arrived chan struct{}
+
+	mu      sync.Mutex
+	buffer  []*delivery[T] // read ahead
+	yielded []*delivery[T] // the run has yet to hear of these
 }
 
-// readAheadBuffer is the consumer of a stream. What it has been sent is out of reach.
-type readAheadBuffer[T any] chan *delivery[T]
-
-func (b readAheadBuffer[T]) Room() int            { return cap(b) - len(b) }
-func (readAheadBuffer[T]) Recall(door.Tag) bool   { return false }
-func (readAheadBuffer[T]) Cancel(door.Tag) bool   { return false }
-func (readAheadBuffer[T]) RetryNow(door.Tag) bool { return false }
-
-func (b readAheadBuffer[T]) Send(_ T, tag door.Tag) bool {
-	b <- tag.(*delivery[T])
+func (s *stream[T]) Send(_ T, tag port.Tag) bool {
+	d := tag.(*delivery[T])
+	d.buffered.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.buffer = append(s.buffer, d)
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
 	return true
 }
 
+func (*stream[T]) Recall(tag port.Tag) bool                 { return tag.(*delivery[T]).buffered.Swap(false) }
+func (*stream[T]) Cancel(port.Tag) bool                     { return false }
+func (*stream[T]) RetryNow(port.Tag) bool                   { return false }
+func (*stream[T]) Down(string) (bool, time.Duration, error) { return false, 0, nil }
+func (*stream[T]) Runnable() int                            { return 0 }
+
+// next returns the next item to yield, or nil if there is none yet.
+func (s *stream[T]) next() *delivery[T] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.buffer) > 0 {
+		d := s.buffer[0]
+		s.buffer[0], s.buffer = nil, s.buffer[1:]
+		if d.buffered.Swap(false) {
+			if s.yielded = append(s.yielded, d); len(s.yielded) == 1 {
+				s.run.post(s.noteStarts)
+			}
+			return d
+		}
+	}
+	return nil
+}
+
+func (s *stream[T]) noteStarts() {
+	s.mu.Lock()
+	yielded := s.yielded
+	s.yielded = nil
+	s.mu.Unlock()
+	for _, d := range yielded {
+		s.run.setState(d, calling)
+	}
+}
+
 func (s *stream[T]) generate(ctx context.Context, yield func(Item[T]) bool) error {
-	r, err := s.box.newRun(ctx, withDefaults(stage.Config[T]{}))
+	r, err := s.box.newRun(ctx, withDefaults(stage.Config[T]{MaxPending: math.MaxInt32}), true)
 	if err != nil {
 		return s.box.named(err)
 	}
-	r.skipWaits = true
-	s.run.Store(r)
-	buffer := make(readAheadBuffer[T], readAhead)
-	r.start(buffer)
+	s.run = r
+	r.start(s)
 	for r.ctx.Err() == nil {
-		select {
-		case d := <-buffer:
-			if len(buffer) == readAhead/2 {
-				r.writer.wake()
-			}
-			more := yield(Item[T]{ID: d.id, Item: d.value, Decoded: true})
-			if !more {
+		if d := s.next(); d != nil {
+			s.lease = d.row.Lease
+			if !yield(Item[T]{ID: d.row.ID, Item: *d.item, Decoded: true}) {
 				return nil
 			}
+			continue
+		}
+		select {
+		case <-s.arrived:
 		case <-r.ctx.Done():
 		}
 	}
@@ -77,37 +122,24 @@ func (s *stream[T]) generate(ctx context.Context, yield func(Item[T]) bool) erro
 	return s.box.named(context.Cause(r.ctx))
 }
 
-func (s *stream[T]) done(_ context.Context, finished []Item[T]) error {
-	return s.forEach(finished, (*run[T]).complete)
-}
-
-// giveBack sends items again, in case the pipeline has dropped them and goes on.
-func (s *stream[T]) giveBack(_ context.Context, dropped []Item[T]) error {
-	return s.forEach(dropped, func(r *run[T], t *txn, d *delivery[T]) {
-		r.release(t, d)
-		r.schedule(t, d.dueEntry, progress{})
-	})
-}
-
-func (s *stream[T]) forEach(items []Item[T], record func(*run[T], *txn, *delivery[T])) error {
-	r := s.run.Load()
-	if r == nil {
-		return s.box.named(ErrRunning) // This stream was run twice at once, and the other has closed it.
-	}
-	return s.box.named(r.writer.do(func(t *txn) {
-		for _, it := range items {
-			if d := r.inFlight[it.ID]; d != nil {
-				record(r, t, d)
+// settle returns the function that releases yielded items in one way.
+func (s *stream[T]) settle(kind store.Kind) func(context.Context, []Item[T]) error {
+	return func(_ context.Context, items []Item[T]) error {
+		r := s.run
+		commit := r.post(func() {
+			for _, it := range items {
+				r.release(r.taken[it.ID], store.Change{Kind: kind})
 			}
-		}
-	}))
+		})
+		<-commit.done
+		return s.box.named(commit.err)
+	}
 }
 
 func (s *stream[T]) close(context.Context) error {
-	r := s.run.Swap(nil)
-	if r == nil {
+	if s.run == nil {
 		return nil
 	}
-	defer s.box.forget(r)
-	return s.box.named(r.finish())
+	defer s.box.forget(s.run)
+	return s.box.named(s.run.finish())
 }

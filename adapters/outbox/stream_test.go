@@ -212,3 +212,39 @@ func ExampleOutbox_Stream() {
 	// [{attic 21.5} {cellar 9}]
 	// true
 }
+
+func TestAStreamDoesNotYieldCanceledItemsThatItHasReadAhead(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put(numbered("a%d", 1000)...)
+		var got []string
+		enough := errors.New("enough")
+		err := r.box.Stream().ForEach(r.Context(), func(ctx context.Context, item string) error {
+			if got = append(got, item); len(got) == 300 {
+				time.Sleep(time.Millisecond) // It reads ahead.
+				_, err := r.box.CancelWhere(ctx, func(outbox.Item[string]) bool { return true })
+				return errors.Join(err, r.box.Put(ctx, "last"))
+			} else if item == "last" {
+				return enough
+			}
+			return nil
+		})
+		require.ErrorIs(r, err, enough)
+		require.Equal(r, []string{"last"}, got[300:])
+	})
+}
+
+func TestARefusedSecondRunOfOneStreamLeavesTheFirstAlone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		stream := r.box.Stream()
+		ctx, stop := context.WithCancel(r.Context())
+		ended := make(chan error)
+		go func() { ended <- stream.ForEach(ctx, r.service()) }()
+		synctest.Wait()
+		require.ErrorIs(r, stream.Drain(ctx), outbox.ErrRunning)
+		r.put("a")
+		r.called("a#0@0s")
+		r.holds(0)
+		stop()
+		require.ErrorIs(r, <-ended, context.Canceled)
+	})
+}

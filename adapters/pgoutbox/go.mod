@@ -8,6 +8,9 @@ require (
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
+	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
+	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270104165443-2fe7fe6005d2
+	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.22.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
 )

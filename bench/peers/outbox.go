@@ -12,18 +12,24 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
 	"golang.org/x/sync/errgroup"
 	_ "modernc.org/sqlite"
 
 	"github.com/retrypipe/retrypipe/adapters/outbox"
+	"github.com/retrypipe/retrypipe/adapters/pgoutbox"
+	"github.com/retrypipe/retrypipe/internal/pgtest"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-func init() { suites = append(suites, suite{"outbox", 80, durable}) }
+func init() { suites = append(suites, suite{"outbox", 80, durable}, suite{"postgres", 81, inPostgres}) }
 
 // job is about 100 bytes of JSON.
 type job struct {
@@ -39,22 +45,76 @@ var jobBody = strings.Repeat("x", 78)
 
 // A store puts the items with feed while it works them off, and returns when all are
 // done on disk. It calls begin once it is set up.
-type store func(path string, w *workload[job], begin func(), feed func(put func([]job) error) error) error
+type store func(path string, w *workload[job], begin func(), feed feeder) error
 
-// durable times items from Put to done, with every commit synced.
-func durable(h *harness) error {
-	for _, c := range []struct{ items, producers, atOnce int }{{20_000, 1, 1000}, {10_000, 64, 1}, {3000, 1, 1}} {
+type feeder func(put func([]job) error) error
+
+// A feeding is how many items are put, by how many goroutines, and how many in each call.
+type feeding struct{ items, producers, atOnce int }
+
+// compareStores times items from Put to done, with every commit synced.
+func compareStores(h *harness, suite string, feedings []feeding, stores func(trial func(string, store) contender) []contender) error {
+	for _, f := range feedings {
 		s := flaky
-		s.items = h.size(c.items)
+		s.items = h.size(f.items)
 		trial := func(name string, run store) contender {
-			return contender{name, func() ([]float64, error) { return timeStore(run, s, c.producers, c.atOnce) }}
+			return contender{name, func() ([]float64, error) { return timeStore(run, s, f.producers, f.atOnce) }}
 		}
-		title := fmt.Sprintf("outbox: 20%% fail once, 10 ms; put %d at a time, from %d goroutines", c.atOnce, c.producers)
-		if err := h.compare(title, itemsPerSecond, trial("retrypipe", outboxStore), trial("River on SQLite", riverStore)); err != nil {
+		title := fmt.Sprintf("%s: 20%% fail once, 10 ms; put %d at a time, from %d goroutines", suite, f.atOnce, f.producers)
+		if err := h.compare(title, itemsPerSecond, stores(trial)...); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func durable(h *harness) error {
+	return compareStores(h, "outbox", []feeding{{20_000, 1, 1000}, {10_000, 64, 1}, {3000, 1, 1}}, func(trial func(string, store) contender) []contender {
+		return []contender{trial("retrypipe", fileStore), trial("River on SQLite", riverOnSQLite)}
+	})
+}
+
+// inPostgres gives each trial a new database on one server, and a pool of 16 connections.
+func inPostgres(h *harness) error {
+	server, err := pgtest.New("max_wal_size=4GB")
+	if errors.Is(err, pgtest.ErrMissing) && os.Getenv("RETRYPIPE_NO_SKIP") == "" {
+		_, err = fmt.Fprintln(h.out, "\npostgres: skipped;", err)
+		return err
+	} else if err != nil {
+		return err
+	}
+	defer server.Close()
+	databases := 0
+	onPool := func(run func(*pgxpool.Pool, *workload[job], func(), feeder) error) store {
+		return func(_ string, w *workload[job], begin func(), feed feeder) error {
+			ctx := context.Background()
+			admin, err := pgx.Connect(ctx, server.URL)
+			if err != nil {
+				return err
+			}
+			defer admin.Close(ctx)
+			databases++
+			name := fmt.Sprint("trial", databases)
+			if _, err := admin.Exec(ctx, "create database "+name); err != nil {
+				return err
+			}
+			pool, err := pgxpool.New(ctx, server.URL+"&pool_max_conns=16&dbname="+name)
+			if err != nil {
+				return err
+			}
+			defer pool.Close()
+			return run(pool, w, begin, feed)
+		}
+	}
+	// With more workers, River fetches more jobs in each query.
+	riverWith := func(workers int) store {
+		return onPool(func(pool *pgxpool.Pool, w *workload[job], begin func(), feed feeder) error {
+			return riverStore(riverpgxv5.New(pool), workers, w, begin, feed)
+		})
+	}
+	return compareStores(h, "postgres", []feeding{{50_000, 1, 1000}, {15_000, 64, 1}}, func(trial func(string, store) contender) []contender {
+		return []contender{trial("retrypipe", onPool(postgresStore)), trial("River, 200 workers", riverWith(200)), trial("River, 2,000 workers", riverWith(2000))}
+	})
 }
 
 func timeStore(run store, s shape, producers, atOnce int) ([]float64, error) {
@@ -96,11 +156,23 @@ func timeStore(run store, s shape, producers, atOnce int) ([]float64, error) {
 	return []float64{float64(s.items) / time.Since(start).Seconds()}, succeeded.check()
 }
 
-func outboxStore(path string, w *workload[job], begin func(), feed func(func([]job) error) error) error {
+func fileStore(path string, w *workload[job], begin func(), feed feeder) error {
 	box, err := outbox.Open[job](path, outbox.Options{})
 	if err != nil {
 		return err
 	}
+	return runOutbox(box, w, begin, feed)
+}
+
+func postgresStore(pool *pgxpool.Pool, w *workload[job], begin func(), feed feeder) error {
+	box, err := pgoutbox.Open(context.Background(), pool, "jobs", stage.Config[job]{}, outbox.Options{})
+	if err != nil {
+		return err
+	}
+	return runOutbox(box.Outbox, w, begin, feed)
+}
+
+func runOutbox(box *outbox.Outbox[job], w *workload[job], begin func(), feed feeder) error {
 	ctx, stop := context.WithCancel(context.Background())
 	var running errgroup.Group
 	running.Go(func() error {
@@ -111,9 +183,9 @@ func outboxStore(path string, w *workload[job], begin func(), feed func(func([]j
 		}, stage.Config[job]{Workers: w.workers, Policy: stage.Policy{Backoff: strategy.Fixed(w.delay)}})
 	})
 	begin()
-	err = feed(func(batch []job) error { return box.Put(ctx, batch...) })
+	err := feed(func(batch []job) error { return box.Put(ctx, batch...) })
 	for stats := (outbox.Stats{Pending: 1}); err == nil && ctx.Err() == nil && stats.Pending > 0; stats, err = box.Stats() {
-		time.Sleep(ms)
+		time.Sleep(2 * ms)
 	}
 	stop()
 	return errors.Join(err, running.Wait(), box.Close())
@@ -131,16 +203,20 @@ func (r riverWorker) Work(_ context.Context, j *river.Job[job]) error {
 
 func (r riverWorker) NextRetry(*river.Job[job]) time.Time { return time.Now().Add(r.w.delay) }
 
-// riverStore has one connection, as the driver's docs advise, the write-ahead log,
-// and the shortest fetch intervals that River allows.
-func riverStore(path string, w *workload[job], begin func(), feed func(func([]job) error) error) error {
+// riverOnSQLite has one connection, as the driver's docs advise, and the write-ahead log.
+func riverOnSQLite(path string, w *workload[job], begin func(), feed feeder) error {
 	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
 	if err != nil {
 		return err
 	}
 	defer db.Close()
 	db.SetMaxOpenConns(1)
-	ctx, driver, quiet := context.Background(), riversqlite.New(db), slog.New(slog.DiscardHandler)
+	return riverStore(riversqlite.New(db), w.workers, w, begin, feed)
+}
+
+// riverStore has the shortest fetch intervals that River allows, and its quickest ways to insert.
+func riverStore[Tx any](driver riverdriver.Driver[Tx], maxWorkers int, w *workload[job], begin func(), feed feeder) error {
+	ctx, quiet := context.Background(), slog.New(slog.DiscardHandler)
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
 	if err != nil {
 		return err
@@ -151,7 +227,7 @@ func riverStore(path string, w *workload[job], begin func(), feed func(func([]jo
 	workers := river.NewWorkers()
 	river.AddWorker(workers, riverWorker{w: w})
 	client, err := river.NewClient(driver, &river.Config{
-		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: w.workers}},
+		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxWorkers}},
 		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: river.FetchPollIntervalMin, Logger: quiet,
 	})
 	if err != nil {
@@ -165,6 +241,10 @@ func riverStore(path string, w *workload[job], begin func(), feed func(func([]jo
 
 	begin()
 	err = feed(func(batch []job) error {
+		if len(batch) == 1 {
+			_, err := client.Insert(ctx, batch[0], nil)
+			return err
+		}
 		params := make([]river.InsertManyParams, len(batch))
 		for i, j := range batch {
 			params[i].Args = j

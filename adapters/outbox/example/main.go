@@ -1,109 +1,111 @@
-// Command example sends readings to a service that fails half of its calls. Kill
-// it at any moment, with kill -9 too, and start it again: every reading that was
-// stored is sent, in the order of its sensor.
+// Command example sends webhooks to three endpoints of its own, which fail half of their
+// calls. Kill it at any moment, with kill -9 too, and start it again: every event that was
+// stored is sent, in the order of its endpoint.
 //
-//	go run ./adapters/outbox/example [-file readings.db] [-readings 20]
+//	go run ./adapters/outbox/example [-file webhooks.db] [-events 20]
+//	go run ./adapters/outbox/example -postgres postgres://localhost/mydb
 //
-// It ends when nothing is pending. With -readings 0 it only sends what is left.
+// On PostgreSQL, several can run at once. It ends when nothing is pending.
 package main
 
 import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"log"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/retrypipe/retrypipe/adapters/httpretry"
 	"github.com/retrypipe/retrypipe/adapters/outbox"
-	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/adapters/pgoutbox"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-type reading struct {
-	Sensor string
-	Taken  time.Time
+type webhook struct{ Path, Body string }
+
+func (w webhook) endpoint() string { return w.Path }
+
+var config = stage.Config[webhook]{
+	Workers: 16,
+	Key:     webhook.endpoint,
+	Group:   stage.Grouping[webhook]{Of: webhook.endpoint, Breaker: &stage.BreakerConfig{}},
+	Grace:   time.Second,
+	Policy:  stage.Policy{AttemptTimeout: 5 * time.Second, Backoff: strategy.Exponential(100 * time.Millisecond).Max(time.Second)},
 }
 
-func (r reading) String() string { return r.Sensor + " " + r.Taken.Format("15:04:05.000") }
-
 func main() {
-	path := flag.String("file", "readings.db", "the outbox")
-	readings := flag.Int("readings", 20, "how many new readings to take")
+	path := flag.String("file", "webhooks.db", "the outbox")
+	postgres := flag.String("postgres", "", "the URL of a database, to use in place of the file")
+	events := flag.Int("events", 20, "how many new events to store")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout, *path, *readings)
+	err := run(ctx, log.New(os.Stdout, "", 0), *path, *postgres, *events)
 	stop()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, w io.Writer, path string, readings int) (err error) {
-	out := log.New(w, "", 0)
-	box, err := outbox.Open[reading](path, outbox.Options{})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, box.Close()) }()
-	report := func() error {
-		stats, err := box.Stats()
-		out.Printf("%s: %d pending, %d dead", path, stats.Pending, stats.Dead)
-		return err
-	}
-	if err := report(); err != nil {
-		return err
-	}
-
-	ctx, stop := context.WithCancel(ctx)
-	measured := make(chan error)
-	go func() {
-		err := measure(ctx, out, box, readings)
-		stop()
-		measured <- err
-	}()
-
-	err = box.Run(ctx, func(ctx context.Context, r reading) error { return send(ctx, out, r) }, stage.Config[reading]{
-		Workers: 4,
-		Key:     func(r reading) string { return r.Sensor },
-		Grace:   time.Second,
-		Policy:  stage.Policy{Backoff: strategy.Exponential(200 * time.Millisecond).Max(2 * time.Second)},
-	})
-	stop()
-	return errors.Join(err, <-measured, report())
-}
-
-// measure stores the readings, and returns when nothing is pending or ctx ends.
-func measure(ctx context.Context, out *log.Logger, box *outbox.Outbox[reading], readings int) error {
-	sensors := []string{"attic", "cellar", "porch"}
-	for i := 0; clockutil.Sleep(ctx, nil, 200*time.Millisecond) == nil; i++ {
-		if i < readings {
-			r := reading{sensors[i%len(sensors)], time.Now()}
-			if err := box.Put(context.WithoutCancel(ctx), r); err != nil {
-				return err
-			}
-			out.Printf("stored %v", r)
-		} else if stats, err := box.Stats(); err != nil || stats.Pending == 0 {
+func run(ctx context.Context, out *log.Logger, path, postgres string, events int) error {
+	if postgres == "" {
+		box, err := outbox.Open[webhook](path, outbox.Options{})
+		if err != nil {
 			return err
 		}
+		return errors.Join(send(ctx, out, box, events), box.Close())
 	}
-	return nil
+	pool, err := pgxpool.New(ctx, postgres)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	box, err := pgoutbox.Open(ctx, pool, "example", config, outbox.Options{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(send(ctx, out, box.Outbox, events), box.Close())
 }
 
-// send stands for the service.
-func send(ctx context.Context, out *log.Logger, r reading) error {
-	if rand.N(2) == 0 {
-		out.Printf("failed %v (attempt %d)", r, stage.AttemptNumber(ctx))
-		return errors.New("the service is down")
+func send(ctx context.Context, out *log.Logger, box *outbox.Outbox[webhook], events int) error {
+	endpoints := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if rand.N(2) == 0 {
+			out.Printf("failed %s %s", r.URL.Path, body)
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		out.Printf("sent   %s %s", r.URL.Path, body)
+	}))
+	defer endpoints.Close()
+
+	for i := range events {
+		w := webhook{[]string{"/alice", "/bob", "/carol"}[i%3], time.Now().Format("15:04:05.000000")}
+		if err := box.Put(ctx, w); err != nil {
+			return err
+		}
+		out.Printf("stored %s %s", w.Path, w.Body)
 	}
-	out.Printf("sent   %v (attempt %d)", r, stage.AttemptNumber(ctx))
-	return nil
+	return box.Drain(ctx, func(ctx context.Context, w webhook) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoints.URL+w.Path, strings.NewReader(w.Body))
+		if err != nil {
+			return strategy.Permanent(err)
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err := httpretry.Check(response, err); err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}, config)
 }

@@ -1,7 +1,6 @@
-package outbox
+package filestore
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"hash/crc32"
 	"math"
@@ -9,6 +8,8 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/store"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // The records of the file, which docs/outbox.md describes. A change to any of them
@@ -82,22 +83,10 @@ func readID(record []byte, token string) uint64 {
 	return idOf(body[:idSize])
 }
 
-// token stands for a key or a group's name in the file. It is short, never
-// empty, and never the start of another. A short name stays readable, so that
-// names which are close in order share a page.
-func token(name string) string {
-	const longest, hashed = 64, "\xff"
-	if len(name) <= longest {
-		return string(rune(len(name))) + name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return hashed + string(sum[:])
-}
-
 // tally sums up the IDs of the items and the dead letters. Each commit stores it,
 // so that Open can tell if one has vanished, or has come back from an old page.
 type tally struct {
-	Stats
+	store.Counts
 	sum uint64
 }
 
@@ -130,6 +119,11 @@ type progress struct {
 	hint    time.Duration // the part of wait that a server asked for
 	slot    slot          // where the wait is in the index of the run that stored it
 	lastErr string
+
+	// Version 2 has none of these.
+	began             bool // elapsed is since a call, and not the time that a breaker has held it
+	extra             bool
+	strikes, backoffs int
 }
 
 // slot orders the entries of the index: by time, and then by arrival.
@@ -148,31 +142,45 @@ func slotOf(key []byte) slot {
 	return slot{time.Duration(idOf(key[:len(key)-idSize])), idOf(key)}
 }
 
+// The flags of a progress. Before version 3 there was only the first.
+const (
+	runningFlag = 1 << iota
+	beganFlag
+	extraFlag
+	longFlag // two more numbers follow the slot
+)
+
 func (p progress) record() []byte {
-	var running int64
-	if p.running {
-		running = 1
+	flags := int64(longFlag)
+	for i, set := range [...]bool{p.running, p.began, p.extra} {
+		if set {
+			flags |= 1 << i
+		}
 	}
 	b := appendInts(make([]byte, 0, 64+len(p.lastErr)),
-		p.saved.UnixNano(), int64(p.attempts), running, int64(p.elapsed), int64(p.previous), int64(p.wait),
-		int64(p.probes), int64(p.hint), int64(p.slot.instant), int64(p.slot.serial))
+		p.saved.UnixNano(), int64(p.attempts), flags, int64(p.elapsed), int64(p.previous), int64(p.wait),
+		int64(p.probes), int64(p.hint), int64(p.slot.instant), int64(p.slot.serial), int64(p.strikes), int64(p.backoffs))
 	return seal(append(b, p.lastErr...))
 }
 
 // readProgress gives that of a new item for a record that is missing or damaged.
 func readProgress(record []byte) progress {
-	var v [10]int64
+	var v [12]int64
 	rest, ok := readInts(record, v[:6])
 	if ok && len(rest) > 0 {
-		rest, ok = cutInts(rest, v[6:])
+		rest, ok = cutInts(rest, v[6:10])
+	}
+	if ok && v[2]&longFlag != 0 {
+		rest, ok = cutInts(rest, v[10:])
 	}
 	if !ok {
 		return progress{}
 	}
 	duration := func(n int64) time.Duration { return time.Duration(max(n, 0)) }
 	return progress{
-		time.Unix(0, v[0]), count(v[1]), v[2] != 0, duration(v[3]), duration(v[4]), duration(v[5]),
+		time.Unix(0, v[0]), count(v[1]), v[2]&runningFlag != 0, duration(v[3]), duration(v[4]), duration(v[5]),
 		count(v[6]), duration(v[7]), slot{duration(v[8]), uint64(v[9])}, string(rest),
+		v[2]&beganFlag != 0, v[2]&extraFlag != 0, count(v[10]), count(v[11]),
 	}
 }
 
@@ -182,6 +190,47 @@ func (p progress) at(now time.Time) progress {
 	p.saved, p.elapsed = now, instant.After(p.elapsed, passed)
 	p.wait, p.hint = max(p.wait-passed, 0), max(p.hint-passed, 0)
 	return p
+}
+
+// polled reports whether the item's last call returned strategy.Again.
+func (p progress) polled() bool { return p.began && p.attempts == 0 }
+
+// broughtForward returns p with its backoff cut short. The attempt that follows is an extra one.
+func (p progress) broughtForward() progress {
+	p.wait, p.extra = p.hint, p.attempts > 0
+	return p
+}
+
+// relative converts a stage's progress, at now. The caller sets saved.
+func relative(p stage.Progress, now time.Time) progress {
+	r := progress{
+		attempts: p.Attempts, probes: p.Probes, running: p.Running, previous: p.Previous, began: !p.Began.IsZero(),
+		strikes: p.Strikes, backoffs: p.Backoffs,
+	}
+	r.hint = max(p.NotBefore.Sub(now), 0)
+	r.wait = max(p.Due.Sub(now), r.hint)
+	if r.began {
+		r.elapsed = now.Sub(p.Began)
+	}
+	return r
+}
+
+// absolute is the inverse of relative.
+func (p progress) absolute(now time.Time) stage.Progress {
+	a := stage.Progress{
+		Attempts: p.attempts, Probes: p.probes, Running: p.running, Previous: p.previous,
+		Extra: p.extra, Strikes: p.strikes, Backoffs: p.backoffs,
+	}
+	if p.attempts > 0 || p.began {
+		a.Began = now.Add(-p.elapsed)
+	}
+	if p.wait > 0 || (!a.Began.IsZero() && !p.running) {
+		a.Due = now.Add(p.wait)
+	}
+	if p.hint > 0 {
+		a.NotBefore = now.Add(p.hint)
+	}
+	return a
 }
 
 // failure is why an item gave up.

@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"errors"
@@ -10,9 +10,11 @@ import (
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
-const version = 2
+const version = 3
 
 // The keys of the bucket meta.
 var (
@@ -50,18 +52,18 @@ func (f *file) inspect(tx *bolt.Tx) error {
 	}
 	for _, name := range bucketNames {
 		if tx.Bucket([]byte(name)) == nil {
-			return fmt.Errorf("%w: the bucket %q is missing", ErrDamaged, name)
+			return fmt.Errorf("%w: the bucket %q is missing", store.ErrDamaged, name)
 		}
 	}
 	t := &txn{tx: tx}
 	if wrongKey || lastID > t.lastID() || (stored > 1 && !slices.Equal(t.get(meta, tallyKey), f.tally.record())) {
-		return fmt.Errorf("%w: its items are not those that were last written", ErrDamaged)
+		return fmt.Errorf("%w: its items are not those that were last written", store.ErrDamaged)
 	}
 	return nil
 }
 
 func truncated(size, want int64) error {
-	return fmt.Errorf("%w: it is truncated to %d of %d bytes", ErrDamaged, size, want)
+	return fmt.Errorf("%w: it is truncated to %d of %d bytes", store.ErrDamaged, size, want)
 }
 
 // isBlank reports whether a database has never been written to. bbolt starts a file
@@ -71,14 +73,14 @@ func isBlank(readOnly *bolt.Tx) bool { return readOnly.ID() <= 1 }
 func versionOf(tx *bolt.Tx) (int, error) {
 	b := tx.Bucket([]byte(bucketNames[meta]))
 	if b == nil {
-		return 0, fmt.Errorf("%w: it is another program's bbolt database", ErrDamaged)
+		return 0, fmt.Errorf("%w: it is another program's bbolt database", store.ErrDamaged)
 	}
 	v, _ := strconv.Atoi(string(b.Get(versionKey)))
 	switch {
 	case v < 1:
-		return 0, fmt.Errorf("%w: it has no version", ErrDamaged)
+		return 0, fmt.Errorf("%w: it has no version", store.ErrDamaged)
 	case v > version:
-		return 0, fmt.Errorf("%w: its version is %d, and this release reads up to %d", ErrVersion, v, version)
+		return 0, fmt.Errorf("%w: its version is %d, and this release reads up to %d", store.ErrVersion, v, version)
 	}
 	return v, nil
 }

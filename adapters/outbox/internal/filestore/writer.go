@@ -1,40 +1,27 @@
-package outbox
+package filestore
 
 import (
 	"errors"
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 // writer is the one goroutine that changes the file. It commits whatever has
 // queued up during its last commit, in the order of arrival.
 type writer struct {
-	file      *file
-	activeRun activeRun // nil unless a run is under way; only the goroutine uses it
-	wakeups   chan struct{}
-	stopped   chan struct{}
-	closeErr  error
+	file     *file
+	session  *session // nil unless one is under way; only the goroutine uses it
+	wakeups  chan struct{}
+	stopped  chan struct{}
+	closeErr error
 
 	mu     sync.Mutex
 	queued *batch
-	stats  Stats
+	counts store.Counts
 	closed bool
-}
-
-// activeRun is a run, as the writer and the changes that it runs see it.
-type activeRun interface {
-	// step does the work that the time or the file's contents call for.
-	step(*txn)
-	// fail tells it that what it wrote in the last transaction is lost.
-	fail(error)
-	// replayed and purged tell it of a dead letter that has gone.
-	replayed(t *txn, id uint64, record []byte)
-	purged(t *txn, id uint64, record []byte)
-	// retryNow ends the wait of a pending item, but not a server's hint.
-	retryNow(t *txn, id uint64)
-	// canceling tells it of a pending item that is about to be removed.
-	canceling(t *txn, id uint64)
 }
 
 // batch is the work of one transaction.
@@ -62,7 +49,7 @@ func (b *batch) failPuts(err error) {
 
 func startWriter(f *file) *writer {
 	w := &writer{
-		file: f, stats: f.tally.Stats, queued: newBatch(),
+		file: f, counts: f.tally.Counts, queued: newBatch(),
 		wakeups: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	go w.work()
@@ -76,8 +63,8 @@ func (w *writer) enqueue(add func(*batch)) *batch {
 	if w.closed {
 		b := newBatch()
 		add(b)
-		b.err = ErrClosed
-		b.failPuts(ErrClosed)
+		b.err = store.ErrClosed
+		b.failPuts(store.ErrClosed)
 		close(b.done)
 		return b
 	}
@@ -106,7 +93,7 @@ func (w *writer) wake() {
 	}
 }
 
-var errGoexit = errors.New("runtime.Goexit was called in Key, Group.Of or Unmarshal")
+var errGoexit = errors.New("runtime.Goexit was called in Unmarshal or a function of the Config")
 
 func (w *writer) work() {
 	var b *batch // while it is being committed
@@ -124,7 +111,7 @@ func (w *writer) work() {
 
 		w.commit(b)
 		w.mu.Lock()
-		w.stats = w.file.tally.Stats
+		w.counts = w.file.tally.Counts
 		w.mu.Unlock()
 		close(b.done)
 		if len(b.puts) > 0 {
@@ -157,8 +144,8 @@ func (w *writer) awaitPut() {
 func (w *writer) abandon(b *batch) {
 	b.err = errGoexit
 	b.failPuts(errGoexit)
-	if w.activeRun != nil {
-		w.activeRun.fail(errGoexit)
+	if w.session != nil {
+		w.session.fail(errGoexit)
 	}
 	close(b.done)
 	w.wake()
@@ -171,9 +158,6 @@ func (w *writer) commit(b *batch) {
 	b.err = w.file.update(func(t *txn) {
 		for _, change := range b.changes {
 			change(t)
-		}
-		if w.activeRun != nil {
-			w.activeRun.step(t)
 		}
 		changes, complete = t.writes, true
 		for _, p := range b.puts {
@@ -188,11 +172,11 @@ func (w *writer) commit(b *batch) {
 		}
 	}
 	switch {
-	case w.activeRun == nil:
+	case w.session == nil:
 	case b.err != nil:
-		w.activeRun.fail(b.err)
+		w.session.fail(b.err)
 	case len(b.puts) > 0:
-		w.wake()
+		w.session.Wake()
 	}
 }
 
@@ -205,13 +189,13 @@ func (p *put) addTo(t *txn) {
 	}
 }
 
-func (w *writer) committed() (Stats, error) {
+func (w *writer) committed() (store.Counts, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
-		return Stats{}, ErrClosed
+		return store.Counts{}, store.ErrClosed
 	}
-	return w.stats, nil
+	return w.counts, nil
 }
 
 // close commits what is queued, and closes the file.

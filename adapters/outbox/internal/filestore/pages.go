@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 // bbolt has no checksums for its pages, and trusts them. On a damaged page it can
@@ -68,7 +70,7 @@ func checkTree(file io.ReaderAt, pageSize, size int64, root uint64, visit func(b
 }
 
 func damagedAt(offset int64, problem string) error {
-	return fmt.Errorf("%w: the page at byte %d %s", ErrDamaged, offset, problem)
+	return fmt.Errorf("%w: the page at byte %d %s", store.ErrDamaged, offset, problem)
 }
 
 func (c *treeChecker) read(at, size int64) ([]byte, error) {
@@ -105,7 +107,7 @@ func (c *treeChecker) checkBucket(b leafEntry, visit func(leafEntry) error) erro
 func (w *treeWalk) checkPage(id uint64, firstKey []byte, depth int) error {
 	pages := uint64(len(w.used))
 	if id < headerPages || id >= pages || depth > maxTreeDepth {
-		return fmt.Errorf("%w: it refers to page %d, which is out of reach", ErrDamaged, id)
+		return fmt.Errorf("%w: it refers to page %d, which is out of reach", store.ErrDamaged, id)
 	}
 	at := int64(id) * w.pageSize
 	start, err := w.read(at, w.pageSize)

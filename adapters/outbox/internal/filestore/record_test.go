@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"math"
@@ -18,7 +18,7 @@ func FuzzRecords(f *testing.F) {
 	for _, record := range [][]byte{
 		seal(nil),
 		seal([]byte(`{"a":[1,"x"]}`)),
-		progress{when, 3, true, time.Hour, time.Second, time.Minute, 1, time.Second, slot{5, 6}, "down"}.record(),
+		progress{when, 3, true, time.Hour, time.Second, time.Minute, 1, time.Second, slot{5, 6}, "down", true, true, 2, 3}.record(),
 		progress{saved: when, attempts: math.MaxInt32, elapsed: math.MaxInt64, previous: -1, wait: math.MaxInt64}.record(),
 		failure{when, 4, hooks.Exhausted, "down"}.record(seal([]byte(`"item"`))),
 		seal(appendInts(nil, 0, 0, math.MaxInt64, math.MaxInt64)),
@@ -26,8 +26,6 @@ func FuzzRecords(f *testing.F) {
 		f.Add(record, when.UnixNano())
 		f.Add(record[:len(record)-checksumSize], int64(math.MinInt64))
 	}
-	c, err := newCodec[any](Options{})
-	require.NoError(f, err)
 
 	f.Fuzz(func(t *testing.T, data []byte, now int64) {
 		for _, record := range [][]byte{data, seal(data)} {
@@ -42,13 +40,6 @@ func FuzzRecords(f *testing.F) {
 			again, kept := readDeadLetter(d.record(item))
 			require.Equal(t, string(item), string(kept))
 			require.Equal(t, []any{d.attempts, d.outcome, d.reason}, []any{again.attempts, again.outcome, again.reason})
-
-			var value any
-			if _, intact := unseal(record); c.decode(record, &value) == nil {
-				require.True(t, intact)
-				_, err := c.encode(&value)
-				require.NoError(t, err, "what JSON gave, JSON keeps")
-			}
 		}
 		if len(data) > 0 {
 			record := seal(data)

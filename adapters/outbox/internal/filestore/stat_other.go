@@ -1,6 +1,6 @@
 //go:build !linux || android
 
-package outbox
+package filestore
 
 import "io/fs"
 

@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"bytes"
@@ -20,9 +20,9 @@ const (
 	meta
 
 	// The index. It depends on the settings, so each run builds its own.
-	due         // by slot: a dueEntry
+	due         // by slot: an entry
 	keyQueues   // by key and ID: nothing
-	groupQueues // by group, kind and slot: a dueEntry
+	groupQueues // by group, priority, queue and slot: an entry
 )
 
 var bucketNames = [...]string{"items", "dead", "progress", "holds", "newest", "retrypipe.outbox", "due", "lanes", "queues"}
@@ -33,11 +33,14 @@ func (b bucket) byID() bool { return b <= attempts }
 // and the time for which it delays others.
 const maxTxnBytes = 8 << 20
 
-var maxTxnReads = 4096 // Tests lower it.
+// MaxTxnReads is a variable so that tests can lower it.
+var MaxTxnReads = 4096
 
 // txn is a transaction. The bytes that it returns are valid until it ends. bbolt
 // refuses these writes only in a damaged file, so an error is a panic, like bbolt's
 // other reports of damage; see guard.
+//
+// No cursor moves backwards: Prev and Last go wrong on pages that the transaction has emptied.
 type txn struct {
 	tx               *bolt.Tx
 	cursors          [len(bucketNames)]*bolt.Cursor
@@ -141,22 +144,6 @@ func (t *txn) first(b bucket, token string) (key, value []byte) {
 	return key, value
 }
 
-// last returns the last entry under a prefix whose last byte is below 0xff, or nil.
-func (t *txn) last(b bucket, prefix string) (key, value []byte) {
-	after := []byte(prefix)
-	after[len(after)-1]++
-	cursor := t.cursor(b)
-	if key, _ = cursor.Seek(after); key == nil {
-		key, value = cursor.Last()
-	} else {
-		key, value = cursor.Prev()
-	}
-	if !bytes.HasPrefix(key, []byte(prefix)) {
-		return nil, nil
-	}
-	return key, value
-}
-
 // progressUnder yields the records under a prefix, each with the rest of its key. The
 // loop must not change the bucket.
 func (t *txn) progressUnder(b bucket, prefix string) iter.Seq2[string, progress] {
@@ -186,9 +173,9 @@ func (t *txn) countRead(record []byte) {
 	t.bytesRead += len(record)
 }
 
-func (t *txn) full() bool { return t.reads >= maxTxnReads || t.bytesRead >= maxTxnBytes }
+func (t *txn) full() bool { return t.reads >= MaxTxnReads || t.bytesRead >= maxTxnBytes }
 
-func (t *txn) halfFull() bool { return t.reads >= maxTxnReads/2 || t.bytesRead >= maxTxnBytes/2 }
+func (t *txn) halfFull() bool { return t.reads >= MaxTxnReads/2 || t.bytesRead >= maxTxnBytes/2 }
 
 // lastID returns the ID of the last item that was put. IDs start at 1.
 func (t *txn) lastID() uint64 { return t.bucket(items).Sequence() }

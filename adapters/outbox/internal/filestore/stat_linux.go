@@ -1,6 +1,6 @@
 //go:build !android
 
-package outbox
+package filestore
 
 import (
 	"io/fs"

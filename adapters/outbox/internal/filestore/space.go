@@ -1,7 +1,9 @@
-package outbox
+package filestore
 
 import (
 	"fmt"
+
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 // To record a delivery takes free space, since bbolt writes a copy of each page
@@ -80,6 +82,36 @@ func (t *txn) claim(n int64) error {
 		}
 	}
 	return t.refusal
+}
+
+// attemptSpace is the most that a failed attempt adds to the file.
+const attemptSpace = 2 * (store.MaxLastError + 128)
+
+// hasSpaceToIndex reports whether the disk has space for the session to read ahead.
+func (s *session) hasSpaceToIndex(t *txn) bool { return s.hasSpace(t, workingSpace/2) }
+
+// hasSpaceToStart reports whether the disk has space for another first attempt. If
+// nothing is under way that could free some, the session goes on with one item at a time.
+// It fails before dead letters take the space that Purge needs.
+func (s *session) hasSpaceToStart(t *txn) bool {
+	if s.hasSpace(t, attemptSpace) {
+		return true
+	}
+	if len(s.taken) > 0 || s.waiting.Load() > 0 {
+		return false
+	}
+	err := t.claim(commitPages / 2 * t.file.pageSize)
+	if err != nil && t.tally.Dead > 0 {
+		s.fail(err)
+		return false
+	}
+	return true
+}
+
+func (s *session) hasSpace(t *txn, extra int64) bool {
+	err := t.claim(t.commitSpace() + int64(len(s.taken))*attemptSpace + extra)
+	s.lacksSpace = s.lacksSpace || err != nil
+	return err == nil
 }
 
 // grow claims at least n more bytes, or none.

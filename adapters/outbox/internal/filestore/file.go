@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"errors"
@@ -13,6 +13,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 const (
@@ -34,7 +36,7 @@ type file struct {
 	space
 
 	damage  atomic.Pointer[error] // once set, nothing more is read or written
-	locked  bool                  // bbolt has panicked with its lock held
+	locked  atomic.Bool           // bbolt has panicked with its lock held
 	written bool                  // something has been committed
 }
 
@@ -49,7 +51,7 @@ func openFile(path string) (*file, error) {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%w: it is not a regular file", ErrDamaged)
+		return nil, fmt.Errorf("%w: it is not a regular file", store.ErrDamaged)
 	case info.Size() > 0:
 		if err := f.checkExisting(info.Size()); err != nil {
 			return nil, err
@@ -69,7 +71,7 @@ func (f *file) checkExisting(size int64) error {
 	if err == nil {
 		return f.release()
 	}
-	if errors.Is(err, ErrDamaged) && size < maxNewFileSize {
+	if errors.Is(err, store.ErrDamaged) && size < maxNewFileSize {
 		if data, _ := os.ReadFile(f.path); isUnfinished(data) {
 			return os.Truncate(f.path, 0)
 		}
@@ -94,9 +96,9 @@ func (f *file) open(readOnly bool, then func() error) error {
 		})
 		switch {
 		case errors.Is(err, bolterrors.ErrTimeout):
-			return ErrLocked
+			return store.ErrLocked
 		case err != nil && readOnly && f.handle != nil && !errors.As(err, new(syscall.Errno)):
-			return fmt.Errorf("%w: %w", ErrDamaged, err)
+			return fmt.Errorf("%w: %w", store.ErrDamaged, err)
 		case err != nil:
 			f.discardFragment(err)
 			return err
@@ -128,27 +130,49 @@ func (f *file) discardFragment(openErr error) {
 	}
 }
 
-// guard turns a panic in bbolt, or a fault in its memory map, into an error.
+// panicked is a panic in bbolt or in this package, or a fault in the memory map.
+type panicked struct {
+	value any
+	stack []byte
+}
+
+func (p *panicked) Error() string { return fmt.Sprintf("%v: %v", store.ErrDamaged, p.value) }
+func (p *panicked) Unwrap() error { return store.ErrDamaged }
+
+// guard turns a panic into an error, which blames the file.
 func guard(f func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if value := recover(); value != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, value)
+			err = &panicked{value, debug.Stack()}
 		}
 	}()
 	return f()
 }
 
-// guarded is guard for a file that is open. It remembers damage.
+// guarded is guard for a file that is open. A panic is damage only if the file now fails the
+// checks of Open. It remembers damage.
 func (f *file) guarded(use func() error) error {
 	if damage := f.damage.Load(); damage != nil {
 		return *damage
 	}
 	err := guard(use)
-	if errors.Is(err, ErrDamaged) {
+	if p, ok := errors.AsType[*panicked](err); ok && f.isIntact() {
+		return fmt.Errorf("a bug in retrypipe or bbolt; the file is intact: %v\n%s", p.value, p.stack)
+	}
+	if errors.Is(err, store.ErrDamaged) {
 		f.damage.Store(new(err))
 	}
 	return err
+}
+
+func (f *file) isIntact() bool {
+	info, err := f.handle.Stat()
+	if err != nil || info.Size() < headerPages*f.pageSize || f.locked.Load() {
+		return false // To begin a transaction would fault or hang.
+	}
+	again := &file{handle: f.handle, info: info, space: space{pageSize: f.pageSize}}
+	return guard(func() error { return f.db.View(again.inspect) }) == nil
 }
 
 // view calls read with the file as of the last commit. It must be brief, since a
@@ -161,7 +185,7 @@ func (f *file) view(read func(*txn)) error {
 		})
 	})
 	if errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
-		return ErrClosed
+		return store.ErrClosed
 	}
 	return err
 }
@@ -186,14 +210,15 @@ func (f *file) begin() (*txn, error) {
 	if err := f.checkPath(); err != nil {
 		return nil, err
 	}
-	f.locked = true
+	returned := false
+	defer func() { f.locked.Store(!returned) }()
 	tx, err := f.db.Begin(true)
-	f.locked = false
+	returned = true
 	if err != nil {
 		return nil, err
 	}
 	f.claimed = max(f.claimed, tx.Size())
-	if f.tally.Stats == (Stats{}) {
+	if f.tally.Counts == (store.Counts{}) {
 		f.largest = 0
 	}
 	pages := f.db.Stats()
@@ -245,7 +270,7 @@ func (f *file) checkPath() error {
 	info, err := os.Stat(f.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), err == nil && !os.SameFile(info, f.info):
-		return fmt.Errorf("%w: it was removed or replaced while open", ErrDamaged)
+		return fmt.Errorf("%w: it was removed or replaced while open", store.ErrDamaged)
 	case err != nil:
 		return err
 	case info.Size() < f.info.Size():
@@ -265,7 +290,7 @@ func (f *file) close() error {
 }
 
 func (f *file) release() error {
-	if f.db == nil || f.locked {
+	if f.db == nil || f.locked.Load() {
 		return f.handle.Close()
 	}
 	return f.db.Close()

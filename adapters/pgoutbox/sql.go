@@ -1,0 +1,118 @@
+package pgoutbox
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/retrypipe/retrypipe/stage"
+)
+
+// querier is a pool, a connection or a transaction.
+type querier interface {
+	Query(context.Context, string, ...any) (pgx.Rows, error)
+}
+
+// caller calls the functions of a schema. Each statement is one call and leaves nothing
+// behind in its connection, so a pooler in transaction mode works.
+type caller struct {
+	db *database
+	querier
+}
+
+func (db *database) on(q querier) caller { return caller{db, q} }
+
+func (db *database) statement(function string, args int) string {
+	params := make([]string, args)
+	for i := range params {
+		params[i] = "$" + strconv.Itoa(i+1)
+	}
+	return "select * from " + schemaOf(db.name) + "." + function + "(" + strings.Join(params, ", ") + ")"
+}
+
+// each scans every row of the result into columns, and then calls visit.
+func (c caller) each(ctx context.Context, function string, args, columns []any, visit func()) error {
+	rows, _ := c.Query(ctx, c.db.statement(function, len(args)), append([]any{pgx.QueryExecModeCacheDescribe}, args...)...) // rows has its error.
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		visit()
+		return nil
+	})
+	return err
+}
+
+// get calls a function that returns one value.
+func (c caller) get(ctx context.Context, result any, function string, args ...any) error {
+	return c.each(ctx, function, args, []any{result}, func() {})
+}
+
+func (c caller) exec(ctx context.Context, function string, args ...any) error {
+	return c.get(ctx, nil, function, args...)
+}
+
+// The SQL states that the package tells apart.
+const (
+	leaseLost   = "RP001"
+	rolledBack  = "40" // after a deadlock, or a failure to serialize
+	lockTimeout = "55P03"
+	readOnly    = "25006" // a failover is under way
+)
+
+func hasState(err error, prefixes ...string) bool {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(e.Code, p) })
+}
+
+// isTemporary reports whether the server could not be reached, or may well succeed next time.
+func isTemporary(err error) bool {
+	return !hasState(err, "") || hasState(err, "08", "53", "57", rolledBack, lockTimeout, readOnly, leaseLost)
+}
+
+// nanos returns a time as it is stored.
+func nanos(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return min(max(int64(t.Sub(time.Unix(0, 0))), 1), math.MaxInt64-1) // The search for queues needs one value above all.
+}
+
+func timeOf(nanos int64) time.Time {
+	if nanos == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos)
+}
+
+// progress is the columns of a [stage.Progress].
+type progress struct {
+	Attempts int32 `json:"attempts"`
+	Probes   int32 `json:"probes"`
+	Strikes  int32 `json:"strikes"`
+	Backoffs int32 `json:"backoffs"`
+	Extra    bool  `json:"extra"`
+	Began    int64 `json:"began"`
+	Due      int64 `json:"due"`
+	Hint     int64 `json:"hint"`
+	Previous int64 `json:"previous"`
+}
+
+func columnsOf(p stage.Progress) progress {
+	return progress{int32(p.Attempts), int32(p.Probes), int32(p.Strikes), int32(p.Backoffs), p.Extra, nanos(p.Began), nanos(p.Due), nanos(p.NotBefore), int64(p.Previous)}
+}
+
+func (p *progress) columns() []any {
+	return []any{&p.Attempts, &p.Probes, &p.Strikes, &p.Backoffs, &p.Extra, &p.Began, &p.Due, &p.Hint, &p.Previous}
+}
+
+func (p *progress) value() stage.Progress {
+	return stage.Progress{
+		Attempts: int(p.Attempts), Probes: int(p.Probes), Strikes: int(p.Strikes), Backoffs: int(p.Backoffs), Extra: p.Extra,
+		Began: timeOf(p.Began), Due: timeOf(p.Due), NotBefore: timeOf(p.Hint), Previous: time.Duration(p.Previous),
+	}
+}
