@@ -199,7 +199,7 @@ func TestAdaptive(t *testing.T) {
 			c.Breaker = stage.NewBreaker(stage.BreakerConfig{})
 			feed(t, stage.Retry(func(context.Context, int) (int, error) { return 0, strategy.RetryAfter(live.Call(), 0) }, c), b.Length())
 			require.Greater(t, live.Score().Goodput, 0.85)
-			require.Less(t, live.Score().Refused, 0.4, "it is about 0.1, and 0.6 if the limit takes these for random failures")
+			require.Less(t, live.Score().Refused, 0.1)
 		}
 	})
 

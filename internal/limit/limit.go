@@ -143,8 +143,8 @@ func (l *Limit) Start(now time.Duration) Permit {
 	if l.IsPaced() {
 		level = l.value
 	}
-	if l.state == decreasing && l.hint > 0 && l.slots.startedAt <= l.decreasedAt {
-		l.paused = l.hint > l.slots.spacing && now-l.decreasedAt >= l.hint // Pacing alone would not explain that wait.
+	if l.state == decreasing && l.hint > l.slots.spacing && l.slots.startedAt <= l.decreasedAt {
+		l.paused = now-l.decreasedAt >= l.hint // Pacing alone would not explain that wait.
 	}
 	previous := l.slots.startedAt
 	l.slots.take(now)
