@@ -63,7 +63,7 @@ func show(ctx context.Context, w io.Writer, total int, terminal bool) (context.C
 			}
 			switch job.update(counts.Read()); {
 			case terminal:
-				fmt.Fprint(w, clearLine+wrapOff+job.status(true)+wrapOn)
+				fmt.Fprint(w, clearLine+wrapOff+job.status(true)+" "+wrapOn) // A line that is cut ends with its last character.
 			case job.age() >= logAt:
 				logAt = job.age() + min(logAt, maxLogPause)
 				fallthrough

@@ -48,7 +48,7 @@ func shown(t *testing.T, terminal bool, total int, job func(context.Context)) (l
 		text := out.String()
 		if terminal {
 			require.Equal(t, 1, strings.Count(text, "\n"), "only the summary ends its line")
-			text = strings.NewReplacer("\x1b[?7h\r\x1b[K\x1b[?7l", "\n", "\x1b[?7h\r\x1b[K", "\n", "\r\x1b[K\x1b[?7l", "").Replace(text)
+			text = strings.NewReplacer(" \x1b[?7h\r\x1b[K\x1b[?7l", "\n", " \x1b[?7h\r\x1b[K", "\n", "\r\x1b[K\x1b[?7l", "").Replace(text)
 		}
 		require.NotContains(t, text, "\x1b")
 		lines = strings.Split(strings.TrimSuffix(text, "\n"), "\n")
