@@ -203,6 +203,24 @@ func TestAStopWhileReadFileSkipsLeavesItsCheckpoint(t *testing.T) {
 	b.want()
 }
 
+func TestACheckpointThatIsALinkStaysOne(t *testing.T) {
+	b := newBackfill(t, "a\n")
+	b.write(b.checkpoint+".target", "")
+	if err := os.Symlink(b.checkpoint+".target", b.checkpoint); err != nil {
+		t.Skip(err)
+	}
+	b.want(line{1, "a"})
+	require.Contains(t, b.read(b.checkpoint+".target"), `"line":1`)
+}
+
+func TestReadFileReportsAnErrorAlsoIfItsLastLineIsDropped(t *testing.T) {
+	b := newBackfill(t, gzipped("a\n")+gzipped("b\n")[:5])
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	acks := pipeline.Acks[line]{Done: func(context.Context, []line) error { return nil }, Context: func(line) context.Context { return ended }}
+	require.ErrorContains(t, b.lines().Ack(acks).Drain(t.Context()), "cut short")
+}
+
 func FuzzReadFile(f *testing.F) {
 	f.Add("a\n\nb\n", `{"retrypipe_checkpoint":1,"line":1,"sum":0}`)
 	f.Add(gzipped("a\r\nb"), "")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
@@ -57,6 +58,13 @@ func TestReceiveTakesWhatTheWorkersCanUse(t *testing.T) {
 		"batches": {20_000, 10 * ms, func(s ints) ints {
 			return pipeline.Then(s, batching(second, stage.Batching[int]{Size: 500, Linger: 200 * ms}, config{Workers: 4}))
 		}, 11500 * ms, 5000, 150},
+		"chunks for many workers": {20_000, ms, func(s ints) ints {
+			store := stage.Retry(func(_ context.Context, chunk []int) (int, error) {
+				time.Sleep(second)
+				return len(chunk), nil
+			}, stage.Config[[]int]{Workers: 20})
+			return pipeline.Then(pipeline.Chunk(s, pipeline.Chunking{Size: 200}), store)
+		}, 6100 * ms, 9000, 200}, // Linger may leave a few values for a sixth round.
 		"chunks larger than the least MaxPending": {20_000, 10 * ms, func(s ints) ints {
 			chunks := pipeline.Chunk(s, pipeline.Chunking{Size: 2000, Linger: time.Hour})
 			return pipeline.FlatMap(chunks, func(chunk []int) []int { return chunk[:1] })
@@ -90,6 +98,14 @@ func TestReceiveWaits(t *testing.T) {
 			require.Less(t, time.Since(b.began), 201*time.Second)
 		})
 	}
+	virtually(t, "while the sink works through values that it has taken together", func(t *testing.T) {
+		b := newBroker(2, time.Hour)
+		parts := pipeline.FlatMap(pipeline.Receive(b.queue()), func(n int) []int { return slices.Repeat([]int{n}, 10) })
+		_ = stopped(t, pipeline.Merge(parts).ForEach(endsAfter(t, 8*time.Second), func(ctx context.Context, _ int) error {
+			return clockutil.Sleep(ctx, nil, time.Second)
+		}), context.Canceled)
+		require.Equal(t, []int{1}, b.asks)
+	})
 	virtually(t, "while a gate is paused", func(t *testing.T) {
 		b, gate := newBroker(3, time.Minute), new(stage.Gate)
 		gate.Pause()

@@ -15,6 +15,7 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
+	"github.com/retrypipe/retrypipe/strategy"
 )
 
 type answerFunc = func(context.Context, []int) error
@@ -121,6 +122,24 @@ func TestReceiveLeases(t *testing.T) {
 		require.Empty(t, stopped(t, err, context.Canceled).Unfinished)
 		require.ElementsMatch(t, []string{"extend 1 at 10s", "extend 3 at 10s", "done 1 at 15s", "done 3 at 15s"}, b.events)
 	})
+	virtually(t, "count from when Extend begins", func(t *testing.T) {
+		b := newBroker(1, 30*time.Second)
+		q := b.queue()
+		q.Extend = func(ctx context.Context, values []int) error {
+			defer time.Sleep(5 * time.Second)
+			return b.extend(ctx, values)
+		}
+		wantValues(t, b.through(q, taking(28*time.Second, config{})), 1)
+		require.Equal(t, []string{"extend 1 at 10s", "extend 1 at 20s", "done 1 at 28s"}, b.events)
+	})
+	virtually(t, "Return is not retried once the lease may be another's", func(t *testing.T) {
+		b := newBroker(1, 10*time.Second)
+		q := b.queue()
+		q.Return = b.failingUntil(10*time.Second, b.giveBack)
+		captureWarnings(t)
+		_ = stopped(t, b.through(q, taking(time.Minute, config{})).Drain(endsAfter(t, time.Second)), context.Canceled)
+		require.Empty(t, b.events)
+	})
 	virtually(t, "follow the stage's clock", func(t *testing.T) {
 		b, mock := newBroker(1, 30*time.Hour), clock.NewMock()
 		time.AfterFunc(time.Second, func() { mock.Add(10 * time.Hour) })
@@ -201,6 +220,27 @@ func TestReceiveErrors(t *testing.T) {
 		captureWarnings(t)
 		require.Empty(t, stopped(t, pipeline.Receive(q).Drain(endsAfter(t, time.Minute)), context.Canceled).Unfinished)
 		require.Equal(t, []int32{1, 4, 1}, []int32{tries[1].Load(), tries[2].Load(), tries[3].Load()})
+	})
+	virtually(t, "Permanent around a BatchError is for its entries, and stops nothing", func(t *testing.T) {
+		b := newBroker(1, time.Hour)
+		q := b.queue()
+		q.Done = func(_ context.Context, values []int) error {
+			_ = b.note("try", values...)
+			return strategy.Permanent(&stage.BatchError{Errs: []error{errOther}})
+		}
+		captureWarnings(t)
+		_ = stopped(t, pipeline.Receive(q).Drain(endsAfter(t, time.Minute)), context.Canceled)
+		require.Equal(t, []string{"try 1 at 0s"}, b.events)
+	})
+	virtually(t, "a value weighs until its Done has succeeded", func(t *testing.T) {
+		b := newBroker(2, time.Hour)
+		q := b.queue()
+		q.Done = func(ctx context.Context, values []int) error {
+			time.Sleep(time.Second)
+			return b.done(ctx, values)
+		}
+		require.NoError(t, pipeline.Receive(q).MaxWeight(1, nil).Until(b.empty).ForEach(t.Context(), b.sink))
+		require.Equal(t, []string{"sink 1 at 0s", "done 1 at 1s", "sink 2 at 1s", "done 2 at 2s"}, b.events)
 	})
 	virtually(t, "a BatchError of the wrong length stops the pipeline", func(t *testing.T) {
 		q := newBroker(1, time.Hour).queue()
