@@ -73,10 +73,10 @@ type commitStep[T any] struct {
 	woken  <-chan struct{}
 	wake   func() // signals woken
 
-	// isFrozen is set when a value of no known partition was cut off. No later value
+	// savesNoMore is set when a value of no known partition was cut off. No later value
 	// may be saved, as it might pass that one.
-	isFrozen bool
-	records  pool[commitRecord[T]]
+	savesNoMore bool
+	records     pool[commitRecord[T]]
 
 	mu         sync.Mutex
 	partitions map[string]*partition[T]
@@ -94,13 +94,13 @@ func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
 			return nil
 		}, func(err error) {
 			if !s.run.fail(s.scope, newFailure(s.name, value, err, 1, hooks.Panicked), parent) {
-				s.isFrozen = true
+				s.savesNoMore = true
 			}
 		})
 	}
 	switch {
 	case !ok:
-	case s.isFrozen:
+	case s.savesNoMore:
 		emit(value, parent)
 	default:
 		record := s.records.get()

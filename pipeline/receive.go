@@ -36,7 +36,8 @@ type Queue[T any] struct {
 	Done func(context.Context, []T) error
 	// Return gives back values that a stop cut off. Without it, their leases run out.
 	Return func(context.Context, []T) error
-	// Extend makes the leases of values last for Lease from now.
+	// Extend makes the leases of values last for Lease from now. It is called after a
+	// third of the lease, and its context ends after a quarter.
 	Extend func(context.Context, []T) error
 	// Dead is called in place of Done for a value of which some part has failed, with
 	// the first such failure. With it, the pipeline needs no DeadLetters.
@@ -46,8 +47,8 @@ type Queue[T any] struct {
 	// use up the deliveries of others. It holds them up for at most 20 seconds.
 	Deliveries func(T) int
 
-	// Lease is how long the queue hides a value that it has delivered. Zero means
-	// until the value is answered.
+	// Lease is how long the queue hides a value that it has delivered. A value is dropped
+	// with a tenth of it left. Zero means until the value is answered.
 	Lease time.Duration
 	// MaxBatch is the most values in one call. Zero means no limit.
 	MaxBatch int
@@ -154,7 +155,7 @@ func (s *receiver[T]) each(emit emitter[T]) {
 		began := s.line.Now()
 		values, err := s.receive(callCtx, n)
 		size.got, size.answeredAt = len(values), s.line.Now()
-		s.emitAll(s.hold(values), emit)
+		s.emitAll(s.newDeliveries(values), emit)
 		if len(values) > 0 && err == nil {
 			empty = 0
 			continue
@@ -172,7 +173,7 @@ func (s *receiver[T]) each(emit emitter[T]) {
 // 0 if the source should end.
 func (s *receiver[T]) awaitDemand(ctx context.Context, size *askSize) int {
 	for wanted(s.run, s.scope.until) {
-		if o := s.demand.outlook(); s.failing.Load() == 0 {
+		if o := s.demand.read(); s.failing.Load() == 0 {
 			unanswered := int(s.unanswered.Load())
 			free := cmp.Or(s.MaxPending, o.maxPending) - unanswered
 			if n := size.next(o, unanswered, min(free, cmp.Or(s.MaxBatch, free)), s.line.Now()); n > 0 {

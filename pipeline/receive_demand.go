@@ -16,15 +16,15 @@ type demand struct {
 	chunked  int                    // the most values of the source in one chunk
 }
 
-// outlook is what the steps after a Receive say at one moment.
-type outlook struct {
+// downstream is what the steps after a Receive say at one moment.
+type downstream struct {
 	engine.Demand // the least Room of any step, and the Attempts of all that are Probing
 	maxPending    int
 }
 
-func (d *demand) outlook() outlook {
+func (d *demand) read() downstream {
 	const leastMaxPending, callsForEachWorker = 1000, 4
-	o := outlook{Demand: engine.Demand{Room: 1, Capacity: d.chunked}}
+	o := downstream{Demand: engine.Demand{Room: 1, Capacity: d.chunked}}
 	for i, ask := range d.stages {
 		s := ask()
 		if i == 0 || s.Room < o.Room {
@@ -63,7 +63,7 @@ const (
 )
 
 // next returns how many values to ask for, up to limit, or 0 to wait.
-func (a *askSize) next(o outlook, unanswered, limit int, now time.Duration) (n int) {
+func (a *askSize) next(o downstream, unanswered, limit int, now time.Duration) (n int) {
 	switch {
 	case o.Paused:
 	case o.Probing && unanswered > 0:

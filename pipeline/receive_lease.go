@@ -31,8 +31,8 @@ type delivery[T any] struct {
 	renews  bool // it waits for Extend, or is in a call of it
 }
 
-// hold makes deliveries of values that were just received.
-func (s *receiver[T]) hold(values []T) []*delivery[T] {
+// newDeliveries starts the leases of values that were just received.
+func (s *receiver[T]) newDeliveries(values []T) []*delivery[T] {
 	s.unanswered.Add(int64(len(values)))
 	deliveries, now := make([]*delivery[T], len(values)), s.line.Now()
 	s.mu.Lock()

@@ -77,15 +77,15 @@ func (t *token) share(n int) {
 	}
 }
 
-// release gives up one hold on t. See [owner] for weight, which is otherwise nil.
+// release gives up one share of t. See [owner] for weight, which is otherwise nil.
 func (t *token) release(how ending, weight *token) {
 	if t != nil {
-		t.releaseHold(how, weight)
+		t.releaseShare(how, weight)
 	}
 }
 
-// releaseHold is apart from release so that the check for nil is inlined.
-func (t *token) releaseHold(how ending, weight *token) {
+// releaseShare is apart from release so that the check for nil is inlined.
+func (t *token) releaseShare(how ending, weight *token) {
 	if how == cutOff {
 		t.flags.Or(flagCutOff)
 	}
