@@ -112,7 +112,7 @@ func TestTheJobsThatCallsStartAreNotCounted(t *testing.T) {
 			_, _ = stage.Map(ctx, upTo(1), nested, config{})
 		},
 		"Walk": func(ctx context.Context) {
-			for range stage.Walk(ctx, []int{2}, nested, func(n, _ int) []int { return upTo(n - 1) }, config{}) { //nolint:revive // Only the counts matter.
+			for range stage.Walk(ctx, []int{2}, nested, func(n, _ int) []int { return upTo(n - 1) }, config{}) {
 			}
 		},
 		"Call": func(ctx context.Context) {
