@@ -136,6 +136,7 @@ func TestTheAgeOfAnOutageOutlastsARestart(t *testing.T) {
 		store.put(2, "", nil) // It has been polled for a day, which is no failure.
 		store.pending[0].Group, store.pending[0].Progress.Began = "acme", time.Now().Add(-2*time.Hour)
 		store.pending[1].Group, store.pending[1].Progress.Began = "acme", time.Now().Add(-24*time.Hour)
+		store.pending[1].Hold = stage.HeldByBreaker
 		require.Regexp(t, `(?s)>acme</a>.*2 items</strong> for <time[^>]*>2h 0m<`, top(getHTML(t, pageOf(t, statuspage.Config{}, store), "/")))
 	})
 }

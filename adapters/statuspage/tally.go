@@ -145,7 +145,10 @@ func (t *tally) addToGroup(item *inspect.Item, reason string, facts *errorFacts)
 
 func (b *bucket) add(item *inspect.Item, facts *errorFacts) {
 	b.Count++
-	b.Since, b.Due = earliest(b.Since, sinceOf(item)), earliest(b.Due, dueOf(item))
+	b.Due = earliest(b.Due, dueOf(item))
+	if item.Err != nil || b.Group == "" { // A polled item may be far older than its group's trouble.
+		b.Since = earliest(b.Since, sinceOf(item))
+	}
 	if item.Err == nil {
 		return
 	}
