@@ -48,7 +48,8 @@ type member struct {
 	commitLock    chan struct{}
 	metadataLimit int
 
-	fetched map[topicPartition]committed // passes from one group callback to the next
+	fetched  map[topicPartition]committed // passes from one group callback to the next
+	lastPoll time.Time                    // belongs to the poll goroutine
 
 	mu           sync.Mutex // never held across a request
 	partitions   map[topicPartition]*partition
