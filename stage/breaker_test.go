@@ -119,14 +119,15 @@ func TestBreaker(t *testing.T) {
 func TestTheCostOfAnOutageGrowsInStepWithTheStagesThatShareTheBreaker(t *testing.T) {
 	t.Parallel()
 	readings := map[int]int64{}
-	for _, n := range []int{100, 1000} {
+	for _, n := range []int{200, 2000} {
 		synctest.Test(t, func(t *testing.T) {
 			spy, svc := newSpyClock(), outage(0, time.Minute)
 			c := config{Breaker: stage.NewBreaker(stage.BreakerConfig{Clock: spy})}
 			var maps sync.WaitGroup
-			for range n {
+			for i := range time.Duration(n) {
 				maps.Go(func() {
-					if _, err := stage.Map(t.Context(), []string{"a", "b"}, upper(taking(10*ms, svc.call)), c); err != nil {
+					// No two calls end at once, so each success is followed by the starts that it pays for.
+					if _, err := stage.Map(t.Context(), []string{"a", "b"}, upper(taking(10*ms+i*time.Microsecond, svc.call)), c); err != nil {
 						t.Error(err)
 					}
 				})
@@ -136,5 +137,5 @@ func TestTheCostOfAnOutageGrowsInStepWithTheStagesThatShareTheBreaker(t *testing
 			readings[n] = spy.readings.Load()
 		})
 	}
-	require.Less(t, readings[1000], 12*readings[100])
+	require.Less(t, readings[2000], 12*readings[200])
 }

@@ -23,13 +23,14 @@ type timers struct {
 
 // breakerView is what tells a stage which others must hear of its changes to Config.Breaker.
 type breakerView struct {
-	changes   uint64
-	prober    *breaker.Place
-	nextProbe time.Duration
+	changes    uint64
+	prober     *breaker.Place
+	nextProbe  time.Duration
+	onlyProbes bool
 }
 
 func viewOf(b *breaker.Breaker) breakerView {
-	return breakerView{b.Changes(), b.Prober(), b.NextProbe()}
+	return breakerView{b.Changes(), b.Prober(), b.NextProbe(), b.OnlyProbes()}
 }
 
 func (r *run[In, Out]) initTimers() {

@@ -84,7 +84,7 @@ func (b *Breaker) Tolerance() int {
 // the zero mark it only closes b.
 func (b *Breaker) Succeed(started Mark) {
 	b.AddSuccess(started)
-	if b.heldSince != 0 {
+	if b.heldSince != 0 && !b.rationed { // Scarce credit goes to the stages in line, one after another.
 		b.changes++
 	}
 	if b.Troubled() || b.hintEnd != 0 {

@@ -56,12 +56,13 @@ func (b *Breaker) End(now time.Duration, a Answer, probe, untried bool) {
 }
 
 func (b *Breaker) addCredit(now time.Duration, n int) {
-	if b.debt == fullCredit && n > 0 {
-		b.changes++
-	}
 	b.debt = min(max(b.debt-n, 0), fullCredit)
-	b.rationed = b.debt == fullCredit || (b.rationed && b.debt > 0)
-	if b.debt == fullCredit {
+	switch {
+	case b.debt == fullCredit:
+		b.rationed = true
 		b.Hold(now)
+	case b.debt == 0 && b.rationed:
+		b.rationed = false
+		b.changes++
 	}
 }

@@ -2,7 +2,7 @@ package breaker
 
 import "container/list"
 
-// Place is a stage's place in the line of those that take turns to probe.
+// Place is a stage's place in the line of those that take turns to probe, or to use scarce credit.
 type Place struct {
 	// Wake makes the stage look at the breaker again.
 	Wake    func()
@@ -23,7 +23,7 @@ func (b *Breaker) Queue(p *Place, wants bool) (first bool) {
 }
 
 // Prober returns the stage that probes next, or nil. Only that stage needs to hear
-// when the time of the next probe changes.
+// when the time of the next probe changes, or credit has come.
 func (b *Breaker) Prober() *Place {
 	if first := b.line.Front(); first != nil {
 		return first.Value.(*Place)

@@ -14,6 +14,9 @@ func (e *Engine) startOutageCall(c *Call) {
 	c.Tolerance = math.MaxInt
 	if gd := e.guardOf(c.group); gd != nil {
 		c.started, c.Tolerance = e.outages.evidence.Mark(), gd.Tolerance()
+		if c.Probe || gd.Rationed() {
+			gd.Queue(&e.outages.place, false) // It has had its turn.
+		}
 		gd.Start(e.outages.now)
 	}
 }

@@ -15,7 +15,7 @@ func (e *Engine) stageProbe() ID {
 		return 0
 	}
 	var g *group
-	if gd.OnlyProbes() && e.turns.Len() > 0 {
+	if (gd.Open() || gd.Rationed()) && e.turns.Len() > 0 {
 		g = e.nextGroup()
 	}
 	// The engine stands in line before the probe is due, so that the order in which
@@ -24,7 +24,7 @@ func (e *Engine) stageProbe() ID {
 	wants := (g != nil || gd.held.Len() > 0) && e.workerFree()
 	if wants && gd.ProbeDue(e.outages.now) {
 		id = e.pickProbe(gd, g)
-		wants = id != 0
+		wants = id != 0 || (g != nil && !gd.OnlyProbes())
 	}
 	first := gd.Queue(&e.outages.place, wants)
 	if !first {
@@ -127,7 +127,6 @@ func (e *Engine) takeProbe(c *Call, g *group, id ID) {
 	gd, it := e.guardOf(g), e.items.Get(id)
 	gd.randomNext, gd.claim = !gd.randomNext, noSlot
 	gd.StartProbe(e.outages.now)
-	gd.Queue(&e.outages.place, false)
 	e.unlist(id, it)
 	e.setToHold(id, it, false)
 	e.addJob(c, id)
