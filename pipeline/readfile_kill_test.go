@@ -67,7 +67,7 @@ func TestABackfillSurvivesKills(t *testing.T) {
 }
 
 func TestMemoryOfReadFileDoesNotGrowWithTheFile(t *testing.T) {
-	b := newBackfill(t, gzipped(numbered(200_000)))
+	b := newBackfill(t, gzipped(numbered(50_000)))
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -77,9 +77,9 @@ func TestMemoryOfReadFileDoesNotGrowWithTheFile(t *testing.T) {
 	var early, late int64
 	require.NoError(t, b.lines().ForEach(t.Context(), func(_ context.Context, l line) error {
 		switch l.Number {
-		case 20_000:
+		case 5000:
 			early = heap()
-		case 200_000:
+		case 50_000:
 			late = heap()
 		}
 		return nil

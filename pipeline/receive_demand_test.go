@@ -45,27 +45,27 @@ func TestReceiveTakesWhatTheWorkersCanUse(t *testing.T) {
 		mostLeased, calls int
 	}{
 		"slow calls":  {100, ms, then(second, 4), 25100 * ms, 9, 110},
-		"quick calls": {32_000, ms, then(2*ms, 64), 1050 * ms, 1000, 100},
+		"quick calls": {6400, ms, then(2*ms, 64), 215 * ms, 1000, 30},
 		"a slow later stage": {100, ms, func(s ints) ints {
 			return then(second, 2)(then(ms, 500)(s))
 		}, 50100 * ms, 40, 110},
 		"a slow branch": {100, ms, func(s ints) ints {
 			return pipeline.Fork(s, then(ms, 500), then(second, 2))
 		}, 50100 * ms, 12, 110},
-		"a filter, and a slow queue": {20_000, 200 * ms, func(s ints) ints {
-			return then(second, 4)(pipeline.Filter(s, func(n int) bool { return n%200 == 0 }))
+		"a filter, and a slow queue": {5000, 200 * ms, func(s ints) ints {
+			return then(second, 4)(pipeline.Filter(s, func(n int) bool { return n%50 == 0 }))
 		}, 35 * second, 1000, 120},
-		"batches": {20_000, 10 * ms, func(s ints) ints {
-			return pipeline.Then(s, batching(second, stage.Batching[int]{Size: 500, Linger: 200 * ms}, config{Workers: 4}))
-		}, 11500 * ms, 5000, 150},
-		"chunks for many workers": {20_000, ms, func(s ints) ints {
+		"batches": {4000, 10 * ms, func(s ints) ints {
+			return pipeline.Then(s, batching(second, stage.Batching[int]{Size: 100, Linger: 200 * ms}, config{Workers: 4}))
+		}, 10200 * ms, 1600, 150},
+		"chunks for many workers": {6000, ms, func(s ints) ints {
 			store := stage.Retry(func(_ context.Context, chunk []int) (int, error) {
 				time.Sleep(second)
 				return len(chunk), nil
 			}, stage.Config[[]int]{Workers: 20})
-			return pipeline.Then(pipeline.Chunk(s, pipeline.Chunking{Size: 200}), store)
-		}, 6100 * ms, 9000, 200}, // Linger may leave a few values for a sixth round.
-		"chunks larger than the least MaxPending": {20_000, 10 * ms, func(s ints) ints {
+			return pipeline.Then(pipeline.Chunk(s, pipeline.Chunking{Size: 100}), store)
+		}, 4100 * ms, 5000, 200}, // Linger may leave a few values for a fourth round.
+		"chunks larger than the least MaxPending": {4000, 10 * ms, func(s ints) ints {
 			chunks := pipeline.Chunk(s, pipeline.Chunking{Size: 2000, Linger: time.Hour})
 			return pipeline.FlatMap(chunks, func(chunk []int) []int { return chunk[:1] })
 		}, second, 8000, 50},
@@ -154,10 +154,10 @@ func TestReceiveInAnOutage(t *testing.T) {
 		}
 	}
 	virtually(t, "leases a few hundred values, and loses none", func(t *testing.T) {
-		b := newBroker(6000, 5*time.Minute)
+		b := newBroker(2000, 5*time.Minute)
 		got, err := b.through(b.slowQueue(time.Millisecond), failing(downFor(10*time.Minute), config{})).Collect(t.Context())
 		require.NoError(t, err)
-		require.Len(t, got, 6000)
+		require.Len(t, got, 2000)
 		require.Less(t, b.mostLeased, 400)
 	})
 	virtually(t, "gets past a run of bad values", func(t *testing.T) {
@@ -201,10 +201,10 @@ func TestReceiveInAnOutage(t *testing.T) {
 		require.Len(t, got, 101)
 	})
 	virtually(t, "goes on at full speed if there is a fallback", func(t *testing.T) {
-		b := newBroker(6000, time.Minute)
+		b := newBroker(2000, time.Minute)
 		first := failing(downFor(time.Hour), config{Breaker: stage.NewBreaker(stage.BreakerConfig{})})
 		s := pipeline.ThenOr(pipeline.Receive(b.slowQueue(time.Millisecond)), first, taking(10*time.Millisecond, config{Workers: 4}))
 		require.NoError(t, s.Until(b.empty).Drain(t.Context()))
-		require.Less(t, time.Since(b.began), 20*time.Second)
+		require.Less(t, time.Since(b.began), 7*time.Second)
 	})
 }

@@ -2,7 +2,7 @@ package engine
 
 // Demand tells a source that leases its items how many more are of use now.
 type Demand struct {
-	// Room is the items that the idle workers would take, and one call's worth more.
+	// Room is the items that the idle workers would take, and one more, or a batch for each worker.
 	// At 0 there is a backlog: items that were never called, and want only a worker.
 	Room int
 	// Capacity is the items in one call of each worker.
@@ -22,7 +22,11 @@ func (e *Engine) Demand() Demand {
 		workers = min(workers, e.limitSum)
 	}
 	fresh := e.count[readyFresh] + e.count[readyFreed]
-	d := Demand{Room: (max(workers-e.calls, 0)+1)*size - min(e.runnable, fresh), Capacity: workers * size, Paused: e.paused}
+	spare := 1
+	if size > 1 { // A worker that finds no full batch would start one that has lingered.
+		spare = workers
+	}
+	d := Demand{Room: (max(workers-e.calls, 0)+spare)*size - min(e.runnable, fresh), Capacity: workers * size, Paused: e.paused}
 	if !e.paused && e.allHeld() {
 		d.Room, d.Probing, d.Attempts = 1-fresh, true, e.attempts
 	}
