@@ -27,7 +27,7 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-var loopback = flag.Bool("loopback", false, "check the advice over TCP in real time, which takes two minutes, and not in virtual time")
+var loopback = flag.Bool("loopback", false, "check the advice over TCP in real time, which takes a minute with -parallel 6, and not in virtual time")
 
 // A service says how to answer a call that comes at a time since its start, while others are running.
 type service func(at time.Duration, running int, header http.Header) (status int)
@@ -168,12 +168,13 @@ func (a advice) follow(t *testing.T, newService func() service, times []time.Dur
 }
 
 func TestARealStageThatFollowsTheAdviceDoesAsPredicted(t *testing.T) {
+	const paced = "The defaults with (Adaptive|a limiter)" // Adaptive is picked if its calls are within 5% of the limiter's.
 	for name, c := range map[string]struct {
 		service             func() service
 		times               []time.Duration
 		maxElapsed, verdict string
 	}{
-		"a token bucket": {tokenBucket(50, 20), arrivals(90, 20), "30s", "The defaults with a limiter of 49"},
+		"a token bucket": {tokenBucket(50, 20), arrivals(90, 20), "30s", paced},
 		"more load than a token bucket can take in time": {tokenBucket(50, 20), arrivals(90, 70), "5s", ""},
 		"a window with Retry-After": {func() service {
 			used := map[time.Duration]int{}
@@ -188,7 +189,7 @@ func TestARealStageThatFollowsTheAdviceDoesAsPredicted(t *testing.T) {
 			return func(_ time.Duration, running int, _ http.Header) int {
 				return statusIf(running >= 4, http.StatusTooManyRequests)
 			}
-		}, arrivals(150, 30), "30s", "a limiter"},
+		}, arrivals(150, 30), "30s", paced},
 		"an outage": {func() service {
 			return func(at time.Duration, _ int, _ http.Header) int {
 				return statusIf(at > 5*time.Second && at < 13*time.Second, http.StatusServiceUnavailable)
@@ -215,7 +216,7 @@ func TestARealStageThatFollowsTheAdviceDoesAsPredicted(t *testing.T) {
 			best := ranking[0]
 			successRate, calls := best.follow(t, c.service, c.times)
 			t.Logf("%sA real stage delivers %s in %.0f calls.", verdict.String(), percent(successRate), calls)
-			require.Contains(t, verdict.String(), c.verdict)
+			require.Regexp(t, c.verdict, verdict.String())
 			require.InDelta(t, best.SuccessRate, successRate, 0.02)
 			require.InEpsilon(t, best.Calls, calls, 0.1)
 		})
