@@ -69,6 +69,20 @@ func TestWhoIsBlamed(t *testing.T) {
 		}
 		require.Equal(t, 3, arrivalOf(finish(), "bad").Attempts)
 	})
+	virtually(t, "a success in its own batch makes a failure a strike", func(t *testing.T) {
+		r := startBatch(t, upTo(2), threeTries(config{}), each(failBad)).send("bad")
+		for range 3 {
+			r.send("good")
+			pass(sec)
+		}
+		r.wantOutcomes(map[hooks.Outcome]int64{hooks.Succeeded: 3, hooks.Exhausted: 1})
+	})
+	virtually(t, "Unavailable around a BatchError applies to its items", func(t *testing.T) {
+		r := startBatch(t, upTo(1), config{}, func(_ context.Context, items []string) ([]string, error) {
+			return items, strategy.Unavailable(&stage.BatchError{Errs: []error{errDown}})
+		})
+		require.True(t, strategy.IsUnavailable(r.send("a").finish()[0].Err))
+	})
 	virtually(t, "an item that fails beside a success in its batch says nothing of the service", func(t *testing.T) {
 		c := config{Policy: every(time.Hour), Breaker: stage.NewBreaker(stage.BreakerConfig{Threshold: 1, Cooldown: sec})}
 		r := startBatch(t, upTo(2), c, each(byWord)).send("good", "hinted")

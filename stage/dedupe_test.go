@@ -103,6 +103,13 @@ func TestAKeyThatAlwaysFailsKeepsBackingOffThoughItIsSubmittedAgain(t *testing.T
 		}
 		require.Less(t, len(r.calls()), 40)
 	})
+	virtually(t, "also if the old item was in its last call", func(t *testing.T) {
+		p := stage.Policy{MaxAttempts: 2, Backoff: strategy.Exponential(sec)}
+		r := start(t, config{Key: prefix, Dedupe: true, Policy: p}, taking(sec, always(errDown))).send("a1")
+		pass(2500 * ms)
+		r.send("a2").wantEnd("a1 superseded", "a2 exhausted")
+		r.wantCalls("a1@0s", "a1@2s", "a2@3s", "a2@6s")
+	})
 	virtually(t, "each replacement has its own attempts, and a success resets the backoff", func(t *testing.T) {
 		p := stage.Policy{MaxAttempts: 2, Backoff: strategy.Exponential(sec)}
 		r := start(t, config{Key: prefix, Dedupe: true, Policy: p}, taking(100*ms, once(errDown))).send("a1")
@@ -130,6 +137,10 @@ func TestAFullStageTakesAReplacement(t *testing.T) {
 
 			r.send(repeat("7fixed", 1000)...)
 			require.Less(t, r.Stats().Pending, keys+300, "but not while their results are unread")
+			for range 1000 {
+				<-r.results
+			}
+			require.Zero(t, time.Since(r.began))
 		})
 	}
 }

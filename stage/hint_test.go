@@ -65,16 +65,23 @@ func TestHints(t *testing.T) {
 		require.ErrorIs(t, r.wantEnd("a expired")[0].Err, errDown)
 		require.InDelta(t, time.Hour, time.Since(r.began), float64(2*minute))
 	})
+	virtually(t, "a held item does not wait out an earlier one again", func(t *testing.T) {
+		r := start(t, withBreaker(config{Policy: stage.Policy{MaxAttempts: 2, Backoff: strategy.Fixed(sec)}}), inTurn(errDown, busy, errDown))
+		r.send("a").wantEnd("a succeeded")
+		r.wantCalls("a@0s", "a@1s", "a@1m2s", "a@1m3s")
+	})
 	virtually(t, "they count for a caller, and with one attempt", func(t *testing.T) {
 		require.Equal(t, 4, opened(t, config{}, always(busy)).CallAll(t.Context(), []string{"a"})[0].Attempts)
 		require.Equal(t, 1, start(t, config{Policy: stage.Policy{MaxAttempts: 1}}, always(busy)).send("a").finish()[0].Attempts)
 	})
 	virtually(t, "five in a row pause a stage for a second at most, but not one under Open", func(t *testing.T) {
-		r := start(t, config{}, once(busy, "a")).send(repeat("a", 4)...).send("b").send(repeat("a", 4)...).send("c")
-		require.Equal(t, "c@0s", r.calls()[9])
-		r.send(repeat("a", 5)...).send("d")
-		pass(sec)
-		require.Equal(t, "d@1s", r.calls()[15])
+		for _, c := range []config{{}, {Ordered: true}} {
+			r := start(t, c, once(busy, "a")).send(repeat("a", 4)...).send("b").send(repeat("a", 4)...).send("c")
+			require.Equal(t, "c@0s", r.calls()[9])
+			r.send(repeat("a", 5)...).send("d")
+			pass(sec)
+			require.Equal(t, "d@1s", r.calls()[15])
+		}
 
 		s, began := opened(t, config{Policy: stage.Policy{MaxAttempts: 1}}, always(busy)), time.Now()
 		s.CallAll(t.Context(), repeat("a", 20))

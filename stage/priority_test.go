@@ -64,6 +64,11 @@ func TestPriority(t *testing.T) {
 			require.Zero(t, s.Priority, s.Input)
 		}
 	})
+	virtually(t, "an item that polls keeps what it has inherited", func(t *testing.T) {
+		r := start(t, config{Key: prefix, Priority: urgency}, taking(sec, always(strategy.Again(minute)))).send("a1", "a2!!")
+		pass(2 * sec)
+		require.Equal(t, []int{2, 2}, []int{r.Items()[0].Priority, r.Items()[1].Priority})
+	})
 	virtually(t, "a batch takes the most urgent items", func(t *testing.T) {
 		c := config{Priority: urgency, Gate: pausedGate()}
 		r := startBatch(t, batching{Size: 2, Linger: sec}, c, each(succeed)).send("a", "b!", "c!!")

@@ -118,6 +118,16 @@ func TestDeadline(t *testing.T) {
 			require.Equal(t, 2*sec, time.Since(r.began))
 		}
 	})
+	virtually(t, "an item whose deadline comes during a batch does not wait for the retry of its key", func(t *testing.T) {
+		c := config{Key: prefix, Deadline: timeAfter(time.Now()), Policy: every(time.Hour)}
+		r := startBatch(t, batching{Size: 2, Linger: minute, SameKey: true}, c, each(taking(sec, failBad))).send("a-bad", "a2/1s")
+		require.Equal(t, []any{"a2/1s", 2 * sec}, []any{(<-r.results).Input, time.Since(r.began)})
+	})
+	virtually(t, "no call starts after a slow journal has passed it", func(t *testing.T) {
+		r := start(t, config{Deadline: timeAfter(time.Now()), Journal: slowAt(stage.Running)}, succeed).send("a/500ms")
+		r.wantEnd("a/500ms expired")
+		require.Empty(t, r.calls())
+	})
 	virtually(t, "it interrupts no call, and one in the past allows none", func(t *testing.T) {
 		r := start(t, config{Deadline: timeAfter(time.Now())}, taking(5*sec, succeed)).send("a/-1s", "b/1s")
 		r.wantEnd("a/-1s expired", "b/1s succeeded")

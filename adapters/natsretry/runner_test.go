@@ -12,12 +12,9 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry"
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
-
-var _ inspect.Stage = (*natsretry.Runner)(nil) // What a status page needs.
 
 func (r *rig) startRunner(runner *natsretry.Runner) *worker {
 	return r.start(r.js, nil, func(ctx context.Context, _ handler) error { return runner.Run(ctx) })

@@ -18,7 +18,7 @@ func newBreaker() *breaker.Breaker {
 
 func fail(b *breaker.Breaker, now time.Duration) {
 	started := b.Mark()
-	b.AddNewFailure(started, &b.Config)
+	b.AddNewFailure(started)
 	b.Fail(now, started, false, nil)
 }
 
@@ -125,6 +125,9 @@ func TestCredit(t *testing.T) {
 		b.Start(sec)
 	}
 	require.True(t, b.OnlyProbes(), "a success pays for three calls")
+	b.End(sec, breaker.NoAnswer, false, false)
+	require.False(t, b.OnlyProbes(), "a call that tells nothing is refunded")
+	b.Start(sec)
 	for range 4 {
 		require.True(t, b.Rationed())
 		b.End(sec, breaker.Available, false, false)

@@ -10,7 +10,7 @@ type Mark uint64
 type Evidence struct {
 	lastMark    Mark
 	lastSuccess Mark   // the latest start of a call that has succeeded
-	newFailures []Mark // the starts of the latest ones, ascending; all are after lastSuccess
+	newFailures []Mark // the starts of their calls, ascending; all are after lastSuccess
 }
 
 // Mark returns a mark for a call that starts now, or for a failure.
@@ -31,15 +31,19 @@ func (v *Evidence) AddSuccess(started Mark) {
 	}
 }
 
-// AddNewFailure records a failure that counts towards the threshold of c.
-func (v *Evidence) AddNewFailure(started Mark, c *Config) {
+// AddNewFailure records a failure that counts towards the threshold.
+func (v *Evidence) AddNewFailure(started Mark) {
 	if v.SucceededSince(started) {
 		return
 	}
 	at, _ := slices.BinarySearch(v.newFailures, started)
 	v.newFailures = slices.Insert(v.newFailures, at, started)
-	if len(v.newFailures) > c.threshold() {
-		v.newFailures = v.newFailures[1:]
+}
+
+// ForgetNewFailure takes back what AddNewFailure has recorded, if that still counts.
+func (v *Evidence) ForgetNewFailure(started Mark) {
+	if at, found := slices.BinarySearch(v.newFailures, started); found {
+		v.newFailures = slices.Delete(v.newFailures, at, at+1)
 	}
 }
 

@@ -63,7 +63,7 @@ type guardState struct{ troubled, open, onlyProbes, shedding, probeDue bool }
 // record is what the engine keeps for an item that has failed, or has become ready while
 // a breaker was troubled. Its instants are on the breakers' clock.
 type record struct {
-	firstFailed breaker.Mark // the start of its first failed call
+	firstFailed breaker.Mark // the start of its first failed call, or later of that of its new failure
 	lastStrike  breaker.Mark
 	strikes     int32
 	kind        errorKind // of its last failure

@@ -34,7 +34,7 @@ func (e *Engine) recordCall(c *Call, jobs []Job) {
 		untried = untried || !it.has(hadNewFailure)
 		switch j.Verdict {
 		case Healthy:
-			gd.AddRecovery(e.peekRecord(j.ID, it).strikes)
+			e.recordRecovery(gd, j.ID, it)
 		case BadItem:
 			answer = max(answer, breaker.Available)
 		case Unhealthy:
@@ -84,6 +84,20 @@ func (e *Engine) recordSuccesses(c *Call, jobs []Job) (succeeded bool) {
 	return false
 }
 
+// recordRecovery is told of an item that has succeeded, or said Again.
+func (e *Engine) recordRecovery(gd *guard, id ID, it *item) {
+	r := e.peekRecord(id, it)
+	gd.AddRecovery(r.strikes)
+	// A poll's success clears no failure of another item. But its own must go, or a few chance
+	// failures in a day of polls would look like an outage.
+	if it.has(polled) && it.has(hadNewFailure) {
+		gd.ForgetNewFailure(r.firstFailed)
+		if gd.group != nil {
+			e.outages.evidence.ForgetNewFailure(r.firstFailed)
+		}
+	}
+}
+
 func (e *Engine) recordFailure(gd *guard, c *Call, j *Job, it *item) {
 	o, r := &e.outages, e.recordOf(j.ID, it)
 	r.firstFailed, r.failingSince = cmp.Or(r.firstFailed, c.started), cmp.Or(r.failingSince, o.now)
@@ -92,10 +106,10 @@ func (e *Engine) recordFailure(gd *guard, c *Call, j *Job, it *item) {
 	// never a follower, since no probe could show that one to be healthy.
 	if !it.has(hadNewFailure|follower) && !gd.SucceededSince(r.firstFailed) && (!c.FailedWhole || !c.hasNewFailure) {
 		it.marks |= hadNewFailure
-		c.hasNewFailure = true
-		gd.AddNewFailure(c.started, &gd.Config)
+		c.hasNewFailure, r.firstFailed = true, c.started
+		gd.AddNewFailure(c.started)
 		if gd.group != nil {
-			o.evidence.AddNewFailure(c.started, &gd.Config)
+			o.evidence.AddNewFailure(c.started)
 		}
 	}
 

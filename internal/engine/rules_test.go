@@ -273,15 +273,121 @@ func TestABatchWithUnavailableErrorsIsHalvedOnlyOnceItWouldGiveUp(t *testing.T) 
 	}
 }
 
-func TestOnlyTheFirstAgainOfAnItemIsASuccessForTheBreaker(t *testing.T) {
-	s := withBreaker(t, engine.Config{MaxAttempts: 2})
-	s.admit("bad poll")
-	for range 10 {
-		for s.Startable() > 0 {
-			c := s.start()
-			s.end(c, map[string]string{"bad": "unavailable", "poll": "again"}[s.names[c.Jobs[0].ID]])
+func TestPolls(t *testing.T) {
+	for _, bad := range []string{"a", "a b c d e"} {
+		t.Run("only the first is a success for the breaker, and a probe that is one gives no strike to "+bad, func(t *testing.T) {
+			s := withBreaker(t, engine.Config{MaxAttempts: 2})
+			s.admit("poll")
+			s.call("again")
+			s.admit(bad)
+			for range 200 {
+				for s.Startable() > 0 {
+					c := s.start()
+					s.end(c, map[bool]string{false: "unavailable", true: "again"}[s.names[c.Jobs[0].ID] == "poll"])
+				}
+				s.pass(100 * ms)
+			}
+			require.Empty(t, s.ended)
+		})
+	}
+	t.Run("their chance failures do not add up to an outage, and a later outage opens the breaker", func(t *testing.T) {
+		s := withBreaker(t, engine.Config{})
+		s.admit("a b c d e")
+		round := func(answers string) {
+			for answer := range strings.FieldsSeq(answers) {
+				s.call(answer)
+			}
+			s.pass(sec)
+		}
+		round("again again again again again")
+		for range 5 {
+			round("ordinary ordinary again again again")
+			round("again again again again again")
+			require.Zero(t, s.Stats().OpenBreakers)
+		}
+		round("ordinary ordinary ordinary ordinary ordinary")
+		require.Equal(t, 1, s.Stats().OpenBreakers)
+	})
+}
+
+func TestAnExtraAttemptSaysNothingAgainstItsItem(t *testing.T) {
+	t.Run("it is no strike", func(t *testing.T) {
+		s := withBreaker(t, engine.Config{MaxAttempts: 2})
+		s.admit("item")
+		s.call("ordinary")
+		for range 3 {
+			s.succeedAnother()
+			s.RetryAll()
+			require.Equal(t, engine.NextRepeat, s.call("ordinary"))
 		}
 		s.pass(sec)
-	}
+		require.Equal(t, engine.NextHold, s.call("ordinary"))
+	})
+	t.Run("and the quiet seconds end no item after a success", func(t *testing.T) {
+		s := withBreaker(t, engine.Config{MaxAttempts: 2})
+		s.admit("item")
+		s.call("ordinary")
+		s.pass(9500 * ms)
+		s.call("ordinary")
+		s.succeedAnother()
+		s.pass(600 * ms)
+		s.RetryAll()
+		s.call("ordinary")
+		require.NotContains(t, s.ended, "item")
+	})
+}
+
+func TestSeriesAndTheBreaker(t *testing.T) {
+	t.Run("a failure comes after the successes before it in its series", func(t *testing.T) {
+		s, c := withBreaker(t, engine.Config{}), new(engine.Call)
+		s.admit("good a b c d e")
+		require.True(t, s.Take(c, 6))
+		c.Jobs[0].Outcome, c.Jobs[0].Verdict = hooks.Succeeded, engine.Healthy
+		for i := range c.Jobs[1:] {
+			c.Jobs[1+i].Verdict = engine.Unhealthy
+		}
+		s.Settle(c)
+		require.Equal(t, 1, s.Stats().OpenBreakers)
+	})
+	t.Run("scarce credit pays for single calls", func(t *testing.T) {
+		s, c := withBreaker(t, engine.Config{}), new(engine.Call)
+		s.admit(strings.Repeat("item ", 30))
+		s.failFor(sec, "unavailable")
+		s.pass(sec)
+		s.call("ok")
+		require.True(t, s.Take(c, 10))
+		require.Len(t, c.Jobs, 1)
+	})
+}
+
+func TestTheTimeBetweenTwoRunsDoesNotCountTowardsMaxHold(t *testing.T) {
+	s := withBreaker(t, engine.Config{})
+	s.Admit(&engine.Traits{Progress: engine.Progress{Attempts: 4, Began: -3 * time.Hour, Wait: engine.Wait{Due: -3*time.Hour + sec}}})
+	s.failFor(59*time.Minute, "unavailable")
 	require.Empty(t, s.ended)
+}
+
+func TestAKeyThatIsOftenReplacedCountsOnceTowardsOpeningTheBreaker(t *testing.T) {
+	s := withBreaker(t, engine.Config{Keyed: true, Dedupe: true})
+	for range 9 {
+		s.Admit(&engine.Traits{Key: "key"})
+		s.pass(sec)
+		s.call("ordinary")
+	}
+	require.Zero(t, s.Stats().OpenBreakers)
+}
+
+func TestAKeyGoesOnInOrderAfterAFollowerIsWithdrawnDuringItsCall(t *testing.T) {
+	s := newScript(t, engine.Config{Keyed: true, BatchSize: 2, SameKey: true, ReportAll: true})
+	var ids []engine.ID
+	for range 3 {
+		ids = append(ids, s.Admit(&engine.Traits{Key: "key"}))
+	}
+	c := s.start()
+	s.Withdraw(ids[1], engine.Withdrawn)
+	c.Jobs[0].Outcome, c.Jobs[1].Unspent = hooks.Succeeded, true
+	s.Settle(c)
+	require.NoError(t, s.Check())
+	s.Admit(&engine.Traits{Key: "key"})
+	require.Equal(t, ids[2], s.start().Jobs[0].ID)
 }

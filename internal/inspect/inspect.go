@@ -1,8 +1,6 @@
-// Package inspect is the contract between the status page and what it shows.
-//
-// There are two kinds of source. A [Stage] holds its items in memory, and has the
-// methods of a *stage.Stage. A [Store] holds them on disk, so its methods take a
-// context and can fail, and it keeps dead letters.
+// Package inspect is the contract between the status page and an outbox. Unlike a stage,
+// a [Store] keeps its items on disk, so its methods take a context and can fail, and
+// it has dead letters.
 package inspect
 
 import (
@@ -12,15 +10,6 @@ import (
 
 	"github.com/retrypipe/retrypipe/stage"
 )
-
-// Stage is the methods of a *stage.Stage that the page uses. They are safe to call
-// at any time, and the totals in Stats never go back.
-type Stage interface {
-	Stats() stage.Stats
-	Scan() iter.Seq[stage.Status[any]]
-	RetryWhere(match func(stage.Status[any]) bool) int
-	CancelWhere(match func(stage.Status[any]) bool) int
-}
 
 // Store is a source whose items have IDs, in the order in which they were put. Its
 // methods are safe for concurrent use, whether or not it is delivering.
@@ -68,7 +57,7 @@ type Handle struct{ store Store }
 func NewHandle(s Store) Handle { return Handle{s} }
 
 // Scan yields the pending items, up to the first error. It is the one method that
-// both kinds of source have, which lets the compiler check the argument of Add.
+// a stage has too, which lets the compiler check the argument of Add.
 func (h Handle) Scan() iter.Seq[stage.Status[any]] {
 	return func(yield func(stage.Status[any]) bool) {
 		for item, err := range h.store.Pending(context.Background()) {
