@@ -218,7 +218,10 @@ func (o *Outbox[T]) inRun(ctx context.Context, f func(*run[T])) bool {
 
 // start begins to send items to c. An error stops the run, and finish returns it.
 func (r *run[T]) start(c consumer[T]) {
-	r.consumer = c
+	r.consumer, r.readAhead = c, max(4096, 2*r.config.Workers)
+	if r.box.putWith == nil && !r.forStream { // Each start waits for a commit, so a step has at most one for each worker.
+		r.readAhead = max(256, 2*r.config.Workers)
+	}
 	r.session = r.box.store.Begin(store.Settings{
 		Context: r.ctx, Wake: r.wake, Now: r.now, Wall: r.config.Policy.Clock.Now, SkipWaits: r.forStream,
 		Grouped: r.config.Group.Of != nil, Dedupe: r.config.Dedupe, Priorities: r.config.Priority != nil, Deadlines: r.config.Deadline != nil,

@@ -29,6 +29,8 @@ type scheduler[T any] struct {
 	fed    []*group[T]          // those that may have more than one unstarted item
 	trimAt time.Time            // when to look at those
 
+	readAhead int // more would only make the index larger
+
 	stepAt   time.Time // when the step began
 	runnable int       // the consumer's, in this step; negative until it is asked
 
@@ -83,7 +85,7 @@ func (r *run[T]) quota(g *group[T]) int {
 	if r.Down(g.token) || (g.token != "" && g.bytes >= r.box.codec.MaxBytes/4) { // Large items must leave memory for the others.
 		return 1
 	}
-	return 1 + g.recentStarts(r.stepAt)
+	return 1 + min(g.recentStarts(r.stepAt), r.readAhead)
 }
 
 // Wants implements [store.Scheduler].

@@ -3,6 +3,7 @@ package pgoutbox
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 type uncommitted struct {
 	saves       map[uint64]*save // the last word on each row
 	savedGroups []savedGroup
+	returned    []position // to be read again, after it
 }
 
 type save struct {
@@ -38,7 +40,6 @@ type savedGroup struct {
 func (u *uncommitted) isEmpty() bool { return len(u.saves) == 0 && len(u.savedGroups) == 0 }
 
 func (s *session) note(changes []store.Change, groups []store.Group) {
-	s.now = nanos(s.Now())
 	for _, c := range changes {
 		s.noteRow(s.taken[c.Row.ID], c)
 	}
@@ -55,7 +56,7 @@ func (s *session) noteRow(r *row, c store.Change) {
 		delete(s.taken, r.ID)
 	}
 	if c.Kind == store.Return {
-		s.revisit(r.position())
+		s.returned = append(s.returned, r.position())
 		return
 	}
 	v := s.saves[r.ID]
@@ -86,10 +87,39 @@ func marksOf(r *row) int {
 	return 0
 }
 
-func (s *session) commit(ctx context.Context) error {
-	if s.isEmpty() {
-		return nil
+func (s *session) commit(ctx context.Context) error { return s.commitDuring(ctx, nil) }
+
+// commitDuring calls other, if it is set, while the server commits. To that, the rows of the
+// commit are not free.
+func (s *session) commitDuring(ctx context.Context, other func() error) error {
+	var otherErr error
+	if !s.isEmpty() {
+		saves, failed := slices.Collect(maps.Values(s.saves)), make(chan error, 1)
+		args, err := s.commitArgs(saves)
+		if err == nil && s.owned != 0 {
+			go func() { failed <- s.exec(ctx, "commit", args...) }()
+			if other != nil {
+				otherErr = other()
+			}
+			err = <-failed
+		}
+		if err != nil {
+			return err
+		}
+		for _, v := range saves {
+			delete(s.saves, v.ID)
+		}
+		s.savedGroups, s.activeAt = nil, time.Now()
+		s.more = s.more || len(s.freedKeys) > 0
 	}
+	for _, p := range s.returned {
+		s.revisit(p)
+	}
+	s.returned = nil
+	return otherErr
+}
+
+func (s *session) commitArgs(saves []*save) ([]any, error) {
 	var done []int64
 	var rest struct {
 		Saves  []*save      `json:"saves,omitempty"`
@@ -97,7 +127,7 @@ func (s *session) commit(ctx context.Context) error {
 		Dead   []*save      `json:"dead,omitempty"`
 		Groups []savedGroup `json:"groups,omitempty"`
 	}
-	for _, v := range s.saves {
+	for _, v := range saves {
 		switch {
 		case !s.owned.has(v.shard):
 		case v.done:
@@ -117,12 +147,5 @@ func (s *session) commit(ctx context.Context) error {
 	}
 	slices.Sort(done)
 	changes, err := json.Marshal(rest)
-	if err == nil && s.owned != 0 {
-		err = s.exec(ctx, "commit", s.lease.member, s.now, s.Dedupe, done, changes)
-	}
-	if err == nil {
-		s.saves, s.savedGroups, s.activeAt = map[uint64]*save{}, nil, time.Now()
-		s.more = s.more || len(s.freedKeys) > 0
-	}
-	return err
+	return []any{s.lease.member, s.now, s.Dedupe, done, changes}, err
 }

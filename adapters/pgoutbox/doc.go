@@ -26,7 +26,7 @@
 //
 // # The server
 //
-// A run takes one connection out of the pool for its lease, and borrows one more at a time.
+// A run takes one connection out of the pool for its lease, and borrows up to two more.
 // PgBouncer works in transaction mode. Waits follow the clocks of the replicas, which should
 // agree. A transaction that stays open keeps the server from removing delivered rows, and so
 // slows the outbox down.

@@ -112,24 +112,27 @@ func (s *session) step(ctx context.Context) error {
 	if s.lease != nil && s.lease.member != l.member {
 		s.drop(allShards)
 	}
-	s.lease = l
-	if err := s.commit(ctx); err != nil || s.Context.Err() != nil {
-		return err
+	s.lease, s.now = l, nanos(s.Now())
+	if s.Context.Err() != nil {
+		return s.commit(ctx)
 	}
 	if l == nil || l.Err() != nil {
-		if failure := s.membership.failure.Load(); failure != nil {
+		err := s.commit(ctx)
+		if failure := s.membership.failure.Load(); err == nil && failure != nil {
 			return *failure
 		}
-		return nil
+		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	untilStop, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.Context, cancel)()
-	s.now = nanos(s.Now())
-	for _, part := range []func(context.Context) error{s.balance, s.restoreGroups, s.poll, s.listQueues, s.followKeys, s.expire, s.readTurns, s.commit} {
-		if err := part(ctx); err != nil {
+	if err := s.commitDuring(ctx, func() error { return s.readTurns(untilStop) }); err != nil {
+		return err
+	}
+	for _, part := range []func(context.Context) error{s.balance, s.restoreGroups, s.poll, s.listQueues, s.followKeys, s.expire, s.readTurns} {
+		if err := part(untilStop); err != nil {
 			return err
 		}
 	}
-	return nil
+	return s.commit(ctx) // the dead letters that the reads have made
 }

@@ -112,7 +112,7 @@ func inPostgres(h *harness) error {
 			return riverStore(riverpgxv5.New(pool), workers, w, begin, feed)
 		})
 	}
-	return compareStores(h, "postgres", []feeding{{50_000, 1, 1000}, {15_000, 64, 1}}, func(trial func(string, store) contender) []contender {
+	return compareStores(h, "postgres", []feeding{{100_000, 1, 1000}, {10_000, 64, 1}}, func(trial func(string, store) contender) []contender {
 		return []contender{trial("retrypipe", onPool(postgresStore)), trial("River, 200 workers", riverWith(200)), trial("River, 2,000 workers", riverWith(2000))}
 	})
 }

@@ -3,6 +3,7 @@ package filestore
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -90,6 +91,7 @@ func (s *session) step(t *txn) (next time.Time) {
 	if !s.begun {
 		s.begin(t)
 	}
+	t.writes = slices.Grow(t.writes, 2*len(changes))
 	for _, c := range changes {
 		s.apply(t, c)
 	}
@@ -166,7 +168,11 @@ func (s *session) apply(t *txn, c store.Change) {
 	}
 	switch {
 	case c.Kind == store.Done || it.removed:
-		t.remove(it.ID)
+		if it.removed || !it.progress.saved.IsZero() {
+			t.remove(it.ID)
+		} else {
+			t.delete(items, idKey(it.ID)) // It saves two searches of three; see BenchmarkStream.
+		}
 		s.forgetDeadline(t, it)
 		s.leaveKey(t, it.entry())
 	case c.Kind == store.Dead:
