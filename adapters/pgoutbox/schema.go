@@ -32,7 +32,7 @@ var (
 // their own migrations. It makes the schema "retrypipe_" + name, and all that is in it.
 func Schema(name string) string {
 	// The name stays out of comments and the bodies of functions, where its quotes would not hold.
-	plain := "language plpgsql set search_path = " + schemaOf(name) + ", pg_temp set jit = off"
+	plain := "language plpgsql set search_path = " + schemaOf(name) + ", pg_temp set jit = off set max_parallel_workers_per_gather = 0"
 	pinned := plain + " set plan_cache_mode = force_generic_plan"
 	for _, kind := range []string{"seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort"} {
 		pinned += " set enable_" + kind + " = off"

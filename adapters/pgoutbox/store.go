@@ -32,7 +32,9 @@ type database struct {
 }
 
 func (db *database) Close() error {
+	db.puts.mu.Lock()
 	db.closed.Store(true)
+	db.puts.mu.Unlock()
 	db.puts.writers.Wait()
 	return nil
 }
