@@ -133,7 +133,7 @@ func (r *run[T]) followBreaker(d *delivery[T]) (expired bool) {
 			return
 		}
 		heldBefore := r.stepAt.Add(-b.MaxHold)
-		expired = d.progress.Attempts > 0 && !d.progress.Began.After(heldBefore)
+		expired = d.progress.Attempts > 0 && !d.row.Since.After(heldBefore)
 		if s.Down-s.sweptAt >= b.MaxHold/64 { // Each sweep reads the whole backlog.
 			s.HeldBefore, s.sweptAt = heldBefore, s.Down
 		}

@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -97,6 +98,9 @@ func TestAnyHistoryDeliversEachItemOnceAndInOrder(t *testing.T) {
 	})
 	t.Run("PostgreSQL", func(t *testing.T) {
 		pgtest.Check(t, startPG())
+		if checks := flag.Lookup("rapid.checks"); os.Getenv("RETRYPIPE_LONG") == "" && checks.Value.String() == checks.DefValue {
+			require.NoError(t, checks.Value.Set("20")) // Each takes twenty times as long as on the file.
+		}
 		checkHistories(t, true, func(rt *rapid.T, c stage.Config[update]) *outbox.Outbox[update] {
 			pool := connect(rt)
 			box, err := pgoutbox.Open(rt.Context(), pool, "history", c, outbox.Options{Lease: longLease})
@@ -202,8 +206,8 @@ func checkHistories(t *testing.T, keysPerGroup bool, open func(*rapid.T, stage.C
 			require.NoError(rt, stop())
 
 			require.Empty(rt, l.faults)
-			for it := range box.Items(rt.Context(), outbox.Filter{}) {
-				rt.Errorf("still pending: %+v", it)
+			for it, err := range box.Items(rt.Context(), outbox.Filter{}) {
+				rt.Errorf("still pending: %+v, %v", it, err)
 			}
 			require.Zero(rt, statsOf(t, box))
 			for version := range canceled { // It may have replaced older ones.

@@ -29,7 +29,8 @@ type scheduler[T any] struct {
 	fed    []*group[T]          // those that may have more than one unstarted item
 	trimAt time.Time            // when to look at those
 
-	readAhead int // more would only make the index larger
+	mostGroups int
+	readAhead  int // more would only make the index larger
 
 	stepAt   time.Time // when the step began
 	runnable int       // the consumer's, in this step; negative until it is asked
@@ -59,7 +60,10 @@ func newScheduler[T any]() scheduler[T] {
 	}
 }
 
-func (r *run[T]) beginStep() { r.stepAt, r.runnable = r.now(), -1 }
+func (r *run[T]) beginStep() {
+	r.stepAt, r.runnable = r.now(), -1
+	store.Shrink(&r.groups, &r.mostGroups)
+}
 
 func (r *run[T]) groupOf(token string) *group[T] {
 	g := r.groups[token]
@@ -182,6 +186,9 @@ func (r *run[T]) Turns() (turns []store.Turn) {
 			g.ready = false
 		}
 		r.review(g)
+	}
+	if len(r.turns) == 0 {
+		r.turns = nil
 	}
 	return turns
 }

@@ -26,7 +26,8 @@ type polling struct {
 	boot              int64    // the server's start; transaction IDs can be used again after a crash
 	dueAfter          position // the rows that were due by here have been found
 
-	unlisted []position // for each shard whose queues are yet to be listed, where to go on
+	toList   shardSet   // their queues are yet to be listed
+	unlisted []position // where to go on, for those of which that has begun
 
 	freedKeys    [][]byte // they may have a new first row
 	replacedKeys [][]byte // under Dedupe, they have a newer one
@@ -49,12 +50,6 @@ func (s *session) pollNow() {
 	s.Wake()
 }
 
-func (s *session) relist(shards shardSet) {
-	for _, shard := range shards.list() {
-		s.unlisted = append(s.unlisted, position{shard: shard, priority: math.MinInt})
-	}
-}
-
 func (s *session) poll(ctx context.Context) error {
 	if s.polled = s.pollWanted.Swap(false) || s.snapshot == nil || (s.nextDue != 0 && s.nextDue <= s.now); !s.polled {
 		return nil
@@ -74,7 +69,7 @@ func (s *session) poll(ctx context.Context) error {
 		switch p.group = string(name); kind {
 		case kindSnapshot:
 			if s.snapshot != nil && p.due != s.boot {
-				s.relist(s.owned)
+				s.toList = s.owned
 			}
 			snapshot, s.boot = text, p.due
 		case kindQueue:
@@ -119,6 +114,16 @@ func (s *session) expect(due int64) {
 // listQueues goes on with the lists, for about a thousand queues.
 func (s *session) listQueues(ctx context.Context) error {
 	const page = 1000 // as in the function queues
+	if s.toList != 0 {
+		var shard int16
+		err := s.each(ctx, "in_use", []any{s.toList.list()}, []any{&shard}, func() {
+			s.unlisted = append(s.unlisted, position{shard: shard, priority: math.MinInt})
+		})
+		if err != nil {
+			return err
+		}
+		s.toList = 0
+	}
 	for total := 0; len(s.unlisted) > 0 && total < page; {
 		p, n := s.unlisted[0], 0
 		var name []byte

@@ -21,7 +21,6 @@ const (
 )
 
 func (s shardSet) has(shard int16) bool { return s&(1<<shard) != 0 }
-func (s shardSet) size() int            { return bits.OnesCount64(uint64(s)) }
 
 func (s shardSet) list() (shards []int16) {
 	for ; s != 0; s &= s - 1 {

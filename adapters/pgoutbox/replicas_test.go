@@ -225,7 +225,7 @@ func (l *link) forward(from, to net.Conn) {
 		var n int
 		n, err = from.Read(buffer)
 		l.cut.RLock()
-		l.cut.RUnlock() //nolint:gocritic,staticcheck // It only waits.
+		l.cut.RUnlock() //nolint:staticcheck // It only waits.
 		_, _ = to.Write(buffer[:n])
 	}
 }

@@ -184,6 +184,11 @@ begin
 	union all (select 7, shard, '', 0, deadline, 0, '' from items where deadline > 0 and deadline > p_now order by deadline limit 1);
 end $$;
 
+create function {schema}.in_use(p_shards smallint[]) returns setof smallint stable {pinned} as $$
+begin
+	return query select s from unnest(p_shards) s, lateral (select from items where shard >= 0 and shard = s order by grp limit 1) i;
+end $$;
+
 -- It returns the first row of each of a shard's next 1,000 groups and priorities.
 create function {schema}.queues(p_shard smallint, p_after_group bytea, p_after_priority bigint)
 	returns table (o_group bytea, o_priority bigint, o_due bigint, o_id bigint) stable {pinned} as $$
@@ -229,7 +234,7 @@ end $$;
 create function {schema}.read(p_ids bigint[], p_any boolean, p_dedupe boolean, p_bytes bigint, p_now bigint,
 	p_shards smallint[], p_groups bytea[], p_priorities bigint[], p_dues bigint[], p_from_ids bigint[], p_limits integer[])
 	returns table (o_cursor bigint, o_head bigint, o_fits boolean, o_shard smallint, o_group bytea, o_key bytea, o_priority bigint,
-	o_not_before bigint, o_deadline bigint, o_marks smallint, o_id bigint, o_data bytea, o_error text, o_attempts integer, o_probes integer,
+	o_not_before bigint, o_deadline bigint, o_since bigint, o_marks smallint, o_id bigint, o_data bytea, o_error text, o_attempts integer, o_probes integer,
 	o_strikes integer, o_backoffs integer, o_extra boolean, o_began bigint, o_due bigint, o_hint bigint, o_previous bigint) stable {pinned} as $$
 begin
 	return query with page as (
@@ -246,7 +251,7 @@ begin
 	), weighed as (
 		select *, coalesce(sum(octet_length(data)) filter (where head = id) over (rows between unbounded preceding and 1 preceding), 0) < p_bytes fits from judged
 	)
-	select c, head, fits, shard, grp, key, priority, not_before, deadline, marks, id, case when fits and head = id then data end, error,
+	select c, head, fits, shard, grp, key, priority, not_before, deadline, since, marks, id, case when fits and head = id then data end, error,
 		attempts, probes, strikes, backoffs, extra, began, due, hint, previous
 	from weighed;
 end $$;

@@ -33,10 +33,8 @@ var (
 func Schema(name string) string {
 	// The name stays out of comments and the bodies of functions, where its quotes would not hold.
 	plain := "language plpgsql set search_path = " + schemaOf(name) + ", pg_temp set jit = off set max_parallel_workers_per_gather = 0"
-	pinned := plain + " set plan_cache_mode = force_generic_plan"
-	for _, kind := range []string{"seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort"} {
-		pinned += " set enable_" + kind + " = off"
-	}
+	pinned := plain + " set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off" +
+		" set enable_hashjoin = off set enable_mergejoin = off set enable_sort = off"
 	return strings.NewReplacer("{schema}", schemaOf(name), "{plain}", plain, "{pinned}", pinned).Replace(tablesSQL + itemsSQL + runSQL)
 }
 

@@ -2,8 +2,6 @@ package pgoutbox
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
@@ -34,11 +32,8 @@ func (s *session) balance(ctx context.Context) error {
 	if !isDue && s.leaving == 0 {
 		return nil
 	}
-	var rowsIn [shardCount]int
 	release := s.leaving
-	for _, id := range slices.Collect(maps.Keys(s.taken)) {
-		r := s.taken[id]
-		rowsIn[r.shard]++
+	for id, r := range s.taken {
 		if s.leaving.has(r.shard) {
 			release &^= 1 << r.shard
 			s.scheduler.Recall(id)
@@ -62,11 +57,11 @@ func (s *session) balance(ctx context.Context) error {
 	gained := owned &^ s.owned
 	s.owned, s.unrestored, s.balancedAt = owned, s.unrestored|gained, time.Now()
 	s.published.Store(uint64(owned))
-	s.relist(gained)
+	s.toList |= gained
 
-	idleFirst := s.active().list()
-	slices.SortStableFunc(idleFirst, func(a, b int16) int { return rowsIn[a] - rowsIn[b] })
-	for _, shard := range idleFirst[:max(len(idleFirst)-share, 0)] {
+	// It gives up busy shards as readily as idle ones, or a new replica would get no work.
+	active := s.active().list()
+	for _, shard := range active[min(share, len(active)):] {
 		s.leaving, s.more = s.leaving|1<<shard, true
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -99,7 +100,8 @@ type Row struct {
 	Item     any    // a pointer to the user's type, or nil until it is decoded
 	Size     int    // of Data
 	Progress stage.Progress
-	Err      string // of its last attempt
+	Err      string    // of its last attempt
+	Since    time.Time // MaxHold counts from it
 
 	// SaveStart says that each call must wait for a committed Start.
 	SaveStart bool
@@ -144,6 +146,14 @@ type Group struct {
 	// HeldBefore is not saved. If it is set, the session gives up on the group's rows that
 	// have been ready since then, with ErrHeld. That may take several steps.
 	HeldBefore time.Time
+}
+
+// Shrink replaces a map that has lost most of its entries, since a map keeps its memory.
+// peak is the most that it has had.
+func Shrink[K comparable, V any](m *map[K]V, peak *int) {
+	if *peak = max(*peak, len(*m)); *peak > 256 && len(*m) < *peak/8 {
+		*m, *peak = maps.Collect(maps.All(*m)), len(*m)
+	}
 }
 
 // Inherit returns the progress of an item that has replaced another under Dedupe. It gets the

@@ -25,9 +25,10 @@ const (
 )
 
 type queueing struct {
-	queues  map[string]*queue        // by group, if it has entries
-	sweeps  map[string]time.Duration // by group: see store.Group.HeldBefore
-	refused bool                     // in this step, an item has had to queue
+	queues     map[string]*queue        // by group, if it has entries
+	sweeps     map[string]time.Duration // by group: see store.Group.HeldBefore
+	mostQueues int
+	refused    bool // in this step, an item has had to queue
 }
 
 type queue struct {

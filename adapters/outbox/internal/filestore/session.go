@@ -117,6 +117,7 @@ func (s *session) step(t *txn) (next time.Time) {
 	if len(s.taken) == 0 && t.tally.Pending > 0 && s.scanned == t.lastID() && t.isEmpty(due) && len(s.queues) == 0 {
 		panic(fmt.Sprintf("%d pending items cannot be found", t.tally.Pending)) // file.guarded finds out why.
 	}
+	store.Shrink(&s.queues, &s.mostQueues)
 	if unfinished {
 		return s.epoch
 	}
@@ -138,6 +139,7 @@ func (s *session) nextStep(t *txn) time.Time {
 }
 
 func (s *session) take(it *item) {
+	it.Since = s.epoch.Add(min(it.since, s.now()-it.progress.elapsed))
 	s.taken[it.ID] = it
 	if s.Dedupe && it.Key != "" {
 		s.latest[it.Key] = it
