@@ -23,7 +23,6 @@ func init() {
 			inVirtualTime(func() error { return variedBackends(h) })
 			return nil
 		}},
-		suite{"adaptive-http", 49, adaptiveOverHTTP},
 		suite{"adaptive-overhead", 49, adaptiveOverhead})
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"regexp"
@@ -8,6 +9,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"strconv"
+	"testing"
+	"testing/synctest"
 	"text/tabwriter"
 	"time"
 )
@@ -121,4 +124,18 @@ func cost(n int, f func() error) ([]float64, error) {
 	runtime.ReadMemStats(&after)
 	allocations := (after.Mallocs - before.Mallocs) * 100 / uint64(n) // in hundredths, to drop the runtime's own few
 	return []float64{float64(elapsed.Nanoseconds()) / float64(n), float64(allocations) / 100}, err
+}
+
+// inVirtualTime runs f in a synctest bubble, and then ends the process, which each suite has to itself.
+// Only a test can start a bubble, so f runs as one.
+func inVirtualTime(f func() error) {
+	_ = flag.CommandLine.Parse(nil) // The testing package must not read our flags.
+	test := testing.InternalTest{Name: "peers", F: func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			if err := f(); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}}
+	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}, nil, nil)
 }
