@@ -3,7 +3,7 @@ module github.com/retrypipe/retrypipe/adapters/grpcretry
 go 1.26.0
 
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
+	github.com/retrypipe/retrypipe v0.0.0-20270104221214-77835d3675f5
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20261202194610-22e8acf14972
 	google.golang.org/grpc v1.85.0
@@ -15,5 +15,5 @@ require (
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/sys v0.48.0 // indirect
-	golang.org/x/text v0.42.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
 )

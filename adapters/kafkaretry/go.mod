@@ -2,7 +2,7 @@ module github.com/retrypipe/retrypipe/adapters/kafkaretry
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
+require github.com/retrypipe/retrypipe v0.0.0-20270104221214-77835d3675f5
 
 require (
 	github.com/stretchr/testify v1.12.1
@@ -17,4 +17,5 @@ require (
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/text v0.45.0 // indirect
 )

@@ -2,10 +2,10 @@ module github.com/retrypipe/retrypipe/examples/cdc
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
+require github.com/retrypipe/retrypipe v0.0.0-20270104221214-77835d3675f5
 
 require (
-	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270104165443-2fe7fe6005d2
+	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270104221214-77835d3675f5
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
@@ -24,6 +24,7 @@ require (
 	github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/sys v0.49.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
 	modernc.org/libc v1.80.1 // indirect
 	modernc.org/mathutil v1.7.1 // indirect
 	modernc.org/memory v1.12.1 // indirect

@@ -3,7 +3,7 @@ module github.com/retrypipe/retrypipe/examples/llmbatch
 go 1.26.0
 
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270104165443-2fe7fe6005d2
+	github.com/retrypipe/retrypipe v0.0.0-20270104221214-77835d3675f5
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/time v0.16.0
 )
@@ -11,4 +11,5 @@ require (
 require (
 	github.com/benbjohnson/clock v1.3.5 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/text v0.45.0 // indirect
 )
