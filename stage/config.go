@@ -10,7 +10,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
-// DefaultMaxPending, 10,000, is the value of an unset [Config.MaxPending].
+// DefaultMaxPending is 10,000, the value of an unset [Config.MaxPending].
 const DefaultMaxPending = engine.DefaultMaxPending
 
 // Config sets up a [Stage]. The zero value is one worker with the default policy.

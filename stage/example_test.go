@@ -222,7 +222,7 @@ func ExampleConfig_reconciler() {
 		panic(err)
 	}
 	go func() {
-		for range results { //nolint:revive // Each change leaves a Superseded result, which must be read.
+		for range results { // Each change leaves a Superseded result, which must be read.
 		}
 	}()
 

@@ -99,15 +99,15 @@ func (s *script) succeedAnother() {
 	s.call("ok")
 }
 
-// failFor answers every call for a while, and returns how many there were.
-func (s *script) failFor(d time.Duration, answer string) (calls int) {
+// failFor answers every call for a while.
+func (s *script) failFor(d time.Duration, answer string) {
 	for until := s.now + d; ; s.pass(s.NextDue() - s.now) {
-		for ; s.Startable() > 0; calls++ {
+		for s.Startable() > 0 {
 			s.call(answer)
 		}
 		if due := s.NextDue(); due == 0 || due > until {
 			s.pass(until - s.now)
-			return calls
+			return
 		}
 	}
 }
