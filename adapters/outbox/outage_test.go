@@ -269,3 +269,15 @@ func TestAWebhookSenderRidesOutAWeekendAndGivesUpOnABadEvent(t *testing.T) {
 		require.Less(r, len(r.takeCalls()), 3*endpoints+8*endpoints/10+20)
 	})
 }
+
+func TestTheTimeBehindAKeyDoesNotCountTowardsMaxHold(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.deadUntil(90 * time.Minute)
+		c := withBreakers(config{Key: keyOf, Policy: every(time.Minute)}, stage.BreakerConfig{MaxHold: time.Hour, Cooldown: time.Minute})
+		c.Group.Of = firstByte
+		r.run(c)
+		r.put(append(numbered("dead%d-1", 10), numbered("dead%d-2", 10)...)...)
+		r.pass(2 * time.Hour)
+		r.holds(0, numbered("dead%d-1", 10)...)
+	})
+}

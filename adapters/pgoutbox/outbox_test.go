@@ -133,6 +133,7 @@ func TestATransactionThatCommitsLateIsFoundAndDelaysNoOther(t *testing.T) {
 		tx, err := pool.Begin(ctx)
 		require.NoError(t, err)
 		require.NoError(t, box.PutTx(ctx, tx, item))
+		defer tx.Rollback(ctx) //nolint:errcheck // It fails after a commit.
 		open = append(open, tx)
 	}
 	require.NoError(t, box.Put(ctx, "a2"))
@@ -159,6 +160,7 @@ func TestAnItemThatCommitsLateWaitsForTheRunningCallOfItsKey(t *testing.T) {
 	}, c)
 	tx, err := pool.Begin(ctx)
 	require.NoError(t, err)
+	defer tx.Rollback(ctx) //nolint:errcheck // It fails after a commit.
 	require.NoError(t, errors.Join(box.PutTx(ctx, tx, "a1"), box.Put(ctx, "a2", "a3")))
 	waitFor(t, "a2", func() bool { return len(events.soFar()) == 1 })
 	require.NoError(t, errors.Join(tx.Commit(ctx), box.Put(ctx, "b")))
@@ -365,4 +367,18 @@ func TestTheWorkFollowsTheRowsWhateverTheStatisticsSay(t *testing.T) {
 			require.Less(t, read, 20*(hot+behind+others))
 		})
 	}
+}
+
+// After a crash, the server may give a new transaction an ID that a snapshot took to have ended.
+func TestACrashThatNoQuerySawHidesNoItem(t *testing.T) {
+	t.Parallel()
+	pool, name := connect(t, sharedURL(t)), newName()
+	box := open(t, pool, name, config{})
+	background(t, box, new(delivered).add, config{})
+	require.NoError(t, box.Put(t.Context(), "before"))
+	waitForStats(t, box, outbox.Stats{})
+	_, err := pool.Exec(t.Context(), `set local search_path = retrypipe_`+name+`;
+		select put(1, '{5}', '{}', '{}', '{}', '{}', '{}', array['"after"'::bytea]); update items set xid = '3'; delete from boot`)
+	require.NoError(t, err)
+	waitForStats(t, box, outbox.Stats{})
 }
