@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -313,6 +314,7 @@ func (r *run[T]) Changes() ([]store.Change, []store.Group) {
 	r.current, r.queued = r.queued, newStep()
 	r.mu.Unlock()
 	r.beginStep()
+	r.changes = slices.Grow(r.changes, len(r.current.events))
 	for _, event := range r.current.events {
 		event()
 	}

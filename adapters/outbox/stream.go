@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -127,6 +128,7 @@ func (s *stream[T]) settle(kind store.Kind) func(context.Context, []Item[T]) err
 	return func(_ context.Context, items []Item[T]) error {
 		r := s.run
 		commit := r.post(func() {
+			r.changes = slices.Grow(r.changes, len(items))
 			for _, it := range items {
 				r.release(r.taken[it.ID], store.Change{Kind: kind})
 			}
