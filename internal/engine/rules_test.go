@@ -280,14 +280,17 @@ func TestPolls(t *testing.T) {
 			s.admit("poll")
 			s.call("again")
 			s.admit(bad)
-			for range 200 {
+			opensLate := false
+			for i := range 200 {
 				for s.Startable() > 0 {
 					c := s.start()
 					s.end(c, map[bool]string{false: "unavailable", true: "again"}[s.names[c.Jobs[0].ID] == "poll"])
 				}
 				s.pass(100 * ms)
+				opensLate = opensLate || (i > 100 && s.Stats().OpenBreakers > 0)
 			}
 			require.Empty(t, s.ended)
+			require.Equal(t, bad != "a", opensLate, "the new failures still count")
 		})
 	}
 	t.Run("their chance failures do not add up to an outage, and a later outage opens the breaker", func(t *testing.T) {
@@ -320,6 +323,7 @@ func TestAnExtraAttemptSaysNothingAgainstItsItem(t *testing.T) {
 			s.RetryAll()
 			require.Equal(t, engine.NextRepeat, s.call("ordinary"))
 		}
+		s.succeedAnother()
 		s.pass(sec)
 		require.Equal(t, engine.NextHold, s.call("ordinary"))
 	})
