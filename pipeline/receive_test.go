@@ -154,7 +154,7 @@ func TestReceiveLeases(t *testing.T) {
 func TestReceiveErrors(t *testing.T) {
 	virtually(t, "the pipeline goes on through a restart of the queue, and logs it once", func(t *testing.T) {
 		b, logged := newBroker(50, 10*time.Minute), captureWarnings(t)
-		q, leasedWhileDown := b.queue(), 0
+		q, leasedWhileDown := b.queue(), make(chan int, 1)
 		q.Receive = func(ctx context.Context, n int) ([]int, error) {
 			if time.Since(b.began) < time.Minute {
 				return nil, errOther
@@ -162,9 +162,9 @@ func TestReceiveErrors(t *testing.T) {
 			return b.receive(ctx, n)
 		}
 		q.Done = b.failingUntil(2*time.Minute, b.done)
-		time.AfterFunc(119*time.Second, func() { leasedWhileDown = b.leased() })
+		time.AfterFunc(119*time.Second, func() { leasedWhileDown <- b.leased() })
 		wantValues(t, b.through(q, taking(time.Second, config{})), upTo(50)...)
-		require.LessOrEqual(t, leasedWhileDown, 10, "nothing is received while Done fails")
+		require.LessOrEqual(t, <-leasedWhileDown, 10, "nothing is received while Done fails")
 		require.Equal(t, []int{1, 1}, []int{logged.count("in=Receive"), logged.count("in=Done")})
 	})
 	virtually(t, "each outage is logged, and an Extend that Done overtakes is not", func(t *testing.T) {
