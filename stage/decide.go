@@ -44,25 +44,26 @@ type Decision struct {
 // and Item. The caller also waits, calls OnSuccess and OnGiveUp, and reports
 // successes to the budget.
 func (p Policy) Decide(ctx context.Context, e hooks.Event) Decision {
-	return p.decide(ctx, &e)
+	d, _ := p.decide(ctx, &e)
+	return d
 }
 
-func (p *Policy) decide(ctx context.Context, e *hooks.Event) Decision {
+func (p *Policy) decide(ctx context.Context, e *hooks.Event) (_ Decision, again bool) {
 	f := failureFacts{counted: e.Number, backoffs: e.Number - 1, deadline: p.deadlineOf(ctx)}
 	if delay, again := strategy.IsAgain(e.Err); again {
 		if ctx.Err() != nil {
-			return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, nil)}
+			return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, nil)}, true
 		}
-		return p.planAgain(e, delay, f.deadline)
+		return p.planAgain(e, delay, f.deadline), true
 	}
 	f.hint, _ = strategy.Hint(e.Err)
 	if e.Number >= p.maxAttempts() {
 		f.next = engine.NextGiveUp
 	}
 	if d := p.mayRetry(ctx, e, &f); d.Outcome != hooks.Pending {
-		return d
+		return d, false
 	}
-	return p.planRetry(ctx, e, &f)
+	return p.planRetry(ctx, e, &f), false
 }
 
 // deadlineOf returns the deadline of a caller, or zero. Contexts know only the real clock.

@@ -7,7 +7,6 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
-	"github.com/retrypipe/retrypipe/strategy"
 )
 
 // Do calls task until it succeeds or p gives up, waiting on the caller's
@@ -55,13 +54,13 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 			return value, nil
 		}
 
-		d := p.decide(ctx, &e)
+		d, again := p.decide(ctx, &e)
 		if d.Outcome != hooks.Pending {
 			p.report(ctx, &e, e.Number, d.Outcome, d.Err)
 			return none, d.Err
 		}
 		e.Previous = d.Delay
-		if _, again := strategy.IsAgain(e.Err); again {
+		if again {
 			e.Number, e.Previous, e.Err = 0, 0, nil
 		}
 		if clockutil.Sleep(ctx, p.Clock, d.Delay) != nil || ctx.Err() != nil {

@@ -160,3 +160,13 @@ func TestMemoryOfAMillionItemsThatWaitForTheirTimeIsUnder120BytesEach(t *testing
 		})
 	}
 }
+
+func TestMemoryIsNotAllocatedForAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, before := heap()
+		s := flood(t, 1000, stage.Config[int]{Policy: stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(sec)}}, errDown)
+		pass(100 * sec)
+		_, after := heap()
+		require.Less(t, after-before, s.Stats().Retries/20)
+	})
+}

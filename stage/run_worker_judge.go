@@ -82,8 +82,11 @@ func (w *worker[In, Out]) gatherFailures() {
 	w.failures = w.failures[:0]
 	needsLock, longestHint := r.canceledInFlight.Load() > 0, time.Duration(0)
 	for i, j := range w.toCall {
-		w.failures = append(w.failures, failure{index: i, failureFacts: failureFacts{deadline: w.deadlineOf(i)}})
+		w.failures = append(w.failures, failure{}) // Appending the whole value would build it and then copy it.
 		f := &w.failures[len(w.failures)-1]
+		if f.index = i; len(w.call.extras) > 0 {
+			f.deadline = w.deadlineOf(i)
+		}
 		if delay, again := strategy.IsAgain(j.Err); again {
 			w.startOver(f, delay)
 			continue
@@ -142,7 +145,7 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	d := w.run.config.Policy.mayRetry(ctx, e, &f.failureFacts)
 	switch {
 	case d.Outcome == hooks.Canceled:
-	case d.Outcome == hooks.Declined, errors.Is(j.Err, ErrTooLarge):
+	case d.Outcome == hooks.Declined, w.run.engine.HasBreaker() && errors.Is(j.Err, ErrTooLarge):
 		j.Verdict = engine.BadItem
 	default:
 		j.Verdict = engine.Unhealthy
@@ -194,9 +197,6 @@ func (w *worker[In, Out]) startOver(f *failure, delay time.Duration) {
 // deadlineOf returns when the next call of job i would be too late: at its item's deadline,
 // or its caller's. Zero means never.
 func (w *worker[In, Out]) deadlineOf(i int) time.Time {
-	if len(w.call.extras) == 0 {
-		return time.Time{}
-	}
 	x := &w.call.extras[i]
 	own := w.run.line.Time(x.deadline)
 	if w.run.use == throughCalls {

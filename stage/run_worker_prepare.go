@@ -180,8 +180,11 @@ func (w *worker[In, Out]) saveStart() {
 func (w *worker[In, Out]) hookContext(ctx context.Context, i int) (_ context.Context, end func()) {
 	own := w.ownContextOf(i)
 	if own == nil {
-		return ctx, func() {}
+		return ctx, doNothing
 	}
 	joined := join(own, ctx)
 	return joined, joined.End
 }
+
+// doNothing is no literal, since one in a generic method is allocated each time.
+func doNothing() {}
