@@ -164,8 +164,8 @@ func TestMemoryOfAMillionItemsThatWaitForTheirTimeIsUnder120BytesEach(t *testing
 func TestMemoryIsNotAllocatedForAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, before := heap()
-		s := flood(t, 1000, stage.Config[int]{Policy: stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(sec)}}, errDown)
-		pass(100 * sec)
+		s := flood(t, 10_000, stage.Config[int]{Policy: stage.Policy{MaxAttempts: stage.Unlimited, Backoff: strategy.Fixed(sec)}}, errDown)
+		pass(6 * sec) // From the eighth attempt on, a call's context is allocated.
 		_, after := heap()
 		require.Less(t, after-before, s.Stats().Retries/20)
 	})
