@@ -2,7 +2,9 @@ package natsretry
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -29,6 +31,7 @@ type handler struct {
 // work runs a stage on a session's messages, until the session has stopped and holds nothing.
 func (r *Runner) work(s *session) error {
 	h := &handler{session: s, runner: r}
+	s.shufflesSuspects = s.lease == nil
 	c := r.config.Stage
 	c.MaxPending, c.Journal = s.MaxPending, h
 	h.stage = stage.Retry(h.call, c)
@@ -118,8 +121,20 @@ func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 	return struct{}{}, h.runner.fn(ctx, m)
 }
 
-// Resume starts every message anew, since the server keeps no attempts.
-func (h *handler) Resume(jetstream.Msg) stage.Progress { return stage.Progress{} }
+// Resume starts every message anew, since the server keeps no attempts. Where order does
+// not matter, a suspect runs alone, after a random wait. So at each delivery, the messages
+// held with a poison message have an even chance of finishing before it. In groups, those
+// behind it would reach MaxDeliveries too, and the server may then deliver one of them first.
+func (h *handler) Resume(m jetstream.Msg) stage.Progress {
+	if !h.shufflesSuspects || !m.(*delivery).isSuspect() {
+		return stage.Progress{}
+	}
+	now := time.Now()
+	if c := h.runner.config.Stage.Policy.Clock; c != nil {
+		now = c.Now()
+	}
+	return stage.Progress{Running: true, Due: now.Add(rand.N(prefetchTime))}
+}
 
 // Save settles a message that has ended, before its key is freed. One that cannot
 // be settled stays held, and is handed back when the session ends.

@@ -35,8 +35,9 @@ type session struct {
 	goroutines sync.WaitGroup // close waits for them
 
 	// Only the goroutine that fetches uses these.
-	countsAreFresh bool // the consumer's record of graceful stops has been read during this fetch
-	fetchStall     stall
+	shufflesSuspects bool // in place of suspectGroups; see handler.Resume
+	countsAreFresh   bool // the consumer's record of graceful stops has been read during this fetch
+	fetchStall       stall
 }
 
 func newSession(ctx context.Context, from *source) *session {
@@ -75,7 +76,7 @@ func (s *session) feed(demand func() int, yield func(*delivery)) {
 	}()
 	var suspects suspectGroups
 	for d := range fetched {
-		if d.isSuspect() {
+		if d.isSuspect() && !s.shufflesSuspects {
 			suspects.admit(s.ctx, d)
 		}
 		if s.ctx.Err() != nil {

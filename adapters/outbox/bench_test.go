@@ -189,12 +189,13 @@ var waitingShapes = map[string]stage.Config[event]{
 
 func TestMemoryDoesNotFollowTheBacklog(t *testing.T) {
 	// Buffers that grow with the largest burst, and a commit that is under way, vary by about
-	// 150 KB from run to run. The backlog must be large enough to stand out from that.
-	const few, many = 1000, 13_000
+	// 400 KB from run to run. The backlog must be large enough to stand out from that.
+	const few, many = 1000, 41_000
 	for name, c := range waitingShapes {
 		t.Run(name, func(t *testing.T) {
 			c.MaxPending = few / 2 // Memory does follow the items in the stage.
 			perItem := (heapWhileWaiting(t, many, c) - heapWhileWaiting(t, few, c)) / (many - few)
+			t.Log(perItem, "bytes for each item")
 			require.Less(t, perItem, int64(24), "bytes for each item")
 		})
 	}
