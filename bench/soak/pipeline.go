@@ -40,6 +40,7 @@ type pipelineRound struct {
 	inOrder         bool // every step keeps the order of the items
 	newest          int  // of the items delivered
 	firstUnfinished int
+	chunked         bool // an unfinished item then holds the checkpoint back to the first item of its chunk
 }
 
 func (r *round) runPipeline() {
@@ -125,7 +126,7 @@ func (p *pipelineRound) readFile(dir string) stream {
 // auditCheckpoint checks that another run would start at the first item that is not finished.
 func (p *pipelineRound) auditCheckpoint(dir string) {
 	rest, err := pipeline.ReadFile(dir+"/items", dir+"/checkpoint").Collect(context.Background())
-	if from, want := len(p.seen)-len(rest), min(p.firstUnfinished, p.taken); err != nil || from != want {
+	if from, want := len(p.seen)-len(rest), min(p.firstUnfinished, p.taken); err != nil || from > want || (from < want && (!p.chunked || p.unfinished == 0)) {
 		p.fault("the checkpoint is at item %d, not %d; the error is %v", from, want, err)
 	}
 }
@@ -173,6 +174,7 @@ func (p *pipelineRound) reshape(items stream) stream {
 	}
 	switch p.rand.IntN(8) {
 	case 0, 1:
+		p.chunked = true
 		return pipeline.FlatMap(pipeline.Chunk(items, pipeline.Chunking{Size: 50, Linger: p.hour, Clock: p.clock}), slices.Clone)
 	case 2:
 		p.inOrder = false
