@@ -8,6 +8,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // BreakerConfig sets up a [Breaker].
@@ -112,8 +113,8 @@ func (c *BreakerConfig) validate(name string) error {
 		return negative(name+".Cooldown", c.Cooldown)
 	case c.MaxHold < 0:
 		return negative(name+".MaxHold", c.MaxHold)
-	case holdsNil(c.Clock):
-		return nilValue(name+".Clock", c.Clock)
+	case guard.HoldsNil(c.Clock):
+		return guard.NilSetting(name+".Clock", c.Clock)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // DefaultMaxPending is 10,000, the value of an unset [Config.MaxPending].
@@ -152,10 +153,10 @@ func (c *Config[In]) validate() error {
 		return errors.New("Dedupe is set without Key; it needs one")
 	case c.Dedupe && c.Ordered:
 		return errors.New("Dedupe and Ordered are both set; a replacement has no place in the input order")
-	case holdsNil(c.Limiter):
-		return nilValue("Limiter", c.Limiter)
-	case holdsNil(c.Journal):
-		return nilValue("Journal", c.Journal)
+	case guard.HoldsNil(c.Limiter):
+		return guard.NilSetting("Limiter", c.Limiter)
+	case guard.HoldsNil(c.Journal):
+		return guard.NilSetting("Journal", c.Journal)
 	case c.Group.Breaker != nil && c.Breaker != nil && c.Breaker != NoBreaker:
 		return errors.New("Breaker and Group.Breaker are both set; a call can go through only one breaker")
 	case c.Group.Breaker != nil && c.Group.Breaker.Clock != nil && c.Group.Breaker.Clock != c.Policy.Clock:
@@ -201,8 +202,8 @@ func (q *Quota[In]) wait(ctx context.Context, item In) error {
 
 func (q *Quota[In]) validate() error {
 	switch {
-	case holdsNil(q.Limiter):
-		return nilValue("Quota.Limiter", q.Limiter)
+	case guard.HoldsNil(q.Limiter):
+		return guard.NilSetting("Quota.Limiter", q.Limiter)
 	case q.Cost != nil && q.Limiter == nil:
 		return errors.New("Quota.Cost is set without Quota.Limiter; it needs one")
 	case q.Cost == nil && q.Limiter != nil:

@@ -13,6 +13,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/quantile"
 	"github.com/retrypipe/retrypipe/strategy"
@@ -79,8 +80,8 @@ func (h Hedging) validate() error {
 		return fmt.Errorf("stage: Hedging.After is %v; it must be 0 or more", h.After)
 	case !(h.Ratio >= 0): // also NaN
 		return fmt.Errorf("stage: Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
-	case holdsNil(h.Clock):
-		return nilValue("stage: Hedging.Clock", h.Clock)
+	case guard.HoldsNil(h.Clock):
+		return guard.NilSetting("stage: Hedging.Clock", h.Clock)
 	}
 	return nil
 }

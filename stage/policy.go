@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"reflect"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -72,8 +72,8 @@ func (p *Policy) validate() error {
 		return negative("MaxElapsed", p.MaxElapsed)
 	case p.MaxRetryAfter < 0:
 		return negative("MaxRetryAfter", p.MaxRetryAfter)
-	case p.Clock != nil && holdsNil(p.Clock):
-		return nilValue("Policy.Clock", p.Clock)
+	case p.Clock != nil && guard.HoldsNil(p.Clock):
+		return guard.NilSetting("Policy.Clock", p.Clock)
 	}
 	if err := validateStrategy(p.Backoff); err != nil {
 		return fmt.Errorf("Policy.Backoff: %w", err)
@@ -93,23 +93,13 @@ func validateStrategy(s strategy.Strategy) error {
 	case strategy.Backoff:
 		return s.Validate()
 	}
-	if holdsNil(s) {
+	if guard.HoldsNil(s) {
 		return errNilStrategy
 	}
 	if s, ok := s.(interface{ Validate() error }); ok {
 		return s.Validate()
 	}
 	return nil
-}
-
-// holdsNil reports whether an interface holds a nil pointer or function.
-func holdsNil(setting any) bool {
-	v := reflect.ValueOf(setting)
-	return (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
-}
-
-func nilValue(setting string, value any) error {
-	return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
 }
 
 func negative[N int | time.Duration](setting string, value N) error {

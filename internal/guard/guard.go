@@ -41,11 +41,22 @@ func Try(f func()) (panicked *Panic) {
 	return panicked
 }
 
-// NotNil returns an error if a setting of an interface type holds a nil pointer or
-// function, which a comparison with nil does not find.
+// NotNil returns the error of [NilSetting] if a setting [HoldsNil].
 func NotNil(setting string, value any) error {
-	if v := reflect.ValueOf(value); (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil() {
-		return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
+	if HoldsNil(value) {
+		return NilSetting(setting, value)
 	}
 	return nil
+}
+
+// HoldsNil reports whether an interface holds a nil pointer or function, which a
+// comparison with nil does not find.
+func HoldsNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
+
+// NilSetting returns the error for a setting that holds such a nil.
+func NilSetting(setting string, value any) error {
+	return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
 }
