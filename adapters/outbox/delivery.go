@@ -183,23 +183,23 @@ func (d *delivery[T]) Resume(T) stage.Progress {
 func (d *delivery[T]) Save(_ context.Context, s stage.Status[T]) error {
 	r := d.run
 	d.callEnded.Store(s.State != stage.Running)
-	var commit *step
+	var commit *store.Batch[func()]
 	if p := s.Progress; s.State == stage.Running {
-		commit = r.post(func() { r.started(d, p) })
+		commit = r.events.Add(func() { r.started(d, p) })
 	} else {
 		end := ending{state: s.State, progress: p, outcome: s.Outcome, held: s.Hold == stage.HeldByBreaker}
 		if s.Err != nil && s.Outcome != hooks.Canceled {
 			end.err = redact.String(fmt.Sprint(s.Err)) // Here, since it is the user's code, and may be slow.
 		}
-		commit = r.post(func() { r.ended(d, end) })
+		commit = r.events.Add(func() { r.ended(d, end) })
 	}
 	mustWait := (s.State == stage.Running && d.row.SaveStart) || (s.State != stage.Running && d.wasRunning)
 	if !mustWait {
 		return nil
 	}
 	select {
-	case <-commit.done:
-		return commit.err
+	case <-commit.Done:
+		return commit.Err
 	case <-cmp.Or(d.row.Lease, context.Background()).Done():
 		return nil // The stage sees that too, and makes no call.
 	}

@@ -85,7 +85,7 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 				parked = append(parked, tags[i].(*delivery[T]))
 			}
 		}
-		r.post(func() { r.parked(parked) }) // also with none, since the stage may have run out of items
+		r.events.Add(func() { r.parked(parked) }) // also with none, since the stage may have run out of items
 	}
 	err = r.finish()
 	if err == nil && untilEmpty && !r.emptied {
@@ -135,7 +135,7 @@ func (c stageConsumer[T]) Runnable() int { return c.stage.Stats().Runnable }
 
 // run moves items between a store and a consumer. An item is in memory for one attempt
 // at a time. The run's own goroutine takes one step of its session after another, and
-// others reach it through post.
+// others reach it through events.
 type run[T any] struct {
 	box        *Outbox[T]
 	ctx        context.Context
@@ -148,28 +148,17 @@ type run[T any] struct {
 	session    store.Session
 	epoch      time.Time
 	sending    atomic.Pointer[store.Row]
-	wakeups    chan struct{}
+	events     *store.Queue[func()] // the next step calls them, and commits what they change
 	goroutines sync.WaitGroup
-
-	mu     sync.Mutex
-	queued *step // for the next step; its done is closed once the run has ended
+	mu         sync.Mutex // see outages
 
 	// The rest belongs to the run's goroutine.
-	current  *step
+	current  *store.Batch[func()]
 	err      error // that ended the session
 	finished bool  // the consumer has ended
 	emptied  bool  // it stopped because of untilEmpty
 	scheduler[T]
 }
-
-// step is the events that one step of the session commits.
-type step struct {
-	events []func()
-	done   chan struct{}
-	err    error
-}
-
-func newStep() *step { return &step{done: make(chan struct{})} }
 
 // newRun makes the outbox's one run. The caller must forget it when it has ended.
 func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T], forStream bool) (*run[T], error) {
@@ -181,7 +170,7 @@ func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T], forStream bo
 	case o.running != nil:
 		return nil, ErrRunning
 	}
-	r := &run[T]{box: o, config: c, forStream: forStream, epoch: c.Policy.Clock.Now(), wakeups: make(chan struct{}, 1), queued: newStep(), scheduler: newScheduler[T]()}
+	r := &run[T]{box: o, config: c, forStream: forStream, epoch: c.Policy.Clock.Now(), events: store.NewQueue[func()](), scheduler: newScheduler[T]()}
 	r.ctx, r.stop = context.WithCancelCause(ctx)
 	o.running = r
 	if !forStream {
@@ -193,7 +182,7 @@ func (o *Outbox[T]) newRun(ctx context.Context, c *stage.Config[T], forStream bo
 
 func (o *Outbox[T]) forget(r *run[T]) {
 	r.stop(nil)
-	r.refuseEvents(nil)
+	r.events.Close(ErrClosed)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.totals, o.running = o.stageStats(), nil
@@ -210,7 +199,7 @@ func (o *Outbox[T]) inRun(ctx context.Context, f func(*run[T])) bool {
 		return false
 	}
 	select {
-	case <-r.post(func() { f(r) }).done:
+	case <-r.events.Add(func() { f(r) }).Done:
 		return true
 	case <-ctx.Done():
 		return false
@@ -224,30 +213,27 @@ func (r *run[T]) start(c consumer[T]) {
 		r.readAhead = max(256, 2*r.config.Workers)
 	}
 	r.session = r.box.store.Begin(store.Settings{
-		Context: r.ctx, Wake: r.wake, Now: r.now, Wall: r.config.Policy.Clock.Now, SkipWaits: r.forStream,
+		Context: r.ctx, Wake: r.events.Wake, Now: r.now, Wall: r.config.Policy.Clock.Now, SkipWaits: r.forStream,
 		Grouped: r.config.Group.Of != nil, Dedupe: r.config.Dedupe, Priorities: r.config.Priority != nil, Deadlines: r.config.Deadline != nil,
 	})
 	r.goroutines.Go(func() {
 		defer func() {
 			r.err = cmp.Or(r.err, r.session.Close())
-			r.refuseEvents(r.err)
+			r.endStep(r.err)
+			r.events.Close(cmp.Or(r.err, ErrClosed))
 			r.stop(r.err)
 		}()
-		r.err = errors.New("runtime.Goexit was called in Unmarshal or a function of the Config")
+		r.err = store.ErrGoexit
 		r.err = r.work()
 	})
 }
 
 func (r *run[T]) work() error {
-	timer := r.config.Policy.Clock.AfterFunc(instant.Never/2, r.wake)
+	timer := r.config.Policy.Clock.AfterFunc(instant.Never/2, r.events.Wake)
 	defer timer.Stop()
 	for armed := (time.Time{}); ; {
 		next, err := r.session.Step(r)
-		if r.current != nil {
-			r.current.err = err
-			close(r.current.done)
-			r.current = nil
-		}
+		r.endStep(err)
 		if err != nil {
 			return err
 		}
@@ -274,48 +260,23 @@ func (r *run[T]) work() error {
 			timer.Reset(next.Sub(r.now()))
 			armed = next
 		}
-		<-r.wakeups
+		r.events.Sleep()
 	}
 }
 
-func (r *run[T]) wake() {
-	select {
-	case r.wakeups <- struct{}{}:
-	default:
-	}
-}
-
-// post queues an event for the run's goroutine, and returns the step that will commit it.
-func (r *run[T]) post(event func()) *step {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.queued.err == nil {
-		r.queued.events = append(r.queued.events, event)
-		r.wake()
-	}
-	return r.queued
-}
-
-// refuseEvents fails those that are queued, and all that follow.
-func (r *run[T]) refuseEvents(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, s := range []*step{r.current, r.queued} {
-		if s != nil && s.err == nil {
-			s.err = cmp.Or(err, ErrClosed)
-			close(s.done)
-		}
+func (r *run[T]) endStep(err error) {
+	if r.current != nil {
+		r.current.Finish(err)
+		r.current = nil
 	}
 }
 
 // Changes implements [store.Scheduler].
 func (r *run[T]) Changes() ([]store.Change, []store.Group) {
-	r.mu.Lock()
-	r.current, r.queued = r.queued, newStep()
-	r.mu.Unlock()
+	r.current = r.events.Take()
 	r.beginStep()
-	r.changes = slices.Grow(r.changes, len(r.current.events))
-	for _, event := range r.current.events {
+	r.changes = slices.Grow(r.changes, len(r.current.Work))
+	for _, event := range r.current.Work {
 		event()
 	}
 	r.trim()
@@ -327,7 +288,7 @@ func (r *run[T]) Changes() ([]store.Change, []store.Group) {
 // finish waits until all is stored, and returns what went wrong, if anything did.
 func (r *run[T]) finish() error {
 	r.stop(nil)
-	r.post(func() { r.finished = true })
+	r.events.Add(func() { r.finished = true })
 	r.goroutines.Wait()
 	if r.err == nil && errors.Is(context.Cause(r.ctx), ErrClosed) {
 		return ErrClosed

@@ -79,7 +79,7 @@ func (s *stream[T]) next() *delivery[T] {
 		s.buffer[0], s.buffer = nil, s.buffer[1:]
 		if d.buffered.Swap(false) {
 			if s.yielded = append(s.yielded, d); len(s.yielded) == 1 {
-				s.run.post(s.noteStarts)
+				s.run.events.Add(s.noteStarts)
 			}
 			return d
 		}
@@ -127,14 +127,14 @@ func (s *stream[T]) generate(ctx context.Context, yield func(Item[T]) bool) erro
 func (s *stream[T]) settle(kind store.Kind) func(context.Context, []Item[T]) error {
 	return func(_ context.Context, items []Item[T]) error {
 		r := s.run
-		commit := r.post(func() {
+		commit := r.events.Add(func() {
 			r.changes = slices.Grow(r.changes, len(items))
 			for _, it := range items {
 				r.release(r.taken[it.ID], store.Change{Kind: kind})
 			}
 		})
-		<-commit.done
-		return s.box.named(commit.err)
+		<-commit.Done
+		return s.box.named(commit.Err)
 	}
 }
 

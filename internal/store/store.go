@@ -24,6 +24,9 @@ var (
 	ErrVersion = errors.New("it has a newer format")
 )
 
+// ErrGoexit ends a run whose goroutine was ended by the user's code.
+var ErrGoexit = errors.New("runtime.Goexit was called in Unmarshal or a function of the Config")
+
 // Store keeps rows and dead letters. Its methods are safe for concurrent use.
 type Store interface {
 	// Put stores all of the rows or none.

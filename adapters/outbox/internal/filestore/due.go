@@ -46,7 +46,7 @@ func (s *session) isSlotOf(t *txn, at slot, id uint64) bool {
 
 func (s *session) putDue(t *txn, e entry, at slot, delayed bool) {
 	if delayed {
-		s.waiting.Add(1)
+		s.store.waiting.Add(1)
 	}
 	e.delayed = delayed
 	t.put(due, at.key(), e.record())
@@ -55,7 +55,7 @@ func (s *session) putDue(t *txn, e entry, at slot, delayed bool) {
 func (s *session) removeDue(t *txn, key, record []byte) entry {
 	e := take(t, due, key, record)
 	if e.delayed {
-		s.waiting.Add(-1)
+		s.store.waiting.Add(-1)
 	}
 	return e
 }

@@ -35,9 +35,9 @@ type file struct {
 	tally  tally       // as of the last commit
 	space
 
-	damage  atomic.Pointer[error] // once set, nothing more is read or written
-	locked  atomic.Bool           // bbolt has panicked with its lock held
-	written bool                  // something has been committed
+	unusable atomic.Pointer[error] // damage, or ErrClosed: nothing more is read or written
+	locked   atomic.Bool           // bbolt has panicked with its lock held
+	written  bool                  // something has been committed
 }
 
 func openFile(path string) (*file, error) {
@@ -153,15 +153,15 @@ func guard(f func() error) (err error) {
 // guarded is guard for a file that is open. A panic is damage only if the file now fails the
 // checks of Open. It remembers damage.
 func (f *file) guarded(use func() error) error {
-	if damage := f.damage.Load(); damage != nil {
-		return *damage
+	if err := f.unusable.Load(); err != nil {
+		return *err
 	}
 	err := guard(use)
 	if p, ok := errors.AsType[*panicked](err); ok && f.isIntact() {
 		return fmt.Errorf("a bug in retrypipe or bbolt; the file is intact: %v\n%s", p.value, p.stack)
 	}
 	if errors.Is(err, store.ErrDamaged) {
-		f.damage.Store(new(err))
+		f.unusable.Store(new(err))
 	}
 	return err
 }
@@ -286,6 +286,7 @@ func (f *file) close() error {
 	if f.written {
 		_ = f.update(func(t *txn) { t.put(meta, tallyKey, t.tally.record()) }) // All is on disk without it.
 	}
+	f.unusable.Store(&store.ErrClosed)
 	return f.release()
 }
 

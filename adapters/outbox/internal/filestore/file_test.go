@@ -18,7 +18,7 @@ func TestAPanicIsDamageOnlyIfTheFileIsDamaged(t *testing.T) {
 		require.ErrorContains(t, err, "a bug")
 		require.NotErrorIs(t, err, store.ErrDamaged)
 	}
-	require.NoError(t, f.update(func(t *txn) { t.add(seal(nil)) }))
+	require.NoError(t, f.update(func(t *txn) { must(t.add(seal(nil))) }))
 
 	_, err = f.handle.WriteAt(make([]byte, 8*f.pageSize), headerPages*f.pageSize)
 	require.NoError(t, err)

@@ -3,6 +3,7 @@ package filestore
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -32,20 +33,16 @@ func (f *file) inspect(tx *bolt.Tx) error {
 		return nil
 	}
 	var lastID uint64
-	wrongKey := false
-	err := checkTree(f.handle, f.pageSize, tx.Size(), uint64(tx.Cursor().Bucket().Root()), func(name string, e leafEntry) {
+	checkTree(f.handle, f.pageSize, tx.Size(), uint64(tx.Cursor().Bucket().Root()), func(name string, key []byte, size int64) {
 		switch b := bucket(slices.Index(bucketNames[:], name)); {
 		case !b.byID():
-		case len(e.key) != idSize:
-			wrongKey = true
+		case len(key) != idSize:
+			lastID = math.MaxUint64 // The check below refuses it, unless the file is of a later version.
 		case b != attempts:
-			f.tally.count(b, idOf(e.key), 1)
-			f.largest, lastID = max(f.largest, e.size), max(lastID, idOf(e.key))
+			f.tally.count(b, idOf(key), 1)
+			f.largest, lastID = max(f.largest, size), max(lastID, idOf(key))
 		}
 	})
-	if err != nil {
-		return err
-	}
 	stored, err := versionOf(tx)
 	if err != nil {
 		return err
@@ -56,7 +53,7 @@ func (f *file) inspect(tx *bolt.Tx) error {
 		}
 	}
 	t := &txn{tx: tx}
-	if wrongKey || lastID > t.lastID() || (stored > 1 && !slices.Equal(t.get(meta, tallyKey), f.tally.record())) {
+	if lastID > t.lastID() || (stored > 1 && !slices.Equal(t.get(meta, tallyKey), f.tally.record())) {
 		return fmt.Errorf("%w: its items are not those that were last written", store.ErrDamaged)
 	}
 	return nil

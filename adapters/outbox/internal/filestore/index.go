@@ -38,7 +38,7 @@ type index struct {
 type entry struct {
 	id      uint64
 	key     string
-	delayed bool          // it is counted in session.waiting
+	delayed bool          // it is counted in fileStore.waiting
 	since   time.Duration // when it first joined a group's queue
 }
 
@@ -79,7 +79,7 @@ func (s *session) handOver(t *txn) (unfinished bool) {
 		moved := (s.dueFirst && s.takeDue(t)) || s.takeNew(t, wanted) || s.takeDue(t)
 		// On a full disk, first attempts move aside only to let retries past, and a few in each commit.
 		movedAside := s.lacksSpace && s.refused
-		if !moved || (movedAside && s.waiting.Load() == 0) {
+		if !moved || (movedAside && s.store.waiting.Load() == 0) {
 			break
 		} else if movedAside {
 			t.reads += MaxTxnReads / 32
@@ -194,8 +194,8 @@ func (s *session) load(t *txn, id uint64, record []byte) *item {
 	returned := false
 	defer func() {
 		if !returned { // This transaction is lost, and the next run must not meet the item again.
-			why := failure{s.Wall(), 0, hooks.Panicked, errGoexit.Error()}
-			s.writer.submit(func(t *txn) { t.moveToDead(id, why) })
+			why := failure{s.Wall(), 0, hooks.Panicked, store.ErrGoexit.Error()}
+			s.store.jobs.Add(&job{change: func(t *txn) { t.moveToDead(id, why) }})
 		}
 	}()
 	it, err := s.decode(id, record)

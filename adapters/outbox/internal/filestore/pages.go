@@ -3,16 +3,14 @@ package filestore
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-
-	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 // bbolt has no checksums for its pages, and trusts them. On a damaged page it can
 // skip keys, recurse until the stack overflows, or crash on a goroutine of its own,
 // and so can its own Check. So Open reads the tree once itself, before bbolt does.
+// Like bbolt, it reports damage by a panic; see guard.
 //
 // A node of the tree is a header, then one element for each key, then the keys and
 // values with no gaps. Its numbers are in the machine's byte order.
@@ -34,98 +32,67 @@ const (
 
 var native = binary.NativeEndian
 
-// treeChecker checks the pages of one file.
-type treeChecker struct {
-	file     io.ReaderAt
-	pageSize int64
-	used     []bool // by page ID
-}
-
-// leafEntry is a key, and where its value is in the file.
-type leafEntry struct {
-	key      []byte
-	at, size int64
-}
-
 // treeWalk is one pass over a bucket, in the order of its keys.
 type treeWalk struct {
-	*treeChecker
-	flags   uint32 // what each leaf element must have
-	visit   func(leafEntry) error
-	lastKey []byte
+	file     io.ReaderAt
+	pageSize int64
+	used     []bool // by page ID; all buckets share it
+	flags    uint32 // what each leaf element must have
+	visit    func(key []byte, valueAt, valueSize int64)
+	lastKey  []byte
 }
 
 // checkTree checks every page in use, and calls visit for each entry of each bucket.
 // size is the number of bytes that the pages take up.
-func checkTree(file io.ReaderAt, pageSize, size int64, root uint64, visit func(bucket string, e leafEntry)) error {
-	c := &treeChecker{file, pageSize, make([]bool, size/pageSize)}
-	buckets := treeWalk{treeChecker: c, flags: bucketFlag, visit: func(b leafEntry) error {
-		name := string(b.key)
-		return c.checkBucket(b, func(e leafEntry) error {
-			visit(name, e)
-			return nil
-		})
-	}}
-	return buckets.checkPage(root, nil, 0)
+func checkTree(file io.ReaderAt, pageSize, size int64, root uint64, visit func(bucket string, key []byte, valueSize int64)) {
+	buckets := treeWalk{file: file, pageSize: pageSize, used: make([]bool, size/pageSize), flags: bucketFlag}
+	buckets.visit = func(key []byte, at, size int64) {
+		w, name := treeWalk{file: file, pageSize: pageSize, used: buckets.used}, string(key)
+		w.visit = func(key []byte, _, size int64) { visit(name, key, size) }
+		w.checkBucket(at, size)
+	}
+	buckets.checkPage(root, nil, 0)
 }
 
-func damagedAt(offset int64, problem string) error {
-	return fmt.Errorf("%w: the page at byte %d %s", store.ErrDamaged, offset, problem)
+func check(ok bool, offset int64, problem string) {
+	if !ok {
+		panic(fmt.Sprintf("the page at byte %d %s", offset, problem))
+	}
 }
 
-func (c *treeChecker) read(at, size int64) ([]byte, error) {
+func (w *treeWalk) read(at, size int64) []byte {
 	data := make([]byte, size)
-	_, err := c.file.ReadAt(data, at)
-	if errors.Is(err, io.EOF) {
-		return nil, damagedAt(at, "goes past the end of the file")
-	}
-	return data, err
+	_, err := w.file.ReadAt(data, at)
+	must(err)
+	return data
 }
 
-func (c *treeChecker) checkBucket(b leafEntry, visit func(leafEntry) error) error {
-	if b.size < bucketHeaderSize || b.size > c.pageSize {
-		return damagedAt(b.at, "is not a bucket")
-	}
-	value, err := c.read(b.at, b.size)
-	if err != nil {
-		return err
-	}
-	w := treeWalk{treeChecker: c, visit: visit}
+func (w *treeWalk) checkBucket(at, size int64) {
+	check(size >= bucketHeaderSize && size <= w.pageSize, at, "is not a bucket")
+	value := w.read(at, size)
 	root, inline := native.Uint64(value), value[bucketHeaderSize:]
-	switch {
-	case root != 0 && len(inline) == 0:
-		return w.checkPage(root, nil, 0)
-	case root != 0 || len(inline) < headerSize || native.Uint64(inline) != 0 || native.Uint16(inline[8:]) != leafType:
-		return damagedAt(b.at, "is not a bucket")
+	if root != 0 && len(inline) == 0 {
+		w.checkPage(root, nil, 0)
+		return
 	}
-	size := int64(len(inline))
-	return w.checkNode(node{inline, b.at + bucketHeaderSize, size, size}, nil, 0)
+	check(root == 0 && len(inline) >= headerSize && native.Uint64(inline) == 0 && native.Uint16(inline[8:]) == leafType, at, "is not a bucket")
+	w.checkNode(node{inline, at + bucketHeaderSize, int64(len(inline)), int64(len(inline))}, nil, 0)
 }
 
 // checkPage checks the node that starts on a page, and all below it. firstKey is
 // what the parent says its first key is, or nil for a root.
-func (w *treeWalk) checkPage(id uint64, firstKey []byte, depth int) error {
-	pages := uint64(len(w.used))
-	if id < headerPages || id >= pages || depth > maxTreeDepth {
-		return fmt.Errorf("%w: it refers to page %d, which is out of reach", store.ErrDamaged, id)
-	}
-	at := int64(id) * w.pageSize
-	start, err := w.read(at, w.pageSize)
-	if err != nil {
-		return err
-	}
+func (w *treeWalk) checkPage(id uint64, firstKey []byte, depth int) {
+	at, pages := int64(id)*w.pageSize, uint64(len(w.used))
+	check(id >= headerPages && id < pages && depth <= maxTreeDepth, at, "is out of reach")
+	start := w.read(at, w.pageSize)
 	extra := uint64(native.Uint32(start[12:]))
-	if native.Uint64(start) != id || id+extra >= pages || native.Uint16(start[10:]) == 0 {
-		return damagedAt(at, "has a wrong header")
-	}
+	check(native.Uint64(start) == id && id+extra < pages && native.Uint16(start[10:]) > 0, at, "has a wrong header")
 	for page := id; page <= id+extra; page++ {
-		if w.used[page] {
-			return damagedAt(at, "is used twice")
-		}
+		check(!w.used[page], at, "is used twice")
 		w.used[page] = true
 	}
 	full := int64(extra) * w.pageSize
-	return w.checkNode(node{start, at, full + 1, full + w.pageSize}, firstKey, depth)
+	w.checkNode(node{start, at, full + 1, full + w.pageSize}, firstKey, depth)
 }
 
 // node is a branch or a leaf.
@@ -136,69 +103,40 @@ type node struct {
 }
 
 // bytesOf returns a part of a node. It reads no large values, only the keys between them.
-func (c *treeChecker) bytesOf(n node, offset, size int64) ([]byte, error) {
-	switch end := offset + size; {
-	case end > n.maxSize:
-		return nil, damagedAt(n.at, "is larger than its room")
-	case end <= int64(len(n.start)):
-		return n.start[offset:end], nil
+func (w *treeWalk) bytesOf(n node, offset, size int64) []byte {
+	check(offset+size <= n.maxSize, n.at, "is larger than its room")
+	if offset+size <= int64(len(n.start)) {
+		return n.start[offset:][:size]
 	}
-	return c.read(n.at+offset, size)
+	return w.read(n.at+offset, size)
 }
 
-func (w *treeWalk) checkNode(n node, firstKey []byte, depth int) error {
+func (w *treeWalk) checkNode(n node, firstKey []byte, depth int) {
 	kind, count := native.Uint16(n.start[8:]), int64(native.Uint16(n.start[10:]))
-	if kind != branchType && kind != leafType {
-		return damagedAt(n.at, "is neither a branch nor a leaf")
-	}
-	elements, err := w.bytesOf(n, headerSize, count*elementSize)
-	if err != nil {
-		return err
-	}
+	check(kind == branchType || kind == leafType, n.at, "is neither a branch nor a leaf")
+	elements := w.bytesOf(n, headerSize, count*elementSize)
 	next := headerSize + count*elementSize // where the next key must start
 	for i := range count {
-		e := readElement(elements[i*elementSize:], kind)
+		element := elements[i*elementSize:]
+		field := func(n int) int64 { return int64(native.Uint32(element[4*n:])) }
+		offset, keySize, valueSize := field(1), field(2), field(3)
+		if kind == branchType {
+			offset, keySize, valueSize = field(0), field(1), 0
+		}
 		keyAt := next
-		next += e.keySize + e.valueSize
-		if headerSize+i*elementSize+e.offset != keyAt || e.keySize == 0 || e.keySize > w.pageSize || next > n.maxSize {
-			return damagedAt(n.at, "has an element that is out of place")
+		next += keySize + valueSize
+		check(headerSize+i*elementSize+offset == keyAt && keySize > 0 && keySize <= w.pageSize && next <= n.maxSize, n.at, "has an element that is out of place")
+		key := w.bytesOf(n, keyAt, keySize)
+		check(i > 0 || firstKey == nil || bytes.Equal(key, firstKey), n.at, "does not start with the key that its parent has for it")
+		if kind == branchType {
+			w.checkPage(native.Uint64(element[8:]), key, depth+1)
+			continue
 		}
-		key, err := w.bytesOf(n, keyAt, e.keySize)
-		switch {
-		case err != nil:
-		case i == 0 && firstKey != nil && !bytes.Equal(key, firstKey):
-			err = damagedAt(n.at, "does not start with the key that its parent has for it")
-		case kind == branchType:
-			err = w.checkPage(e.child, key, depth+1)
-		case e.flags != w.flags || bytes.Compare(w.lastKey, key) >= 0:
-			err = damagedAt(n.at, "has a key of the wrong kind, or out of order")
-		default:
-			w.lastKey = key
-			err = w.visit(leafEntry{key, n.at + keyAt + e.keySize, e.valueSize})
-		}
-		if err != nil {
-			return err
-		}
+		check(native.Uint32(element) == w.flags && bytes.Compare(w.lastKey, key) < 0, n.at, "has a key of the wrong kind, or out of order")
+		w.lastKey = key
+		w.visit(key, n.at+keyAt+keySize, valueSize)
 	}
-	if next < n.minSize || next > n.maxSize {
-		return damagedAt(n.at, "does not fit its room")
-	}
-	return nil
-}
-
-// element is an element of either kind of node.
-type element struct {
-	offset, keySize, valueSize int64
-	flags                      uint32
-	child                      uint64
-}
-
-func readElement(data []byte, kind uint16) element {
-	field := func(n int) int64 { return int64(native.Uint32(data[4*n:])) }
-	if kind == branchType {
-		return element{offset: field(0), keySize: field(1), child: native.Uint64(data[8:])}
-	}
-	return element{flags: native.Uint32(data), offset: field(1), keySize: field(2), valueSize: field(3)}
+	check(next >= n.minSize, n.at, "does not fill its room")
 }
 
 // isUnfinished reports whether data, the whole of a file, is the beginning of what

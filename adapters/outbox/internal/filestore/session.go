@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
@@ -16,10 +15,9 @@ const outagePrefix = "outage/"
 // session is a run's index, and the rows that the run has taken. It belongs to the writer's goroutine.
 type session struct {
 	store.Settings
-	writer    *writer
+	store     *fileStore
 	scheduler store.Scheduler // in a step
 	epoch     time.Time       // instants count from it
-	waiting   *atomic.Int64
 	begun     bool
 	err       error // of the first transaction that failed
 
@@ -32,13 +30,13 @@ type session struct {
 }
 
 func (f *fileStore) Begin(settings store.Settings) store.Session {
-	s := &session{Settings: settings, writer: f.writer, epoch: settings.Now(), waiting: &f.waiting, taken: map[uint64]*item{}}
+	s := &session{Settings: settings, store: f, epoch: settings.Now(), taken: map[uint64]*item{}}
 	s.queues, s.sweeps = map[string]*queue{}, map[string]time.Duration{}
 	return s
 }
 
 func (s *session) Step(scheduler store.Scheduler) (next time.Time, err error) {
-	unsaved := s.writer.do(func(t *txn) {
+	unsaved := s.store.do(func(t *txn) {
 		s.scheduler = scheduler
 		if s.err == nil {
 			next = s.step(t)
@@ -49,9 +47,9 @@ func (s *session) Step(scheduler store.Scheduler) (next time.Time, err error) {
 }
 
 func (s *session) Close() error {
-	defer s.waiting.Store(0)
-	return s.writer.do(func(t *txn) {
-		s.writer.session = nil
+	defer s.store.waiting.Store(0)
+	return s.store.do(func(t *txn) {
+		s.store.session = nil
 		t.clearIndex()
 	})
 }
@@ -59,7 +57,7 @@ func (s *session) Close() error {
 // fail ends the session, whose memory no longer agrees with the file.
 func (s *session) fail(err error) {
 	s.err = cmp.Or(s.err, err)
-	s.writer.session = nil
+	s.store.session = nil
 	s.Wake()
 }
 
@@ -67,7 +65,7 @@ func (s *session) fail(err error) {
 func (s *session) now() time.Duration { return s.Now().Sub(s.epoch) }
 
 func (s *session) begin(t *txn) {
-	s.begun, s.writer.session = true, s
+	s.begun, s.store.session = true, s
 	t.clearIndex()
 	s.scanned = t.lastID()
 	if first, _ := t.next(items, 0); first != 0 {

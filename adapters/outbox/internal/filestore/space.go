@@ -97,7 +97,7 @@ func (s *session) hasSpaceToStart(t *txn) bool {
 	if s.hasSpace(t, attemptSpace) {
 		return true
 	}
-	if len(s.taken) > 0 || s.waiting.Load() > 0 {
+	if len(s.taken) > 0 || s.store.waiting.Load() > 0 {
 		return false
 	}
 	err := t.claim(commitPages / 2 * t.file.pageSize)

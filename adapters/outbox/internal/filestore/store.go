@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,48 +22,44 @@ const (
 )
 
 type fileStore struct {
-	writer  *writer
-	waiting atomic.Int64 // the entries of the session's index that wait out a delay
+	*file
+	jobs      *store.Queue[*job]
+	putQueued atomic.Bool
+	writer    sync.WaitGroup
+	session   *session // nil unless one is under way; only the writer uses it
+	closeFile func() error
+
+	counts  atomic.Pointer[store.Counts] // as of the last commit
+	waiting atomic.Int64                 // the entries of the session's index that wait out a delay
 }
 
 // Open opens or makes a file. One that it refuses is left unchanged.
 func Open(path string) (store.Store, error) {
-	f, err := openFile(path)
+	opened, err := openFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return &fileStore{writer: startWriter(f)}, nil
+	f := &fileStore{file: opened, jobs: store.NewQueue[*job](), closeFile: sync.OnceValue(opened.close)}
+	f.counts.Store(new(f.tally.Counts))
+	f.writer.Go(f.write)
+	return f, nil
 }
 
-func (f *fileStore) Close() error { return f.writer.close() }
-
-func (f *fileStore) Put(ctx context.Context, rows []store.NewRow) error {
-	p := &put{records: make([][]byte, len(rows))}
-	for i := range rows {
-		p.records[i] = seal(rows[i].Data)
-	}
-	b := f.writer.enqueue(func(b *batch) { b.puts = append(b.puts, p) })
-	select {
-	case <-b.done:
-		return p.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+func (f *fileStore) Close() error {
+	f.jobs.Close(store.ErrClosed)
+	f.writer.Wait()
+	return f.closeFile()
 }
 
 func (f *fileStore) Counts() (store.Counts, error) {
-	counts, err := f.writer.committed()
-	if damage := f.writer.file.damage.Load(); err == nil && damage != nil {
-		err = *damage
-	}
-	return counts, err
+	return *f.counts.Load(), f.guarded(func() error { return nil })
 }
 
 func (f *fileStore) Backlog(groups []string) (waiting, ready int) {
 	if len(groups) > 0 {
-		_ = f.writer.do(func(*txn) { // Counts reports its error.
+		_ = f.do(func(*txn) { // Counts reports its error.
 			for _, group := range groups {
-				if s := f.writer.session; s != nil && s.queues[group] != nil {
+				if s := f.session; s != nil && s.queues[group] != nil {
 					ready += s.queues[group].size
 				}
 			}
@@ -72,7 +69,7 @@ func (f *fileStore) Backlog(groups []string) (waiting, ready int) {
 }
 
 func (f *fileStore) LastID(context.Context) (last uint64, err error) {
-	err = f.writer.file.view(func(t *txn) { last = t.lastID() })
+	err = f.view(func(t *txn) { last = t.lastID() })
 	return last, err
 }
 
@@ -83,7 +80,7 @@ func (f *fileStore) List(_ context.Context, isDead bool, after, last uint64) (pa
 	if isDead {
 		b = dead
 	}
-	err = f.writer.file.view(func(t *txn) {
+	err = f.view(func(t *txn) {
 		cursor := t.bucket(b).Cursor()
 		for key, record := cursor.Seek(idKey(after + 1)); key != nil && idOf(key) <= last; key, record = cursor.Next() {
 			t.countRead(record)
@@ -110,12 +107,12 @@ func (f *fileStore) List(_ context.Context, isDead bool, after, last uint64) (pa
 func (f *fileStore) Act(_ context.Context, a store.Action, ids []uint64, now time.Time) (committed int, err error) {
 	for first := true; first || len(ids) > 0; first = false {
 		found := 0
-		err := f.writer.do(func(t *txn) {
-			if s := f.writer.session; s != nil {
+		err := f.do(func(t *txn) {
+			if s := f.session; s != nil {
 				s.Wake()
 			}
 			for added := t.addedBytes; len(ids) > 0 && t.addedBytes-added < maxTxnBytes; ids = ids[1:] {
-				if act(t, f.writer.session, a, ids[0], now) {
+				if act(t, f.session, a, ids[0], now) {
 					found++
 				}
 			}

@@ -180,10 +180,17 @@ func (t *txn) halfFull() bool { return t.reads >= MaxTxnReads/2 || t.bytesRead >
 // lastID returns the ID of the last item that was put. IDs start at 1.
 func (t *txn) lastID() uint64 { return t.bucket(items).Sequence() }
 
-func (t *txn) add(record []byte) {
-	id, err := t.bucket(items).NextSequence()
-	must(err)
-	t.put(items, idKey(id), record)
+// add stores new items, if that leaves the disk space for a run.
+func (t *txn) add(records ...[]byte) error {
+	if err := t.claimFor(records); err != nil {
+		return err
+	}
+	for _, record := range records {
+		id, err := t.bucket(items).NextSequence()
+		must(err)
+		t.put(items, idKey(id), record)
+	}
+	return nil
 }
 
 // remove deletes an item, and returns its record, or nil if there is none.

@@ -1,209 +1,112 @@
 package filestore
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"runtime"
-	"sync"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
 )
 
-// writer is the one goroutine that changes the file. It commits whatever has
-// queued up during its last commit, in the order of arrival.
-type writer struct {
-	file     *file
-	session  *session // nil unless one is under way; only the goroutine uses it
-	wakeups  chan struct{}
-	stopped  chan struct{}
-	closeErr error
+// One goroutine changes the file. It commits whatever has queued up during its last commit.
 
-	mu     sync.Mutex
-	queued *batch
-	counts store.Counts
-	closed bool
-}
-
-// batch is the work of one transaction.
-type batch struct {
-	changes []func(*txn)
-	puts    []*put
-
-	done chan struct{}
-	err  error // of the changes
-}
-
-// put is one call of Put. Its error is set when its batch is done.
-type put struct {
+// job is a change, or else the records of one Put.
+type job struct {
+	change  func(*txn)
 	records [][]byte
-	err     error
+	refused error // why the records were not stored
 }
 
-func newBatch() *batch { return &batch{done: make(chan struct{})} }
-
-func (b *batch) failPuts(err error) {
-	for _, p := range b.puts {
-		p.err = err
+func (f *fileStore) Put(ctx context.Context, rows []store.NewRow) error {
+	j := &job{records: make([][]byte, len(rows))}
+	for i := range rows {
+		j.records[i] = seal(rows[i].Data)
 	}
-}
-
-func startWriter(f *file) *writer {
-	w := &writer{
-		file: f, counts: f.tally.Counts, queued: newBatch(),
-		wakeups: make(chan struct{}, 1), stopped: make(chan struct{}),
+	b := f.jobs.Add(j)
+	f.putQueued.Store(true)
+	select {
+	case <-b.Done:
+		return cmp.Or(j.refused, b.Err)
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	go w.work()
-	return w
-}
-
-// enqueue adds work to the next batch, and returns that.
-func (w *writer) enqueue(add func(*batch)) *batch {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed {
-		b := newBatch()
-		add(b)
-		b.err = store.ErrClosed
-		b.failPuts(store.ErrClosed)
-		close(b.done)
-		return b
-	}
-	add(w.queued)
-	w.wake()
-	return w.queued
-}
-
-// submit queues a change.
-func (w *writer) submit(change func(*txn)) *batch {
-	return w.enqueue(func(b *batch) { b.changes = append(b.changes, change) })
 }
 
 // do makes a change, and waits until it is on disk.
-func (w *writer) do(change func(*txn)) error {
-	b := w.submit(change)
-	<-b.done
-	return b.err
+func (f *fileStore) do(change func(*txn)) error {
+	b := f.jobs.Add(&job{change: change})
+	<-b.Done
+	return b.Err
 }
 
-// wake makes sure that another transaction follows.
-func (w *writer) wake() {
-	select {
-	case w.wakeups <- struct{}{}:
-	default:
-	}
-}
-
-var errGoexit = errors.New("runtime.Goexit was called in Unmarshal or a function of the Config")
-
-func (w *writer) work() {
-	var b *batch // while it is being committed
+func (f *fileStore) write() {
+	var b *store.Batch[*job]
 	defer func() {
-		if b != nil { // The user's code has ended this goroutine.
-			w.abandon(b)
-			go w.work()
+		if b != nil { // The user's code has ended this goroutine, and the transaction with it.
+			b.Finish(f.failSession(store.ErrGoexit))
+			f.writer.Go(f.write)
 		}
 	}()
-	for last := false; !last; {
-		<-w.wakeups
-		w.mu.Lock()
-		b, w.queued, last = w.queued, newBatch(), w.closed
-		w.mu.Unlock()
-
-		w.commit(b)
-		w.mu.Lock()
-		w.counts = w.file.tally.Counts
-		w.mu.Unlock()
-		close(b.done)
-		if len(b.puts) > 0 {
-			w.awaitPut()
+	for {
+		f.jobs.Sleep()
+		hasPuts := f.putQueued.Swap(false)
+		if b = f.jobs.Take(); b == nil {
+			return
 		}
-		b = nil
+		err := f.failSession(f.commitJobs(b.Work))
+		f.counts.Store(new(f.tally.Counts))
+		b.Finish(err)
+		if hasPuts {
+			f.awaitPut()
+		}
 	}
-	w.closeErr = w.file.close()
-	close(w.stopped)
+}
+
+func (f *fileStore) failSession(err error) error {
+	if err != nil && f.session != nil {
+		f.session.fail(err)
+	}
+	return err
 }
 
 // awaitPut gives a caller that puts in a loop the microseconds that it needs to come
 // back. It then shares the next commit, and need not wait for its end; see
 // BenchmarkPutWhileRunning. A timer would take far longer than that.
-func (w *writer) awaitPut() {
+func (f *fileStore) awaitPut() {
 	const longest, mostYields = 50 * time.Microsecond, 500 // The clock stands still in synctest.
-	start := time.Now()
-	for range mostYields {
+	for start, n := time.Now(), 0; n < mostYields && !f.putQueued.Load() && time.Since(start) < longest; n++ {
 		runtime.Gosched()
-		w.mu.Lock()
-		arrived := len(w.queued.puts) > 0
-		w.mu.Unlock()
-		if arrived || time.Since(start) > longest {
-			return
-		}
 	}
 }
 
-// abandon fails a batch whose transaction was cut off, and the run with it.
-func (w *writer) abandon(b *batch) {
-	b.err = errGoexit
-	b.failPuts(errGoexit)
-	if w.session != nil {
-		w.session.fail(errGoexit)
-	}
-	close(b.done)
-	w.wake()
-}
-
-// commit writes new items last, so that a run sees only those that are on disk.
-func (w *writer) commit(b *batch) {
+// commitJobs writes new items last, so that a run sees only those that are on disk.
+func (f *fileStore) commitJobs(jobs []*job) error {
 	var changes []write // the transaction without the new items
 	var complete bool   // changes has all of those
-	b.err = w.file.update(func(t *txn) {
-		for _, change := range b.changes {
-			change(t)
+	var puts []*job
+	err := f.update(func(t *txn) {
+		for _, j := range jobs {
+			if j.change != nil {
+				j.change(t)
+			} else {
+				puts = append(puts, j)
+			}
 		}
 		changes, complete = t.writes, true
-		for _, p := range b.puts {
-			p.addTo(t)
+		for _, j := range puts {
+			j.refused = t.add(j.records...)
 		}
 	})
-	if b.err != nil {
-		b.failPuts(b.err)
-		if complete && !errors.Is(b.err, errUnsynced) {
-			// On a full disk the deliveries must go on, since they make room.
-			b.err = w.file.commitInParts(changes)
-		}
+	if len(puts) > 0 && f.session != nil {
+		f.session.Wake()
 	}
-	switch {
-	case w.session == nil:
-	case b.err != nil:
-		w.session.fail(b.err)
-	case len(b.puts) > 0:
-		w.session.Wake()
+	if err == nil || !complete || errors.Is(err, errUnsynced) {
+		return err
 	}
-}
-
-func (p *put) addTo(t *txn) {
-	p.err = t.claimFor(p.records)
-	if p.err == nil {
-		for _, record := range p.records {
-			t.add(record)
-		}
+	for _, j := range puts {
+		j.refused = err
 	}
-}
-
-func (w *writer) committed() (store.Counts, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed {
-		return store.Counts{}, store.ErrClosed
-	}
-	return w.counts, nil
-}
-
-// close commits what is queued, and closes the file.
-func (w *writer) close() error {
-	w.mu.Lock()
-	w.closed = true
-	w.mu.Unlock()
-	w.wake()
-	<-w.stopped
-	return w.closeErr
+	return f.commitInParts(changes) // On a full disk the deliveries must go on, since they make room.
 }
