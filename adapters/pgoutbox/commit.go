@@ -1,32 +1,23 @@
 package pgoutbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
 )
 
-// uncommitted is what the next commit writes. It leaves out the shards that have been lost by then.
-type uncommitted struct {
-	saves       map[uint64]*save // the last word on each row
-	savedGroups []savedGroup
-	returned    []position // to be read again, after it
-}
-
-type save struct {
+// savedRow and savedGroup are what the function commit takes.
+type savedRow struct {
 	ID       uint64 `json:"id"`
 	Priority int    `json:"priority"`
 	Marks    int    `json:"marks"`
 	Outcome  string `json:"outcome,omitempty"`
 	Err      string `json:"error"`
 	progress
-
-	shard       int16
-	saved, done bool
 }
 
 type savedGroup struct {
@@ -37,115 +28,74 @@ type savedGroup struct {
 	Down  int64  `json:"down"`
 }
 
-func (u *uncommitted) isEmpty() bool { return len(u.saves) == 0 && len(u.savedGroups) == 0 }
-
-func (s *session) note(changes []store.Change, groups []store.Group) {
-	for _, c := range changes {
-		s.noteRow(s.taken[c.Row.ID], c)
-	}
-	for _, g := range groups {
-		s.savedGroups = append(s.savedGroups, savedGroup{[]byte(g.Token), shardOf(g.Token), nanos(g.Saved), nanos(g.HintEnd), int64(g.Down)})
-		if !g.HeldBefore.IsZero() {
-			s.sweeps[g.Token] = nanos(g.HeldBefore)
-		}
-	}
-}
-
-func (s *session) noteRow(r *row, c store.Change) {
-	if c.Kind >= store.Return {
-		delete(s.taken, r.ID)
-	}
-	if c.Kind == store.Return {
-		s.returned = append(s.returned, r.position())
+// commit stores the changes, and then releases their rows. It calls meanwhile, if that is set,
+// while the server works.
+func (s *session) commit(ctx context.Context, meanwhile func()) {
+	if s.err != nil {
 		return
 	}
-	v := s.saves[r.ID]
-	if v == nil {
-		v = &save{ID: r.ID, Priority: r.Priority, shard: r.shard}
-		s.saves[r.ID] = v
+	changes := s.changes
+	if done, rest := s.toSave(); len(done) > 0 || string(rest) != "{}" {
+		failed := make(chan error, 1)
+		go func() { failed <- s.exec(ctx, "commit", s.lease.member, s.now, s.Dedupe, done, rest) }()
+		if meanwhile != nil {
+			meanwhile()
+		}
+		if err := <-failed; err != nil {
+			s.err = err
+			return
+		}
+		s.activeAt = time.Now()
 	}
-	switch c.Kind {
-	case store.Start: // It spends no attempt, so that a crash ends no innocent item.
-		v.Marks = marksOf(r) + 1
-	case store.Save:
-		r.Progress = c.Progress
-		v.saved, v.progress, v.Marks, v.Err = true, columnsOf(c.Progress), marksOf(r), c.Err
-	case store.Dead:
-		v.Outcome, v.Attempts, v.Err = c.Outcome.String(), int32(c.Progress.Attempts), c.Err
-	default:
-		v.done = true
-	}
-	if c.Kind > store.Return && r.Key != "" {
-		s.freedKeys = append(s.freedKeys, []byte(r.Key))
+	s.changes, s.groupChanges = s.changes[len(changes):], nil
+	for _, c := range changes {
+		if c.Kind < store.Return {
+			continue
+		}
+		if c.Kind == store.Return {
+			s.revisit(s.taken[c.Row.ID].position())
+		} else if c.Row.Key != "" {
+			s.freedKeys, s.more = append(s.freedKeys, []byte(c.Row.Key)), true
+		}
+		delete(s.taken, c.Row.ID)
 	}
 }
 
-func marksOf(r *row) int {
-	if r.Progress.Running {
-		return 1
-	}
-	return 0
-}
-
-func (s *session) commit(ctx context.Context) error { return s.commitDuring(ctx, nil) }
-
-// commitDuring calls other, if it is set, while the server commits. To that, the rows of the
-// commit are not free.
-func (s *session) commitDuring(ctx context.Context, other func() error) error {
-	var otherErr error
-	if !s.isEmpty() {
-		saves, failed := slices.Collect(maps.Values(s.saves)), make(chan error, 1)
-		args, err := s.commitArgs(saves)
-		if err == nil && s.owned != 0 {
-			go func() { failed <- s.exec(ctx, "commit", args...) }()
-			if other != nil {
-				otherErr = other()
-			}
-			err = <-failed
-		}
-		if err != nil {
-			return err
-		}
-		for _, v := range saves {
-			delete(s.saves, v.ID)
-		}
-		s.savedGroups, s.activeAt = nil, time.Now()
-		s.more = s.more || len(s.freedKeys) > 0
-	}
-	for _, p := range s.returned {
-		s.revisit(p)
-	}
-	s.returned = nil
-	return otherErr
-}
-
-func (s *session) commitArgs(saves []*save) ([]any, error) {
-	var done []int64
+// toSave returns the IDs to delete, and the other changes. It leaves out the shards that have been lost.
+func (s *session) toSave() (done []int64, _ json.RawMessage) {
 	var rest struct {
-		Saves  []*save      `json:"saves,omitempty"`
-		Starts []*save      `json:"starts,omitempty"`
-		Dead   []*save      `json:"dead,omitempty"`
+		Saves  []savedRow   `json:"saves,omitempty"`
+		Dead   []savedRow   `json:"dead,omitempty"`
 		Groups []savedGroup `json:"groups,omitempty"`
 	}
-	for _, v := range saves {
-		switch {
-		case !s.owned.has(v.shard):
-		case v.done:
-			done = append(done, int64(v.ID))
-		case v.Outcome != "":
-			rest.Dead = append(rest.Dead, v)
-		case v.saved:
-			rest.Saves = append(rest.Saves, v)
+	for _, c := range s.changes {
+		switch r := s.taken[c.Row.ID]; {
+		case !s.owned.has(r.shard) || c.Kind == store.Return:
+		case c.Kind == store.Done:
+			done = append(done, int64(r.ID))
+		case c.Kind == store.Dead:
+			rest.Dead = append(rest.Dead, savedRow{ID: r.ID, Outcome: c.Outcome.String(), Err: c.Err, progress: columnsOf(c.Progress)})
 		default:
-			rest.Starts = append(rest.Starts, v)
+			marks := 1 // A start spends no attempt, so that a crash ends no innocent item.
+			if c.Kind == store.Save {
+				marks, r.Progress = 0, c.Progress
+			}
+			if r.Progress.Running {
+				marks++
+			}
+			rest.Saves = append(rest.Saves, savedRow{r.ID, r.Priority, marks, "", c.Err, columnsOf(r.Progress)})
 		}
 	}
-	for _, g := range s.savedGroups {
-		if s.owned.has(g.Shard) {
-			rest.Groups = append(rest.Groups, g)
+	for _, g := range s.groupChanges {
+		if shard := shardOf(g.Token); s.owned.has(shard) {
+			rest.Groups = append(rest.Groups, savedGroup{[]byte(g.Token), shard, nanos(g.Saved), nanos(g.HintEnd), int64(g.Down)})
+			if !g.HeldBefore.IsZero() {
+				s.sweeps[g.Token] = nanos(g.HeldBefore)
+			}
 		}
 	}
 	slices.Sort(done)
-	changes, err := json.Marshal(rest)
-	return []any{s.lease.member, s.now, s.Dedupe, done, changes}, err
+	text, err := json.Marshal(rest)
+	s.err = cmp.Or(s.err, err)
+	return done, text
 }

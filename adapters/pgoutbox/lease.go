@@ -69,6 +69,10 @@ func (m *membership) keep(ctx context.Context, db *database, wake func()) {
 		_ = clockutil.Sleep(ctx, nil, db.lease/renewals-time.Since(sent)) // The loop sees its error.
 	}
 	m.disconnect(ctx)
+	if l := m.lease.Load(); l != nil {
+		l.timer.Stop()
+		l.cancel()
+	}
 }
 
 func (m *membership) renew(ctx context.Context, db *database) (known bool, err error) {
@@ -82,7 +86,7 @@ func (m *membership) renew(ctx context.Context, db *database) (known bool, err e
 		}
 		m.conn = pooled.Hijack()
 	}
-	err = db.on(m.conn).get(ctx, &known, "renew", m.member, db.lease.Milliseconds(), !m.joined)
+	err = db.on(m.conn).each(ctx, "renew", []any{m.member, db.lease.Milliseconds(), !m.joined}, []any{&known}, nil)
 	if err != nil {
 		m.disconnect(ctx)
 	}

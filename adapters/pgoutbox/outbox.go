@@ -35,7 +35,7 @@ type Outbox[T any] struct {
 // Put stores what Key, Group.Of, Priority, NotBefore and Deadline of c say of each item, and
 // whether it is Ordered. Give Run the same config: it refuses one of those that Open lacked.
 func Open[T any](ctx context.Context, pool *pgxpool.Pool, name string, c stage.Config[T], o outbox.Options) (*Outbox[T], error) {
-	db := &database{pool: pool, name: name, lease: cmp.Or(o.Lease, defaultLease), now: time.Now}
+	db := &database{pool: pool, name: name, lease: cmp.Or(o.Lease, defaultLease), now: time.Now, puts: store.NewQueue[*put]()}
 	if c.Policy.Clock != nil {
 		db.now = func() time.Time { return c.Policy.Clock.Now() }
 	}
@@ -51,6 +51,7 @@ func Open[T any](ctx context.Context, pool *pgxpool.Pool, name string, c stage.C
 	if err != nil {
 		return nil, err
 	}
+	db.writer.Go(db.writePuts)
 	return &Outbox[T]{box, db, encode}, nil
 }
 

@@ -3,7 +3,6 @@ package pgoutbox
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"maps"
 	"math"
 	"slices"
@@ -26,8 +25,7 @@ type polling struct {
 	boot              int64    // the server's start; transaction IDs can be used again after a crash
 	dueAfter          position // the rows that were due by here have been found
 
-	toList   shardSet   // their queues are yet to be listed
-	unlisted []position // where to go on, for those of which that has begun
+	listFrom *position // where the list of the queues goes on, or nil if it is complete
 
 	freedKeys    [][]byte // they may have a new first row
 	replacedKeys [][]byte // under Dedupe, they have a newer one
@@ -50,9 +48,9 @@ func (s *session) pollNow() {
 	s.Wake()
 }
 
-func (s *session) poll(ctx context.Context) error {
+func (s *session) poll() {
 	if s.polled = s.pollWanted.Swap(false) || s.snapshot == nil || (s.nextDue != 0 && s.nextDue <= s.now); !s.polled {
-		return nil
+		return
 	}
 	s.polledAt, s.nextDue = s.now, 0
 	if s.snapshot == nil {
@@ -65,11 +63,11 @@ func (s *session) poll(ctx context.Context) error {
 	var queues []position
 	dueAfter := position{due: s.now, id: math.MaxInt64}
 	args := []any{s.snapshot, s.active().list(), s.now, s.dueAfter.due, s.dueAfter.id, s.Dedupe}
-	err := s.each(ctx, "poll", args, []any{&kind, &p.shard, &name, &p.priority, &p.due, &p.id, &text}, func() {
+	polled := s.call("poll", args, []any{&kind, &p.shard, &name, &p.priority, &p.due, &p.id, &text}, func() {
 		switch p.group = string(name); kind {
 		case kindSnapshot:
 			if s.snapshot != nil && p.due != s.boot {
-				s.toList = s.owned
+				s.listAgain()
 			}
 			snapshot, s.boot = text, p.due
 		case kindQueue:
@@ -89,9 +87,8 @@ func (s *session) poll(ctx context.Context) error {
 			s.freedKeys = append(s.freedKeys, name)
 		}
 	})
-	if err != nil {
-		s.pollWanted.Store(true)
-		return err
+	if !polled {
+		return
 	}
 	s.snapshot, s.dueAfter = &snapshot, dueAfter
 	slices.SortFunc(queues, func(a, b position) int { return cmp.Compare(a.id, b.id) })
@@ -101,7 +98,6 @@ func (s *session) poll(ctx context.Context) error {
 	}
 	// It slows down to a tenth over the first ten seconds that it is idle.
 	s.pollTimer.Reset(min(max(time.Since(s.activeAt)/100, store.PollInterval), 10*store.PollInterval))
-	return nil
 }
 
 // expect makes sure of a poll when a row is due. Rows that are due close together share one.
@@ -111,64 +107,45 @@ func (s *session) expect(due int64) {
 	}
 }
 
-// listQueues goes on with the lists, for about a thousand queues.
-func (s *session) listQueues(ctx context.Context) error {
-	const page = 1000 // as in the function queues
-	if s.toList != 0 {
-		var shard int16
-		err := s.each(ctx, "in_use", []any{s.toList.list()}, []any{&shard}, func() {
-			s.unlisted = append(s.unlisted, position{shard: shard, priority: math.MinInt})
-		})
-		if err != nil {
-			return err
-		}
-		s.toList = 0
+func (s *session) listAgain() { s.listFrom = &position{priority: math.MinInt} }
+
+// listQueues goes on with the list, for about a thousand queues.
+func (s *session) listQueues() {
+	if s.listFrom == nil {
+		return
 	}
-	for total := 0; len(s.unlisted) > 0 && total < page; {
-		p, n := s.unlisted[0], 0
-		var name []byte
-		err := s.each(ctx, "queues", []any{p.shard, []byte(p.group), p.priority}, []any{&name, &p.priority, &p.due, &p.id}, func() {
-			p.group, n = string(name), n+1
-			if p.due <= s.now {
-				s.rewind(p)
-			}
-			if p.due == 0 { // Retries may follow.
-				s.rewind(position{p.shard, p.group, p.priority, 1, 0})
-			}
-		})
-		if err != nil {
-			return err
+	p, name := *s.listFrom, []byte(s.listFrom.group)
+	s.listFrom = nil
+	s.call("queues", []any{s.active().list(), p.shard, name, p.priority, p.due}, []any{&p.shard, &name, &p.priority, &p.due, &p.id}, func() {
+		if p.group = string(name); p.due <= s.now {
+			s.rewind(p)
 		}
-		s.unlisted, total = s.unlisted[1:], total+n
-		if n == page {
-			s.unlisted = append(s.unlisted, p)
+		s.listFrom, s.more = &position{p.shard, p.group, p.priority, math.MaxInt64, 0}, true
+		if p.due == 0 { // Retries may follow.
+			s.listFrom.due = 1
 		}
-	}
-	s.more = s.more || len(s.unlisted) > 0
-	return nil
+	})
 }
 
 // followKeys finds the new first row of each key that has changed.
-func (s *session) followKeys(ctx context.Context) error {
+func (s *session) followKeys() {
 	inMemory := map[string]bool{}
 	if len(s.replacedKeys) > 0 {
 		keys := slices.CompactFunc(slices.SortedFunc(slices.Values(s.replacedKeys), bytes.Compare), bytes.Equal)
-		if err := s.exec(ctx, "supersede", s.lease.member, s.now, keys); err != nil {
-			return err
-		}
+		s.call("supersede", []any{s.lease.member, s.now, keys}, []any{nil}, nil)
 		s.freedKeys = append(s.freedKeys, keys...)
 		for _, r := range s.taken {
 			inMemory[r.Key] = true
 		}
 	}
 	if len(s.freedKeys) == 0 {
-		return nil
+		return
 	}
 	var p position
 	var key, name []byte
 	var replacements []int64
 	inherited := map[string]inheritance{}
-	err := s.each(ctx, "heads", []any{s.freedKeys}, []any{&key, &p.shard, &name, &p.priority, &p.due, &p.id}, func() {
+	s.call("heads", []any{s.freedKeys}, []any{&key, &p.shard, &name, &p.priority, &p.due, &p.id}, func() {
 		if in, found := s.inherited[string(key)]; found && p.id < in.from {
 			inherited[string(key)], p.priority = in, max(p.priority, in.priority)
 		}
@@ -177,17 +154,11 @@ func (s *session) followKeys(ctx context.Context) error {
 		}
 		s.revisit(p)
 	})
-	if err != nil {
-		return err
-	}
 	for _, key := range s.freedKeys {
 		delete(s.inherited, string(key))
 	}
 	maps.Copy(s.inherited, inherited)
-	replaced := s.replacedKeys
-	s.freedKeys, s.replacedKeys = nil, nil
-	if err = s.readAll(ctx, replacements, s.take); err != nil {
-		s.replacedKeys = replaced
+	if s.readAll(replacements, s.take); s.err == nil {
+		s.freedKeys, s.replacedKeys = nil, nil
 	}
-	return err
 }

@@ -1,44 +1,15 @@
 package pgoutbox
 
 import (
+	"cmp"
 	"context"
-	"hash/crc32"
-	"math/bits"
 	"math/rand/v2"
-	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/retrypipe/retrypipe/internal/store"
 )
-
-// shardSet has a bit for each shard. A replica leases whole shards.
-type shardSet uint64
-
-const (
-	shardCount          = 64
-	allShards  shardSet = 1<<shardCount - 1
-)
-
-func (s shardSet) has(shard int16) bool { return s&(1<<shard) != 0 }
-
-func (s shardSet) list() (shards []int16) {
-	for ; s != 0; s &= s - 1 {
-		shards = append(shards, int16(bits.TrailingZeros64(uint64(s))))
-	}
-	return shards
-}
-
-// shardOf is part of the stored format.
-func shardOf(token string) int16 { return int16(crc32.ChecksumIEEE([]byte(token)) % shardCount) }
-
-// shardsOf returns the shards that a group's rows can be in.
-func shardsOf(group string) shardSet {
-	if group == "" {
-		return allShards
-	}
-	return 1 << shardOf(group)
-}
 
 // putTypes is the types of what putArgs returns.
 var putTypes = []uint32{
@@ -79,77 +50,59 @@ func set[T any](column *[]T, size, i int, value T) {
 	(*column)[i] = value
 }
 
-// putQueue lets the calls of Put that come during one statement share the next.
-type putQueue struct {
-	mu      sync.Mutex
-	batches []*putBatch
-	writing bool
-	writers sync.WaitGroup
-}
-
-type putBatch struct {
-	rows    []store.NewRow
-	bytes   int
-	waiting int // callers; the statement is canceled when the last has left
-	ctx     context.Context
-	cancel  context.CancelFunc
-	done    chan struct{}
-	err     error
+// put is one call of Put. Those that come during one statement share the next.
+type put struct {
+	ctx  context.Context
+	rows []store.NewRow
+	err  error
 }
 
 func (db *database) Put(ctx context.Context, rows []store.NewRow) error {
-	const batchBytes = 1 << 20
-	q := &db.puts
-	q.mu.Lock()
-	if db.closed.Load() {
-		q.mu.Unlock()
-		return store.ErrClosed
-	}
-	if n := len(q.batches); n == 0 || q.batches[n-1].bytes >= batchBytes || q.batches[n-1].waiting == 0 {
-		b := &putBatch{done: make(chan struct{})}
-		b.ctx, b.cancel = context.WithCancel(context.Background())
-		q.batches = append(q.batches, b)
-	}
-	b := q.batches[len(q.batches)-1]
-	b.rows = append(b.rows, rows...)
-	for i := range rows {
-		b.bytes += len(rows[i].Data)
-	}
-	b.waiting++
-	if !q.writing {
-		q.writing = true
-		q.writers.Go(db.writePuts)
-	}
-	q.mu.Unlock()
-
+	p := &put{ctx: ctx, rows: rows}
+	b := db.puts.Add(p)
 	select {
-	case <-b.done:
-		return b.err
+	case <-b.Done:
+		return cmp.Or(p.err, b.Err)
 	case <-ctx.Done():
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if b.waiting--; b.waiting == 0 {
-			b.cancel()
-		}
 		return ctx.Err()
 	}
 }
 
 func (db *database) writePuts() {
-	for q := &db.puts; ; {
-		q.mu.Lock()
-		if len(q.batches) == 0 {
-			q.batches, q.writing = nil, false
-			q.mu.Unlock()
-			return
+	for b := db.puts.Take(); b != nil; b = db.puts.Take() {
+		for puts := b.Work; len(puts) > 0; {
+			puts = db.insert(puts)
 		}
-		b := q.batches[0]
-		q.batches[0], q.batches = nil, q.batches[1:]
-		q.mu.Unlock()
-
-		b.err = db.on(db.pool).exec(b.ctx, "put", db.putArgs(b.rows)...)
-		b.cancel()
-		close(b.done)
-		db.changed()
+		b.Finish(nil)
+		db.puts.Sleep()
 	}
+}
+
+// insert stores about a megabyte of puts in one statement, and returns the rest. That is
+// canceled when all their callers have left.
+func (db *database) insert(puts []*put) []*put {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var rows []store.NewRow
+	var n int
+	var gone atomic.Int64
+	for bytes := 0; n < len(puts) && bytes < 1<<20; n++ {
+		rows = append(rows, puts[n].rows...)
+		for _, r := range puts[n].rows {
+			bytes += len(r.Data)
+		}
+	}
+	for _, p := range puts[:n] {
+		defer context.AfterFunc(p.ctx, func() {
+			if gone.Add(1) == int64(n) {
+				cancel()
+			}
+		})()
+	}
+	err := db.on(db.pool).exec(ctx, "put", db.putArgs(rows)...)
+	for _, p := range puts[:n] {
+		p.err = err
+	}
+	db.changed()
+	return puts[n:]
 }

@@ -2,8 +2,6 @@ package pgoutbox
 
 import (
 	"cmp"
-	"context"
-	"maps"
 	"slices"
 
 	"github.com/retrypipe/retrypipe/internal/store"
@@ -36,7 +34,7 @@ type page struct {
 }
 
 // read calls the function of that name.
-func (s *session) read(ctx context.Context, ids []int64, anyRow bool, pages []page) (rows []*row, err error) {
+func (s *session) read(ids []int64, anyRow bool, pages []page) (rows []*row) {
 	n := len(pages)
 	shards, groups, limits := make([]int16, n), make([][]byte, n), make([]int32, n)
 	priorities, dues, from := make([]int64, n), make([]int64, n), make([]int64, n)
@@ -51,23 +49,20 @@ func (s *session) read(ctx context.Context, ids []int64, anyRow bool, pages []pa
 	var id, head, notBefore, deadline, since int64
 	args := []any{ids, anyRow, s.Dedupe, max(bytes, 1), s.now, shards, groups, priorities, dues, from, limits}
 	columns := []any{&r.cursor, &head, &r.fits, &r.shard, &group, &key, &r.Priority, &notBefore, &deadline, &since, &r.marks, &id, &r.Data, &r.Err}
-	err = s.each(ctx, "read", args, append(columns, p.columns()...), func() {
+	s.call("read", args, append(columns, p.columns()...), func() {
 		r.ID, r.head, r.Size, r.Progress, r.Lease = uint64(id), uint64(head), len(r.Data), p.value(), s.lease
 		r.Group, r.Key, r.NotBefore, r.Deadline = string(group), string(key), timeOf(notBefore), timeOf(deadline)
 		r.Since, r.Progress.Running = timeOf(since), r.marks > 0
 		r.SaveStart = r.marks > 0 || (id <= s.suspects[r.shard].id && p.Due <= s.suspects[r.shard].due)
 		rows = append(rows, new(r))
 	})
-	return rows, err
+	return rows
 }
 
 // readAll calls use for rows that are not taken, whether or not they are ready.
-func (s *session) readAll(ctx context.Context, ids []int64, use func(*row)) error {
+func (s *session) readAll(ids []int64, use func(*row)) {
 	for len(ids) > 0 {
-		rows, err := s.read(ctx, ids, true, nil)
-		if err != nil {
-			return err
-		}
+		rows := s.read(ids, true, nil)
 		ids = nil
 		for _, r := range rows {
 			if !r.fits {
@@ -77,53 +72,23 @@ func (s *session) readAll(ctx context.Context, ids []int64, use func(*row)) erro
 			}
 		}
 	}
-	return nil
 }
 
-func (s *session) isFree(r *row) bool {
-	return s.taken[r.ID] == nil && s.saves[r.ID] == nil && s.active().has(r.shard)
-}
+func (s *session) isFree(r *row) bool { return s.taken[r.ID] == nil && s.active().has(r.shard) }
 
 // readTurns reads for all the groups whose turn it is, in one statement.
-func (s *session) readTurns(ctx context.Context) (err error) {
+func (s *session) readTurns() {
 	turns := s.scheduler.Turns()
 	if len(turns) == 0 {
-		return nil
+		return
 	}
 	s.more = true
-	var singles []position
+	var ids []int64
 	var pages []page
-	defer func() {
-		for _, p := range pages {
-			if s.active().has(p.shard) && (err != nil || p.cutShort || p.seen == p.limit) {
-				p.level.cursors = append(p.level.cursors, p.cursor)
-			}
-		}
-		for _, turn := range turns {
-			s.tidy(turn.Group)
-		}
-	}()
 	for _, turn := range turns {
-		if singles, pages, err = s.plan(ctx, turn, singles, pages); err != nil {
-			break
-		}
+		ids, pages = s.plan(turn, ids, pages)
 	}
-	var rows []*row
-	if err == nil {
-		ids := make([]int64, len(singles))
-		for i, p := range singles {
-			ids[i] = p.id
-		}
-		rows, err = s.read(ctx, ids, false, pages)
-	}
-	if err != nil {
-		for _, p := range singles {
-			l, _ := s.levelOf(p)
-			l.ids = append(l.ids, p.id)
-		}
-		return err
-	}
-	for _, r := range rows {
+	for _, r := range s.read(ids, false, pages) {
 		switch {
 		case r.cursor > 0:
 			s.advance(&pages[r.cursor-1], r)
@@ -133,22 +98,28 @@ func (s *session) readTurns(ctx context.Context) (err error) {
 			s.revisit(r.position())
 		}
 	}
-	return nil
+	for _, p := range pages {
+		if s.active().has(p.shard) && (p.cutShort || p.seen == p.limit) {
+			p.level.cursors = append(p.level.cursors, p.cursor)
+		}
+	}
+	for _, turn := range turns {
+		s.tidy(turn.Group)
+	}
 }
 
 // plan takes the IDs and cursors for a group's turn out of its highest level.
-func (s *session) plan(ctx context.Context, turn store.Turn, singles []position, pages []page) ([]position, []page, error) {
+func (s *session) plan(turn store.Turn, ids []int64, pages []page) ([]int64, []page) {
 	g := s.groups[turn.Group]
-	l, wanted := g.levels[len(g.levels)-1], turn.Rows
-	single := position{group: turn.Group, priority: l.priority}
+	l := g.levels[len(g.levels)-1]
 	if g.triedNewer = !g.triedNewer && s.scheduler.Down(turn.Group); g.triedNewer {
-		err := s.get(ctx, &single.id, "newest", (s.active() & shardsOf(turn.Group)).list(), []byte(turn.Group), l.priority)
-		return append(singles, single), pages, err
+		var id int64
+		s.call("newest", []any{(s.active() & shardsOf(turn.Group)).list(), []byte(turn.Group), l.priority}, []any{&id}, nil)
+		return append(ids, id), pages
 	}
-	for ; wanted > 0 && len(l.ids) > 0; wanted-- {
-		single.id, l.ids = l.ids[0], l.ids[1:]
-		singles = append(singles, single)
-	}
+	n := min(turn.Rows, len(l.ids))
+	ids, l.ids = append(ids, l.ids[:n]...), l.ids[n:]
+	wanted := turn.Rows - n
 	slices.SortFunc(l.cursors, func(a, b *cursor) int { return a.compare(b.position) })
 	split, _ := slices.BinarySearchFunc(l.cursors, 1, func(c *cursor, due int64) int { return cmp.Compare(c.due, due) })
 	first, second := l.cursors[:split], l.cursors[split:]
@@ -166,7 +137,7 @@ func (s *session) plan(ctx context.Context, turn store.Turn, singles []position,
 	}
 	half := min(len(second), 1) * wanted / 2
 	l.cursors = slices.Concat(share(first, wanted-half), share(second, half))
-	return singles, pages, nil
+	return ids, pages
 }
 
 // advance moves a cursor over one row of its page.
@@ -218,49 +189,14 @@ func (s *session) take(r *row) {
 		err = store.ErrCrashed
 	}
 	if err != nil {
-		s.noteRow(r, s.scheduler.GiveUp(&r.Row, err))
+		s.giveUp(r, err)
 		return
 	}
 	s.taken[r.ID] = r
 	s.scheduler.Take(&r.Row)
 }
 
-// expire gives up on the rows that are past their deadline, or have been held too long. The
-// stage does that for those that it has.
-func (s *session) expire(ctx context.Context) error {
-	giveUp := func(cause error, skip func(*row) bool, function string, args ...any) (found bool, err error) {
-		skipped := []int64{}
-		for id, r := range s.taken {
-			if skip(r) {
-				skipped = append(skipped, int64(id))
-			}
-		}
-		var ids []int64
-		if err := s.get(ctx, &ids, function, append(args, skipped)...); err != nil {
-			return false, err
-		}
-		return len(ids) > 0, s.readAll(ctx, ids, func(r *row) {
-			_ = s.scheduler.Decode(&r.Row) // The item is only for the hook.
-			s.noteRow(r, s.scheduler.GiveUp(&r.Row, cause))
-		})
-	}
-	if s.Deadlines && s.polled {
-		now := s.Wall()
-		found, err := giveUp(store.ErrLate, func(r *row) bool { return !r.Deadline.IsZero() && !r.Deadline.After(now) }, "late", s.active().list(), nanos(now))
-		if err != nil {
-			return err
-		} else if found {
-			s.pollNow()
-		}
-	}
-	for _, group := range slices.Collect(maps.Keys(s.sweeps)) {
-		found, err := giveUp(store.ErrHeld, func(r *row) bool { return r.Group == group }, "held", shardOf(group), []byte(group), s.sweeps[group], s.now)
-		if err != nil {
-			return err
-		}
-		if s.more = true; !found || !s.active().has(shardOf(group)) {
-			delete(s.sweeps, group)
-		}
-	}
-	return nil
+func (s *session) giveUp(r *row, cause error) {
+	s.taken[r.ID] = r
+	s.changes = append(s.changes, s.scheduler.GiveUp(&r.Row, cause))
 }

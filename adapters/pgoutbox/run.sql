@@ -87,9 +87,6 @@ begin
 			error = r.error, xid = null
 		where id = r.id;
 	end loop;
-	for r in select * from jsonb_to_recordset(p_changes -> 'starts') x (id bigint, marks smallint) loop
-		update items set marks = r.marks where id = r.id;
-	end loop;
 	for r in select * from jsonb_to_recordset(p_changes -> 'dead') x (id bigint, attempts integer, outcome text, error text) loop
 		with gone as (delete from items where id = r.id returning *)
 		insert into dead select id, priority, not_before, deadline, p_now, r.attempts, shard, grp, key, r.outcome, r.error, data from gone
@@ -184,23 +181,20 @@ begin
 	union all (select 7, shard, '', 0, deadline, 0, '' from items where deadline > 0 and deadline > p_now order by deadline limit 1);
 end $$;
 
-create function {schema}.in_use(p_shards smallint[]) returns setof smallint stable {pinned} as $$
+-- It returns the first row of each of the next 1,000 queues of some shards, from a position on.
+create function {schema}.queues(p_shards smallint[], p_shard smallint, p_group bytea, p_priority bigint, p_due bigint)
+	returns table (o_shard smallint, o_group bytea, o_priority bigint, o_due bigint, o_id bigint) stable {pinned} as $$
 begin
-	return query select s from unnest(p_shards) s, lateral (select from items where shard >= 0 and shard = s order by grp limit 1) i;
-end $$;
-
--- It returns the first row of each of a shard's next 1,000 groups and priorities.
-create function {schema}.queues(p_shard smallint, p_after_group bytea, p_after_priority bigint)
-	returns table (o_group bytea, o_priority bigint, o_due bigint, o_id bigint) stable {pinned} as $$
-begin
-	o_group := p_after_group;
-	o_priority := p_after_priority;
 	for n in 1..1000 loop
-		select grp, priority, due, id into o_group, o_priority, o_due, o_id from items
-		where shard >= 0 and shard = p_shard and (grp, priority, due) >= (o_group, o_priority, case when n = 1 then 0 else 9223372036854775807 end)
-		order by grp, priority, due, id limit 1;
+		select shard, grp, priority, due, id into o_shard, o_group, o_priority, o_due, o_id from items
+		where shard >= 0 and (shard, grp, priority, due) >= (p_shard, p_group, p_priority, p_due) order by shard, grp, priority, due, id limit 1;
 		exit when not found;
-		return next;
+		if o_shard = any (p_shards) then
+			return next;
+			select o_shard, o_group, o_priority, case when o_due = 0 then 1 else 9223372036854775807 end into p_shard, p_group, p_priority, p_due;
+		else
+			select o_shard + 1, '', -9223372036854775808, 0 into p_shard, p_group, p_priority, p_due;
+		end if;
 	end loop;
 end $$;
 

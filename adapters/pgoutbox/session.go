@@ -3,7 +3,7 @@ package pgoutbox
 import (
 	"context"
 	"log/slog"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
@@ -16,19 +16,23 @@ type session struct {
 	caller
 	scheduler store.Scheduler
 
-	membership membership
-	leave      func()        // stops the renewals
-	lease      *lease        // as of this step
-	published  atomic.Uint64 // owned, for other goroutines
+	membership   membership
+	renewing     sync.WaitGroup
+	stopRenewing func()
+	failed       bool
+	loggedAt     time.Time
 
-	now      int64 // likewise
-	more     bool  // this step has left work for the next
-	failed   error
-	loggedAt time.Time
+	// These are of the step that is under way.
+	ctx   context.Context // it ends when the run stops, too
+	lease *lease
+	now   int64
+	more  bool  // it has left work for the next
+	err   error // once it is set, the step makes no more calls
 
-	taken map[uint64]*row
+	taken        map[uint64]*row // until the change that releases one is committed
+	changes      []store.Change
+	groupChanges []store.Group
 	ownership
-	uncommitted
 	polling
 	cursors
 }
@@ -36,34 +40,23 @@ type session struct {
 func (db *database) Begin(settings store.Settings) store.Session {
 	s := &session{Settings: settings, caller: db.on(db.pool), taken: map[uint64]*row{}}
 	s.groups, s.inherited, s.sweeps = map[string]*groupCursors{}, map[string]inheritance{}, map[string]int64{}
-	s.saves, s.activeAt = map[uint64]*save{}, time.Now()
-	s.pollTimer = time.AfterFunc(store.PollInterval, s.pollNow)
+	s.activeAt, s.pollTimer = time.Now(), time.AfterFunc(store.PollInterval, s.pollNow)
 
 	ctx, stop := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		s.membership.keep(ctx, db, s.pollNow)
-	}()
-	s.leave = func() {
-		stop()
-		<-stopped
-	}
+	s.stopRenewing = stop
+	s.renewing.Go(func() { s.membership.keep(ctx, db, s.pollNow) })
 	db.session.Store(s)
 	return s
 }
 
 func (s *session) Close() error {
 	s.db.session.Store(nil)
-	s.leave()
+	s.stopRenewing()
+	s.renewing.Wait()
 	s.pollTimer.Stop()
-	if l := s.membership.lease.Load(); l != nil {
-		l.timer.Stop()
-		l.cancel()
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.db.lease/2)
 	defer cancel()
-	if s.failed == nil { // After a failure calls may still be running, so the lease has to run out.
+	if !s.failed { // After a failure calls may still be running, so the lease has to run out.
 		_ = s.exec(ctx, "leave", s.membership.member) // If this fails, it runs out too.
 	}
 	return nil
@@ -72,67 +65,70 @@ func (s *session) Close() error {
 // Step rides out a server that cannot be reached. Calls end with the lease meanwhile.
 func (s *session) Step(scheduler store.Scheduler) (next time.Time, err error) {
 	s.scheduler = scheduler
-	s.note(scheduler.Changes())
-	for timeout, pause := s.db.lease, 10*time.Millisecond; ; timeout, pause = min(2*timeout, time.Hour), min(2*pause, s.db.lease/renewals) {
-		ctx, cancel := context.WithTimeout(context.Background(), timeout)
-		s.more = false
-		err := s.step(ctx)
-		if ctx.Err() == nil {
-			timeout /= 2 // Only a statement that was too slow gets more time.
+	changes, groups := scheduler.Changes()
+	s.changes, s.groupChanges = append(s.changes, changes...), append(s.groupChanges, groups...)
+	for timeout, pause := s.db.lease, 10*time.Millisecond; ; pause = min(2*pause, s.db.lease/renewals) {
+		if timedOut := s.step(timeout); timedOut {
+			timeout = min(2*timeout, time.Hour)
 		}
-		cancel()
-		switch {
-		case err == nil && s.more:
+		switch stopped := s.Context.Err() != nil; {
+		case s.err == nil && s.more:
 			return s.Now(), nil
-		case err == nil && s.nextDue > s.now:
+		case s.err == nil && s.nextDue > s.now:
 			return timeOf(s.nextDue), nil
-		case err == nil:
+		case s.err == nil, stopped && len(s.changes)+len(s.groupChanges) == 0:
 			return time.Time{}, nil
-		case hasState(err, leaseLost):
+		case hasState(s.err, leaseLost):
 			s.lease.cancel()
 			s.drop(allShards)
 			continue
-		case s.Context.Err() != nil && s.isEmpty():
-			return time.Time{}, nil
-		case !isTemporary(err) || (s.Context.Err() != nil && s.lease.Err() != nil):
-			s.failed = err
-			return time.Time{}, err
+		case !isTemporary(s.err) || (stopped && s.lease.Err() != nil):
+			s.failed = true
+			return time.Time{}, s.err
 		}
 		if time.Since(s.loggedAt) > time.Minute {
 			s.loggedAt = time.Now()
-			slog.Warn("pgoutbox: PostgreSQL has failed; trying again", "outbox", s.db.name, "error", err)
+			slog.Warn("pgoutbox: PostgreSQL has failed; trying again", "outbox", s.db.name, "error", s.err)
 		}
+		s.listAgain() // The step may have dropped cursors that it had yet to read.
+		s.pollWanted.Store(true)
 		time.Sleep(pause)
 	}
 }
 
-// step can be repeated after an error.
-func (s *session) step(ctx context.Context) error {
+func (s *session) step(timeout time.Duration) (timedOut bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	untilStop, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.Context, stop)()
+
 	l := s.membership.lease.Load()
 	if s.lease != nil && s.lease.member != l.member {
 		s.drop(allShards)
 	}
-	s.lease, s.now = l, nanos(s.Now())
-	if s.Context.Err() != nil {
-		return s.commit(ctx)
+	s.ctx, s.lease, s.now, s.more, s.err = untilStop, l, nanos(s.Now()), false, nil
+	running, leased := s.Context.Err() == nil, l != nil && l.Err() == nil
+	if running && leased {
+		s.commit(ctx, s.readTurns)
+		s.balance()
+		s.poll()
+		s.listQueues()
+		s.followKeys()
+		s.expire()
+		s.readTurns()
 	}
-	if l == nil || l.Err() != nil {
-		err := s.commit(ctx)
-		if failure := s.membership.failure.Load(); err == nil && failure != nil {
-			return *failure
-		}
-		return err
+	s.commit(ctx, nil) // with the dead letters that the reads have made
+	if failure := s.membership.failure.Load(); running && !leased && s.err == nil && failure != nil {
+		s.err = *failure
 	}
-	untilStop, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.Context, cancel)()
-	if err := s.commitDuring(ctx, func() error { return s.readTurns(untilStop) }); err != nil {
-		return err
+	return ctx.Err() != nil
+}
+
+// call is [caller.each] within a step. It reports whether the step is still free of errors.
+func (s *session) call(function string, args, columns []any, visit func()) bool {
+	if s.err == nil {
+		s.err = s.each(s.ctx, function, args, columns, visit)
 	}
-	for _, part := range []func(context.Context) error{s.balance, s.restoreGroups, s.poll, s.listQueues, s.followKeys, s.expire, s.readTurns} {
-		if err := part(untilStop); err != nil {
-			return err
-		}
-	}
-	return s.commit(ctx) // the dead letters that the reads have made
+	return s.err == nil
 }

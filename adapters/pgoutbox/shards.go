@@ -1,19 +1,49 @@
 package pgoutbox
 
 import (
-	"context"
+	"hash/crc32"
+	"math/bits"
+	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/store"
 )
 
+// shardSet has a bit for each shard. A replica leases whole shards.
+type shardSet uint64
+
+const (
+	shardCount          = 64
+	allShards  shardSet = 1<<shardCount - 1
+)
+
+func (s shardSet) has(shard int16) bool { return s&(1<<shard) != 0 }
+
+func (s shardSet) list() (shards []int16) {
+	for ; s != 0; s &= s - 1 {
+		shards = append(shards, int16(bits.TrailingZeros64(uint64(s))))
+	}
+	return shards
+}
+
+// shardOf is part of the stored format.
+func shardOf(token string) int16 { return int16(crc32.ChecksumIEEE([]byte(token)) % shardCount) }
+
+// shardsOf returns the shards that a group's rows can be in.
+func shardsOf(group string) shardSet {
+	if group == "" {
+		return allShards
+	}
+	return 1 << shardOf(group)
+}
+
 // ownership is a session's shards. To give one up, it takes back the items that have not
 // started, waits for the others, commits, and releases it.
 type ownership struct {
 	owned, leaving shardSet
-	unrestored     shardSet // the saved state of their groups is yet to be read
 	suspects       [shardCount]struct{ id, due int64 }
 	balancedAt     time.Time
+	published      atomic.Uint64 // owned, for other goroutines
 }
 
 // active returns the shards whose rows may be taken.
@@ -27,10 +57,10 @@ func (s *session) drop(shards shardSet) {
 }
 
 // balance moves the session towards its share of the shards.
-func (s *session) balance(ctx context.Context) error {
+func (s *session) balance() {
 	isDue := time.Since(s.balancedAt) >= s.db.lease/renewals
 	if !isDue && s.leaving == 0 {
-		return nil
+		return
 	}
 	release := s.leaving
 	for id, r := range s.taken {
@@ -40,43 +70,33 @@ func (s *session) balance(ctx context.Context) error {
 		}
 	}
 	if !isDue && release == 0 {
-		return nil
+		return
 	}
 	var shard int16
 	var suspect struct{ id, due int64 }
 	var owned shardSet
 	var share int
-	err := s.each(ctx, "balance", []any{s.lease.member, release.list(), s.now}, []any{&shard, &suspect.id, &suspect.due, &share}, func() {
+	s.call("balance", []any{s.lease.member, release.list(), s.now}, []any{&shard, &suspect.id, &suspect.due, &share}, func() {
 		owned |= 1 << shard
 		s.suspects[shard] = suspect
 	})
-	if err != nil {
-		return err
+	s.drop(release) // The server may have released them, also after an error.
+	if gained := owned &^ s.owned; gained != 0 {
+		var g savedGroup
+		s.call("saved_groups", []any{gained.list()}, []any{&g.Token, &g.Shard, &g.Saved, &g.Hint, &g.Down}, func() {
+			s.scheduler.Restore(store.Group{Token: string(g.Token), Saved: timeOf(g.Saved), HintEnd: timeOf(g.Hint), Down: time.Duration(g.Down)})
+		})
+		s.listAgain()
 	}
-	s.drop(release | ^owned)
-	gained := owned &^ s.owned
-	s.owned, s.unrestored, s.balancedAt = owned, s.unrestored|gained, time.Now()
+	if s.err != nil {
+		return
+	}
+	s.owned, s.leaving, s.balancedAt = owned, s.leaving&owned, time.Now()
 	s.published.Store(uint64(owned))
-	s.toList |= gained
 
 	// It gives up busy shards as readily as idle ones, or a new replica would get no work.
 	active := s.active().list()
 	for _, shard := range active[min(share, len(active)):] {
 		s.leaving, s.more = s.leaving|1<<shard, true
 	}
-	return nil
-}
-
-func (s *session) restoreGroups(ctx context.Context) error {
-	if s.unrestored == 0 {
-		return nil
-	}
-	var g savedGroup
-	err := s.each(ctx, "saved_groups", []any{s.unrestored.list()}, []any{&g.Token, &g.Shard, &g.Saved, &g.Hint, &g.Down}, func() {
-		s.scheduler.Restore(store.Group{Token: string(g.Token), Saved: timeOf(g.Saved), HintEnd: timeOf(g.Hint), Down: time.Duration(g.Down)})
-	})
-	if err == nil {
-		s.unrestored = 0
-	}
-	return err
 }

@@ -37,23 +37,20 @@ func (db *database) statement(function string, args int) string {
 	return "select * from " + schemaOf(db.name) + "." + function + "(" + strings.Join(params, ", ") + ")"
 }
 
-// each scans every row of the result into columns, and then calls visit.
+// each scans every row of the result into columns, and then calls visit if that is set.
 func (c caller) each(ctx context.Context, function string, args, columns []any, visit func()) error {
 	rows, _ := c.Query(ctx, c.db.statement(function, len(args)), append([]any{pgx.QueryExecModeCacheDescribe}, args...)...) // rows has its error.
 	_, err := pgx.ForEachRow(rows, columns, func() error {
-		visit()
+		if visit != nil {
+			visit()
+		}
 		return nil
 	})
 	return err
 }
 
-// get calls a function that returns one value.
-func (c caller) get(ctx context.Context, result any, function string, args ...any) error {
-	return c.each(ctx, function, args, []any{result}, func() {})
-}
-
 func (c caller) exec(ctx context.Context, function string, args ...any) error {
-	return c.get(ctx, nil, function, args...)
+	return c.each(ctx, function, args, []any{nil}, nil)
 }
 
 // The SQL states that the package tells apart.

@@ -22,7 +22,8 @@ type database struct {
 	now     func() time.Time
 	closed  atomic.Bool
 	session atomic.Pointer[session] // nil unless one is under way
-	puts    putQueue
+	puts    *store.Queue[*put]
+	writer  sync.WaitGroup
 
 	backlog struct {
 		sync.Mutex
@@ -32,10 +33,9 @@ type database struct {
 }
 
 func (db *database) Close() error {
-	db.puts.mu.Lock()
 	db.closed.Store(true)
-	db.puts.mu.Unlock()
-	db.puts.writers.Wait()
+	db.puts.Close(store.ErrClosed)
+	db.writer.Wait()
 	return nil
 }
 
@@ -57,7 +57,7 @@ func (db *database) changed() {
 func (db *database) Counts() (c store.Counts, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
-	err = db.each(ctx, "totals", nil, []any{&c.Pending, &c.Dead}, func() {})
+	err = db.each(ctx, "totals", nil, []any{&c.Pending, &c.Dead}, nil)
 	return c, err
 }
 
@@ -77,14 +77,14 @@ func (db *database) Backlog(groups []string) (waiting, ready int) {
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), countTimeout)
 		defer cancel()
-		_ = db.each(ctx, "backlog", []any{nanos(db.now()), shards, tokens}, []any{&b.waiting, &b.ready}, func() {}) // Counts reports errors.
+		_ = db.each(ctx, "backlog", []any{nanos(db.now()), shards, tokens}, []any{&b.waiting, &b.ready}, nil) // Counts reports errors.
 		b.until = begun.Add(min(20*time.Since(begun), time.Minute))
 	}
 	return b.waiting, b.ready
 }
 
 func (db *database) LastID(ctx context.Context) (last uint64, err error) {
-	err = db.each(ctx, "last_id", nil, []any{&last}, func() {})
+	err = db.each(ctx, "last_id", nil, []any{&last}, nil)
 	return last, err
 }
 
@@ -109,7 +109,7 @@ func (db *database) Act(ctx context.Context, a store.Action, ids []uint64, now t
 		signed[i] = int64(id) // One that is too large is not found.
 	}
 	for first := true; first || hasState(err, rolledBack); first = false {
-		err = db.each(ctx, function, []any{signed, nanos(now)}, []any{&found}, func() {})
+		err = db.each(ctx, function, []any{signed, nanos(now)}, []any{&found}, nil)
 	}
 	db.changed()
 	return found, err
