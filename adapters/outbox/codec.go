@@ -9,7 +9,6 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/roundtrip"
-	"github.com/retrypipe/retrypipe/internal/store"
 )
 
 const (
@@ -55,12 +54,4 @@ func (c *codec[T]) decode(data []byte, item *T) (err error) {
 		return fmt.Errorf("panic: %v", p.Value)
 	}
 	return err
-}
-
-// tryDecode returns the zero value for a row that cannot be decoded.
-func (c *codec[T]) tryDecode(row *store.Listed) (item T, decoded bool) {
-	if row.Damaged || c.decode(row.Data, &item) != nil {
-		return *new(T), false
-	}
-	return item, true
 }

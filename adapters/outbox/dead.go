@@ -7,6 +7,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/store"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // DeadLetter is an item that gave up, or that could not be decoded. Under Dedupe,
@@ -32,19 +33,10 @@ type DeadLetter[T any] struct {
 // DeadLetters yields the dead letters in the order of their IDs. It delays no Put
 // and no delivery, and the loop may call any method. An error ends it.
 func (o *Outbox[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], error] {
-	return func(yield func(DeadLetter[T], error) bool) {
-		for s, err := range o.list(ctx, true, 0) {
-			if err != nil {
-				yield(DeadLetter[T]{}, err)
-				return
-			}
-			l := DeadLetter[T]{ID: s.ID, Data: s.Data, Outcome: s.Outcome, Err: s.Err, Attempts: s.Progress.Attempts, Time: s.Ended}
-			l.Item, l.Decoded = o.codec.tryDecode(s)
-			if !yield(l, nil) {
-				return
-			}
-		}
-	}
+	return list(ctx, o, true, 0, func(row *store.Listed) DeadLetter[T] {
+		item, decoded, _ := o.examine(&stage.Config[T]{}, row)
+		return DeadLetter[T]{row.ID, item, decoded, row.Data, row.Outcome, row.Err, row.Progress.Attempts, row.Ended}
+	})
 }
 
 // Replay makes dead letters pending again, with all their attempts, and returns
@@ -70,11 +62,11 @@ func (o *Outbox[T]) PurgeAll(ctx context.Context) (int, error) { return o.forAll
 
 func (o *Outbox[T]) forAllDead(ctx context.Context, a store.Action) (int, error) {
 	var ids []uint64
-	for s, err := range o.list(ctx, true, 0) {
+	for id, err := range list(ctx, o, true, 0, func(row *store.Listed) uint64 { return row.ID }) {
 		if err != nil {
 			return 0, err
 		}
-		ids = append(ids, s.ID)
+		ids = append(ids, id)
 	}
 	return o.act(ctx, ids, a)
 }

@@ -45,14 +45,12 @@ func (o *Outbox[T]) Items(ctx context.Context, f Filter) iter.Seq2[Item[T], erro
 			yield(Item[T]{}, o.named(errors.New("a Filter by Key or Group needs a Run that has set Key or Group.Of")))
 			return
 		}
-		for s, err := range o.list(ctx, false, f.After) {
-			if err != nil {
-				yield(Item[T]{}, err)
-				return
-			}
-			it := o.describe(c, s)
+		for it, err := range list(ctx, o, false, f.After, func(row *store.Listed) Item[T] {
+			item, decoded, traits := o.examine(c, row)
+			return Item[T]{row.ID, item, decoded, traits.Key, traits.Group, row.Progress, row.Err}
+		}) {
 			chosen := (f.Key == "" || f.Key == it.Key) && (f.Group == "" || f.Group == it.Group)
-			if chosen && !yield(it, nil) {
+			if (chosen || err != nil) && !yield(it, err) {
 				return
 			}
 		}
@@ -65,20 +63,19 @@ func (o *Outbox[T]) latestConfig() *stage.Config[T] {
 	return o.config
 }
 
-func (o *Outbox[T]) describe(c *stage.Config[T], row *store.Listed) Item[T] {
-	it := Item[T]{ID: row.ID, Err: row.Err, Progress: row.Progress}
-	it.Item, it.Decoded = o.codec.tryDecode(row)
-	if it.Decoded {
-		t, _ := ask(c, it.Item) // A run will report the panic.
-		it.Key, it.Group = t.Key, t.Group
+// examine decodes a row, and asks c about it. The item is the zero value unless it is decoded.
+func (o *Outbox[T]) examine(c *stage.Config[T], row *store.Listed) (item T, decoded bool, traits store.Traits) {
+	if row.Damaged || o.codec.decode(row.Data, &item) != nil {
+		return *new(T), false, traits
 	}
-	return it
+	traits, _ = ask(c, item) // A run reports a panic.
+	return item, true, traits
 }
 
 // list yields the rows or the dead letters after an ID, up to the last ID that had been
 // given out when it began.
-func (o *Outbox[T]) list(ctx context.Context, dead bool, after uint64) iter.Seq2[*store.Listed, error] {
-	return func(yield func(*store.Listed, error) bool) {
+func list[T, R any](ctx context.Context, o *Outbox[T], dead bool, after uint64, convert func(*store.Listed) R) iter.Seq2[R, error] {
+	return func(yield func(R, error) bool) {
 		last, err := o.store.LastID(ctx)
 		for after := after; err == nil && after < last; {
 			var page []store.Listed
@@ -89,14 +86,14 @@ func (o *Outbox[T]) list(ctx context.Context, dead bool, after uint64) iter.Seq2
 				break
 			}
 			for i := range page {
-				if !yield(&page[i], nil) {
+				if !yield(convert(&page[i]), nil) {
 					return
 				}
 			}
 			after = page[len(page)-1].ID
 		}
 		if err != nil {
-			yield(nil, o.named(err))
+			yield(*new(R), o.named(err))
 		}
 	}
 }

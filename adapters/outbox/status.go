@@ -49,49 +49,33 @@ func (s source[T]) Figures() (inspect.Figures, error) {
 func (s source[T]) Pending(ctx context.Context) iter.Seq2[inspect.Item, error] {
 	return func(yield func(inspect.Item, error) bool) {
 		x := s.newExplainer(ctx)
-		for row, err := range s.list(ctx, false, 0) {
-			var shown inspect.Item
-			if err == nil {
-				shown.ID, shown.Progress, shown.Err = row.ID, row.Progress, errorOf(row.Err)
-				var traits store.Traits
-				if item, decoded := s.codec.tryDecode(row); decoded {
-					shown.Input = item
-					traits, _ = ask(x.config, item) // A run will report the panic.
-				}
-				shown.Key, shown.Group, shown.Priority, shown.Deadline = traits.Key, traits.Group, traits.Priority, traits.Deadline
-				shown.State, shown.Hold = x.explain(&shown, traits.NotBefore)
-			}
-			if !yield(shown, err) {
-				return
-			}
-		}
+		list(ctx, s.Outbox, false, 0, func(row *store.Listed) inspect.Item {
+			shown, notBefore := s.show(x.config, row)
+			shown.State, shown.Hold = x.explain(&shown, notBefore)
+			return shown
+		})(yield)
 	}
 }
 
 func (s source[T]) Dead(ctx context.Context) iter.Seq2[inspect.Item, error] {
-	return func(yield func(inspect.Item, error) bool) {
-		c := s.latestConfig()
-		for l, err := range s.DeadLetters(ctx) {
-			shown := inspect.Item{ID: l.ID, Ended: l.Time, Status: stage.Status[any]{
-				State: stage.Done, Outcome: l.Outcome, Err: errorOf(l.Err), Progress: stage.Progress{Attempts: l.Attempts},
-			}}
-			if l.Decoded {
-				shown.Input = l.Item
-				traits, _ := ask(c, l.Item) // A panic may be why it is dead.
-				shown.Key, shown.Group = traits.Key, traits.Group
-			}
-			if !yield(shown, err) {
-				return
-			}
-		}
-	}
+	return list(ctx, s.Outbox, true, 0, func(row *store.Listed) inspect.Item {
+		shown, _ := s.show(s.latestConfig(), row)
+		shown.State = stage.Done
+		return shown
+	})
 }
 
-func errorOf(text string) error {
-	if text == "" {
-		return nil
+func (s source[T]) show(c *stage.Config[T], row *store.Listed) (shown inspect.Item, notBefore time.Time) {
+	item, decoded, traits := s.examine(c, row)
+	shown.ID, shown.Progress, shown.Outcome, shown.Ended = row.ID, row.Progress, row.Outcome, row.Ended
+	shown.Key, shown.Group, shown.Priority, shown.Deadline = traits.Key, traits.Group, traits.Priority, traits.Deadline
+	if decoded {
+		shown.Input = item
 	}
-	return errors.New(text)
+	if row.Err != "" {
+		shown.Err = errors.New(row.Err)
+	}
+	return shown, traits.NotBefore
 }
 
 // explainer says why pending items are not running. It must see them in the order of their IDs.

@@ -12,12 +12,11 @@ import (
 
 // savedRow and savedGroup are what the function commit takes.
 type savedRow struct {
-	ID       uint64 `json:"id"`
-	Priority int    `json:"priority"`
-	Marks    int    `json:"marks"`
-	Outcome  string `json:"outcome,omitempty"`
-	Err      string `json:"error"`
-	progress
+	Priority int     `json:"priority"`
+	Marks    int     `json:"marks"`
+	Progress []int64 `json:"p"`
+	Outcome  string  `json:"outcome,omitempty"`
+	Err      string  `json:"error"`
 }
 
 type savedGroup struct {
@@ -63,18 +62,18 @@ func (s *session) commit(ctx context.Context, meanwhile func()) {
 
 // toSave returns the IDs to delete, and the other changes. It leaves out the shards that have been lost.
 func (s *session) toSave() (done []int64, _ json.RawMessage) {
-	var rest struct {
-		Saves  []savedRow   `json:"saves,omitempty"`
-		Dead   []savedRow   `json:"dead,omitempty"`
-		Groups []savedGroup `json:"groups,omitempty"`
-	}
+	rest := struct {
+		Saves  map[uint64]savedRow `json:"saves,omitempty"`
+		Dead   map[uint64]savedRow `json:"dead,omitempty"`
+		Groups []savedGroup        `json:"groups,omitempty"`
+	}{map[uint64]savedRow{}, map[uint64]savedRow{}, nil}
 	for _, c := range s.changes {
 		switch r := s.taken[c.Row.ID]; {
 		case !s.owned.has(r.shard) || c.Kind == store.Return:
 		case c.Kind == store.Done:
 			done = append(done, int64(r.ID))
 		case c.Kind == store.Dead:
-			rest.Dead = append(rest.Dead, savedRow{ID: r.ID, Outcome: c.Outcome.String(), Err: c.Err, progress: columnsOf(c.Progress)})
+			rest.Dead[r.ID] = savedRow{Progress: pack(c.Progress), Outcome: c.Outcome.String(), Err: c.Err}
 		default:
 			marks := 1 // A start spends no attempt, so that a crash ends no innocent item.
 			if c.Kind == store.Save {
@@ -83,7 +82,7 @@ func (s *session) toSave() (done []int64, _ json.RawMessage) {
 			if r.Progress.Running {
 				marks++
 			}
-			rest.Saves = append(rest.Saves, savedRow{r.ID, r.Priority, marks, "", c.Err, columnsOf(r.Progress)})
+			rest.Saves[r.ID] = savedRow{r.Priority, marks, pack(r.Progress), "", c.Err}
 		}
 	}
 	for _, g := range s.groupChanges {

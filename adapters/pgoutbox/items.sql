@@ -35,18 +35,22 @@ begin
 	return greatest((select max(id) from items), (select max(id) from dead), 0);
 end $$;
 
+-- It packs a row's progress into one column, which is null for a fresh row: each column of a result
+-- has a cost. With no settings of its own, it is inlined.
+create function {schema}.progress_of(i {schema}.items) returns bigint[] immutable language sql
+return case when i.due > 0 or i.began > 0 then array[i.attempts, i.probes, i.strikes, i.backoffs, i.extra::integer, i.began, i.due, i.hint, i.previous] end;
+
 -- A page ends at 512 rows, or once it has a megabyte.
-create function {schema}.list(p_dead boolean, p_after bigint, p_last bigint) returns table (id bigint, data bytea, error text,
-	attempts integer, probes integer, strikes integer, backoffs integer, extra boolean, began bigint, due bigint, hint bigint, previous bigint,
-	outcome text, ended bigint) stable {pinned} as $$
+create function {schema}.list(p_dead boolean, p_after bigint, p_last bigint)
+	returns table (id bigint, data bytea, error text, progress bigint[], outcome text, ended bigint) stable {pinned} as $$
 declare
 	bytes bigint := 0;
 begin
-	for id, data, error, attempts, probes, strikes, backoffs, extra, began, due, hint, previous, outcome, ended in
-		(select i.id, i.data, i.error, i.attempts, i.probes, i.strikes, i.backoffs, i.extra, i.began, i.due, i.hint, i.previous, '', 0
+	for id, data, error, progress, outcome, ended in
+		(select i.id, i.data, i.error, progress_of(i), '', 0
 			from items i where not p_dead and i.id > p_after and i.id <= p_last order by i.id limit 512)
 		union all
-		(select d.id, d.data, d.error, d.attempts, 0, 0, 0, false, 0, 0, 0, 0, d.outcome, d.ended
+		(select d.id, d.data, d.error, array[d.attempts, 0, 0, 0, 0, 0, 0, 0, 0], d.outcome, d.ended
 			from dead d where p_dead and d.id > p_after and d.id <= p_last order by d.id limit 512)
 	loop
 		return next;

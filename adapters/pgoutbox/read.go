@@ -44,16 +44,16 @@ func (s *session) read(ids []int64, anyRow bool, pages []page) (rows []*row) {
 	}
 	_, bytes := s.scheduler.Room()
 	var r row
-	var p progress
+	var progress []int64
 	var group, key []byte
 	var id, head, notBefore, deadline, since int64
 	args := []any{ids, anyRow, s.Dedupe, max(bytes, 1), s.now, shards, groups, priorities, dues, from, limits}
-	columns := []any{&r.cursor, &head, &r.fits, &r.shard, &group, &key, &r.Priority, &notBefore, &deadline, &since, &r.marks, &id, &r.Data, &r.Err}
-	s.call("read", args, append(columns, p.columns()...), func() {
-		r.ID, r.head, r.Size, r.Progress, r.Lease = uint64(id), uint64(head), len(r.Data), p.value(), s.lease
+	columns := []any{&r.cursor, &head, &r.fits, &r.shard, &group, &key, &r.Priority, &notBefore, &deadline, &since, &r.marks, &id, &r.Data, &r.Err, &progress}
+	s.call("read", args, columns, func() {
+		r.ID, r.head, r.Size, r.Progress, r.Lease = uint64(id), uint64(head), len(r.Data), unpack(progress), s.lease
 		r.Group, r.Key, r.NotBefore, r.Deadline = string(group), string(key), timeOf(notBefore), timeOf(deadline)
 		r.Since, r.Progress.Running = timeOf(since), r.marks > 0
-		r.SaveStart = r.marks > 0 || (id <= s.suspects[r.shard].id && p.Due <= s.suspects[r.shard].due)
+		r.SaveStart = r.marks > 0 || (id <= s.suspects[r.shard].id && nanos(r.Progress.Due) <= s.suspects[r.shard].due)
 		rows = append(rows, new(r))
 	})
 	return rows

@@ -63,10 +63,11 @@ begin
 	return case when ids = '{}' then 0 else purge(ids, 0) end;
 end $$;
 
--- To call it again with the same arguments changes nothing. Rows are updated one by one, since
--- a join could be planned from its wrong side.
+-- To call it again with the same arguments changes nothing. It joins nothing with items, since
+-- that could be planned from the wrong side.
 create function {schema}.commit(p_member bigint, p_now bigint, p_dedupe boolean, p_done bigint[], p_changes jsonb) returns void {pinned} as $$
 declare
+	saves jsonb := p_changes -> 'saves';
 	r record;
 	done_keys bytea[];
 	done_ids bigint[];
@@ -79,17 +80,13 @@ begin
 	select -count(*), array_agg(key) filter (where p_dedupe), array_agg(id) filter (where p_dedupe) into pending, done_keys, done_ids from gone;
 	perform drop_letters(k, i) from unnest(done_keys, done_ids) u (k, i) where k is not null;
 
-	for r in select * from jsonb_to_recordset(p_changes -> 'saves') x (id bigint, priority bigint, attempts integer, probes integer,
-		strikes integer, backoffs integer, marks smallint, began bigint, due bigint, hint bigint, previous bigint, extra boolean, error text)
-	loop
-		update items set priority = r.priority, attempts = r.attempts, probes = r.probes, strikes = r.strikes, backoffs = r.backoffs,
-			marks = r.marks, began = r.began, due = greatest(r.due, not_before), hint = r.hint, previous = r.previous, extra = r.extra,
-			error = r.error, xid = null
-		where id = r.id;
-	end loop;
-	for r in select * from jsonb_to_recordset(p_changes -> 'dead') x (id bigint, attempts integer, outcome text, error text) loop
+	update items set (priority, marks, error, attempts, probes, strikes, backoffs, extra, began, due, hint, previous, xid) = (
+		select x.priority, x.marks, x.error, p[1], p[2], p[3], p[4], p[5] > 0, p[6], greatest(p[7], not_before), p[8], p[9], null::xid8
+		from jsonb_to_record(saves -> id::text) x (priority bigint, marks smallint, error text, p bigint[]))
+	where id = any (array(select jsonb_object_keys(saves)::bigint));
+	for r in select key::bigint id, x.* from jsonb_each(p_changes -> 'dead'), jsonb_to_record(value) x (p bigint[], outcome text, error text) loop
 		with gone as (delete from items where id = r.id returning *)
-		insert into dead select id, priority, not_before, deadline, p_now, r.attempts, shard, grp, key, r.outcome, r.error, data from gone
+		insert into dead select id, priority, not_before, deadline, p_now, r.p[1], shard, grp, key, r.outcome, r.error, data from gone
 		returning key into dead_key;
 		died := died + found::integer;
 		continue when dead_key is null;
@@ -228,13 +225,12 @@ end $$;
 create function {schema}.read(p_ids bigint[], p_any boolean, p_dedupe boolean, p_bytes bigint, p_now bigint,
 	p_shards smallint[], p_groups bytea[], p_priorities bigint[], p_dues bigint[], p_from_ids bigint[], p_limits integer[])
 	returns table (o_cursor bigint, o_head bigint, o_fits boolean, o_shard smallint, o_group bytea, o_key bytea, o_priority bigint,
-	o_not_before bigint, o_deadline bigint, o_since bigint, o_marks smallint, o_id bigint, o_data bytea, o_error text, o_attempts integer, o_probes integer,
-	o_strikes integer, o_backoffs integer, o_extra boolean, o_began bigint, o_due bigint, o_hint bigint, o_previous bigint) stable {pinned} as $$
+	o_not_before bigint, o_deadline bigint, o_since bigint, o_marks smallint, o_id bigint, o_data bytea, o_error text, o_progress bigint[]) stable {pinned} as $$
 begin
 	return query with page as (
-		select 0::bigint c, * from items where id = any (p_ids) and (p_any or due <= p_now)
+		select 0::bigint c, *, progress_of(items) progress from items where id = any (p_ids) and (p_any or due <= p_now)
 		union all select u.c, i.* from unnest(p_shards, p_groups, p_priorities, p_dues, p_from_ids, p_limits) with ordinality u (s, g, p, d, f, n, c),
-			lateral (select * from items where shard >= 0 and shard = s and grp = g and priority = p and (due, id) >= (d, f)
+			lateral (select *, progress_of(items) from items where shard >= 0 and shard = s and grp = g and priority = p and (due, id) >= (d, f)
 				and due <= case when d = 0 then 0 else p_now end order by due, id limit n) i
 	), judged as (
 		select *, case
@@ -245,7 +241,6 @@ begin
 	), weighed as (
 		select *, coalesce(sum(octet_length(data)) filter (where head = id) over (rows between unbounded preceding and 1 preceding), 0) < p_bytes fits from judged
 	)
-	select c, head, fits, shard, grp, key, priority, not_before, deadline, since, marks, id, case when fits and head = id then data end, error,
-		attempts, probes, strikes, backoffs, extra, began, due, hint, previous
+	select c, head, fits, shard, grp, key, priority, not_before, deadline, since, marks, id, case when fits and head = id then data end, error, progress
 	from weighed;
 end $$;

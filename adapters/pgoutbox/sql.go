@@ -86,30 +86,21 @@ func timeOf(nanos int64) time.Time {
 	return time.Unix(0, nanos)
 }
 
-// progress is the columns of a [stage.Progress].
-type progress struct {
-	Attempts int32 `json:"attempts"`
-	Probes   int32 `json:"probes"`
-	Strikes  int32 `json:"strikes"`
-	Backoffs int32 `json:"backoffs"`
-	Extra    bool  `json:"extra"`
-	Began    int64 `json:"began"`
-	Due      int64 `json:"due"`
-	Hint     int64 `json:"hint"`
-	Previous int64 `json:"previous"`
+// pack returns a progress as the SQL functions take and return it.
+func pack(p stage.Progress) []int64 {
+	var extra int64
+	if p.Extra {
+		extra = 1
+	}
+	return []int64{int64(p.Attempts), int64(p.Probes), int64(p.Strikes), int64(p.Backoffs), extra, nanos(p.Began), nanos(p.Due), nanos(p.NotBefore), int64(p.Previous)}
 }
 
-func columnsOf(p stage.Progress) progress {
-	return progress{int32(p.Attempts), int32(p.Probes), int32(p.Strikes), int32(p.Backoffs), p.Extra, nanos(p.Began), nanos(p.Due), nanos(p.NotBefore), int64(p.Previous)}
-}
-
-func (p *progress) columns() []any {
-	return []any{&p.Attempts, &p.Probes, &p.Strikes, &p.Backoffs, &p.Extra, &p.Began, &p.Due, &p.Hint, &p.Previous}
-}
-
-func (p *progress) value() stage.Progress {
+func unpack(v []int64) stage.Progress {
+	if v == nil {
+		return stage.Progress{}
+	}
 	return stage.Progress{
-		Attempts: int(p.Attempts), Probes: int(p.Probes), Strikes: int(p.Strikes), Backoffs: int(p.Backoffs), Extra: p.Extra,
-		Began: timeOf(p.Began), Due: timeOf(p.Due), NotBefore: timeOf(p.Hint), Previous: time.Duration(p.Previous),
+		Attempts: int(v[0]), Probes: int(v[1]), Strikes: int(v[2]), Backoffs: int(v[3]), Extra: v[4] != 0,
+		Began: timeOf(v[5]), Due: timeOf(v[6]), NotBefore: timeOf(v[7]), Previous: time.Duration(v[8]),
 	}
 }

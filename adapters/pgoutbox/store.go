@@ -90,12 +90,11 @@ func (db *database) LastID(ctx context.Context) (last uint64, err error) {
 
 func (db *database) List(ctx context.Context, dead bool, after, last uint64) (page []store.Listed, err error) {
 	var l store.Listed
-	var p progress
+	var progress []int64
 	var outcome []byte
 	var ended int64
-	columns := append(append([]any{&l.ID, &l.Data, &l.Err}, p.columns()...), &outcome, &ended)
-	err = db.each(ctx, "list", []any{dead, after, last}, columns, func() {
-		l.Progress, l.Ended = p.value(), timeOf(ended)
+	err = db.each(ctx, "list", []any{dead, after, last}, []any{&l.ID, &l.Data, &l.Err, &progress, &outcome, &ended}, func() {
+		l.Progress, l.Ended = unpack(progress), timeOf(ended)
 		_ = l.Outcome.UnmarshalText(outcome) // A pending item has none.
 		page = append(page, l)
 	})
