@@ -2,7 +2,6 @@ package stage_test
 
 import (
 	"context"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -93,14 +92,13 @@ func TestThePort(t *testing.T) {
 		d.Send("a", 1)
 		require.Equal(t, result{Input: "a", Err: errDown, Attempts: 1}, d.next(1)[1])
 	})
-	virtually(t, "with OnRoom, Send never waits", func(t *testing.T) {
-		var told atomic.Int64
-		d := openPort(t, config{MaxPending: 1}, port.Options{Tagged: true, OnRoom: func() { told.Add(1) }}, taking(sec, succeed))
+	virtually(t, "with NeverWait, Send takes an item without room", func(t *testing.T) {
+		d := openPort(t, config{MaxPending: 1}, port.Options{Tagged: true, NeverWait: true}, taking(sec, succeed))
 		require.True(t, d.Room() == 1 && d.Send("a", 1) && d.Room() == 0 && d.Send("b", 2))
 		d.next(1)
-		require.Zero(t, told.Load())
+		require.Empty(t, d.RoomSignal())
 		d.next(1)
-		require.EqualValues(t, 1, told.Load())
+		require.Len(t, d.RoomSignal(), 1)
 	})
 	virtually(t, "a default breaker is one for each group, and NoBreaker turns it off", func(t *testing.T) {
 		for want, c := range []config{{Breaker: stage.NoBreaker}, {}, {Group: stage.Grouping[string]{Of: prefix}}} {

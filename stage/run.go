@@ -92,6 +92,7 @@ type slot[In any] struct {
 
 func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options, use usage) *run[In, Out] {
 	c := &s.config
+	o.NeverWait = o.NeverWait || o.OnRoom != nil
 	r := &run[In, Out]{
 		config: c, batching: &s.batching, fn: s.fn, batchFn: s.batchFn, options: o, use: use,
 		hasJournal: c.Journal != nil || o.TagsAreJournals, line: alarm.NewTimeline(c.Policy.Clock), over: make(chan struct{}),

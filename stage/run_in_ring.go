@@ -73,7 +73,7 @@ func (b *inbox[In]) needsDrain() bool {
 func (r *run[In, Out]) Send(item In, tag port.Tag) bool {
 	if r.config.Dedupe {
 		mode := waitForRoom
-		if r.options.OnRoom != nil {
+		if r.options.NeverWait {
 			mode = ignoreRoom
 		}
 		return r.enter(r.ctx, item, tag, mode) == nil
@@ -171,8 +171,8 @@ func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 }
 // awaitRoom waits until the sender may add an item. It reports false after a stop.
 func (r *run[In, Out]) awaitRoom() bool {
 	for {
-		room, open := r.askForRoom(r.options.OnRoom == nil)
-		if !open || room > 0 || r.options.OnRoom != nil {
+		room, open := r.askForRoom(!r.options.NeverWait)
+		if !open || room > 0 || r.options.NeverWait {
 			return open
 		}
 		<-r.inbox.signal
@@ -184,9 +184,12 @@ func (r *run[In, Out]) awaitRoom() bool {
 
 // Room implements port.Port.
 func (r *run[In, Out]) Room() int {
-	room, _ := r.askForRoom(r.options.OnRoom != nil)
+	room, _ := r.askForRoom(true)
 	return room
 }
+
+// RoomSignal implements port.Port.
+func (r *run[In, Out]) RoomSignal() <-chan struct{} { return r.inbox.signal }
 
 // askForRoom empties the ring, and returns the room. If there is none and wakeMe is
 // set, the sender is woken when there is.
@@ -215,8 +218,10 @@ func (r *run[In, Out]) roomForSender() int {
 func (r *run[In, Out]) wakeSender() {
 	if r.options.OnRoom != nil {
 		r.options.OnRoom()
-	} else {
-		r.inbox.signal <- struct{}{}
+	}
+	select {
+	case r.inbox.signal <- struct{}{}:
+	default:
 	}
 }
 

@@ -31,8 +31,9 @@ type Port[In, Result any] interface {
 	// is nil, or has a tag for each item.
 	SendAll(items []In, tags []Tag) int
 	// Room returns how many items the stage wants now. That many can be sent
-	// without a wait. After it has returned 0, [Options.OnRoom] is called.
+	// without a wait. After it has returned 0, RoomSignal receives when there may be room.
 	Room() int
+	RoomSignal() <-chan struct{}
 	// Demand says how many more items are of use now. Any goroutine may call it. onChange
 	// is called once, when the answer has changed; it must not block or call the stage.
 	Demand(onChange func()) engine.Demand
@@ -104,9 +105,11 @@ type Options struct {
 	// gets that status with the Hold HeldByBreaker.
 	Park bool
 
-	// OnRoom is called when the stage has room again after Room has returned 0. It
-	// must not block or call the stage. If it is set, Send never waits: an item
-	// that is sent without room is taken all the same, also past MaxPending.
+	// NeverWait makes Send take an item at once, also past MaxPending. The sender
+	// then decides how much to send.
+	NeverWait bool
+
+	// OnRoom is NeverWait, and is called in place of a RoomSignal. It must not block or call the stage.
 	OnRoom func()
 }
 
