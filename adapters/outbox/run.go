@@ -64,7 +64,7 @@ func (o *Outbox[T]) deliver(ctx context.Context, fn func(context.Context, T) err
 	r.untilEmpty = untilEmpty
 
 	s := stage.Retry(func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, fn(ctx, item) }, r.stageConfig())
-	options := port.Options{Tagged: true, Indexed: true, TagsAreJournals: true, Park: true, OnRoom: func() {}, MaxHold: defaultMaxHold(&r.config.Policy)}
+	options := port.Options{Tagged: true, Indexed: true, TagsAreJournals: true, Park: true, NeverWait: true, MaxHold: defaultMaxHold(&r.config.Policy)}
 	if o.putWith != nil {
 		options.KeysPerGroup = true
 		options.Context = func(tag port.Tag) context.Context { return tag.(*delivery[T]).row.Lease }
