@@ -21,12 +21,9 @@ func limitByFailsafe(call func() error, latency time.Duration) func() error {
 	limiter := adaptivelimiter.NewBuilder[any]().WithLimits(1, backend.Ceiling, peerStart).
 		WithRecentWindow(2*latency, 30*time.Second, 20).Build()
 	return func() error {
-		permit, err := limiter.AcquirePermit(context.Background())
-		if err != nil {
-			return err
-		}
+		permit := must(limiter.AcquirePermit(context.Background()))
 		started := time.Now()
-		err = call()
+		err := call()
 		if err != nil && time.Since(started) < latency/2 {
 			permit.Drop()
 		} else {

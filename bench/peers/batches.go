@@ -10,7 +10,6 @@ import (
 
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
-	"github.com/retrypipe/retrypipe/strategy"
 )
 
 const (
@@ -18,21 +17,14 @@ const (
 	linger    = 10 * ms
 )
 
-func init() {
-	suites = append(suites, suite{"batches", 60, func(h *harness) error {
-		for _, failTimes := range []int{0, 1} {
-			w := workload[int]{kind: ints, shape: usual(shape{
-				items: h.size(2_000_000), held: 1 << 16, failEvery: 100, failTimes: failTimes, delay: 10 * ms,
-			})}
-			title := fmt.Sprintf("batches: of %d, %d%% of items fail once, 10 ms", batchSize, failTimes)
-			if err := h.compare(title, itemsPerSecond, w.timed(pool[int]{"retrypipe", batchStage}),
-				w.timed(pool[int]{"rill + cenkalti, results in slices", rillInSlices}),
-				w.timed(pool[int]{"rill + cenkalti, results one by one", rillOneByOne})); err != nil {
-				return err
-			}
-		}
-		return nil
-	}})
+func batches() {
+	for _, failTimes := range []int{0, 1} {
+		w := ints(shape{items: 2_000_000, held: 1 << 16, failEvery: 100, failTimes: failTimes, delay: 10 * ms})
+		compare(fmt.Sprintf("batches of %d, %d%% of items fail once, 10 ms", batchSize, failTimes), speed,
+			w.timed("retrypipe", inPipeline(func(s intStream) intStream { return pipeline.Then(s, batchStage(w)) })),
+			w.timed("rill + cenkalti, results in slices", rillInSlices),
+			w.timed("rill + cenkalti, results one by one", inRill(func(s intRill) intRill { return rill.Unbatch(batchRill(w, s)) })))
+	}
 }
 
 // bulkCall returns a function that answers for each item of a batch, with nil if
@@ -53,25 +45,22 @@ func bulkCall(w *workload[int]) func([]int) []error {
 	}
 }
 
-func batchStage(w *workload[int], sink func(int)) error {
+func batchStage(w *workload[int]) *stage.Stage[int, int] {
 	call := bulkCall(w)
-	fn := func(_ context.Context, items []int) ([]int, error) {
+	return stage.RetryBatch(func(_ context.Context, items []int) ([]int, error) {
 		if errs := call(items); errs != nil {
 			return items, &stage.BatchError{Errs: errs}
 		}
 		return items, nil
-	}
-	return drainStream(pipeline.Then(w.stream(), stage.RetryBatch(fn, stage.Batching[int]{Size: batchSize, Linger: linger}, stage.Config[int]{
-		Workers: w.workers, MaxPending: w.held, Policy: stage.Policy{Backoff: strategy.Fixed(w.delay)},
-	})), sink)
+	}, stage.Batching[int]{Size: batchSize, Linger: linger}, w.config())
 }
 
 // batchRill sends only the failed items of a batch again. It has a goroutine for
 // each batch that the bound on items held allows.
-func batchRill(w *workload[int]) <-chan rill.Try[[]int] {
+func batchRill(w *workload[int], in intRill) rillStream[[]int] {
 	call, calls := bulkCall(w), make(semaphore, w.workers)
 	delays := backoff.WithBackOff(backOffFunc(func() time.Duration { return w.delay }))
-	return rill.Map(rill.Batch(w.rillSource(), batchSize, linger), w.held/batchSize, func(batch []int) ([]int, error) {
+	return rill.Map(rill.Batch(in, batchSize, linger), w.held/batchSize, func(batch []int) ([]int, error) {
 		left := batch
 		return backoff.Retry(context.Background(), func() ([]int, error) {
 			calls.acquire()
@@ -90,13 +79,8 @@ func batchRill(w *workload[int]) <-chan rill.Try[[]int] {
 	})
 }
 
-// rillOneByOne gives a result for each item, as a stage does.
-func rillOneByOne(w *workload[int], sink func(int)) error {
-	return drainRill(rill.Unbatch(batchRill(w)), sink)
-}
-
-func rillInSlices(w *workload[int], sink func(int)) error {
-	return drainRill(batchRill(w), func(batch []int) {
+func rillInSlices(w *workload[int], sink func(int)) {
+	drainRill(batchRill(w, w.rillSource()), func(batch []int) {
 		for _, item := range batch {
 			sink(item)
 		}

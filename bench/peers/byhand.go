@@ -1,30 +1,25 @@
 package main
 
-import (
-	"sync"
-	"time"
-)
+import "time"
 
 // A step reads in, and sends each success on. It returns after the last.
 type step[T comparable] func(w *workload[T], in <-chan T, out chan<- T)
 
 // chain returns the pool that runs the items through s, a number of times in a row.
-func chain[T comparable](name string, s step[T], times int) pool[T] {
-	return pool[T]{name, func(w *workload[T], sink func(T)) error {
-		c := w.source()
-		for range times {
-			in, out := c, make(chan T, w.buffer)
+func chain[T comparable](times int, s step[T]) pool[T] {
+	return func(w *workload[T], sink func(T)) {
+		add := func(in <-chan T) <-chan T {
+			out := make(chan T, buffer(w.items))
 			go func() {
 				defer close(out)
 				s(w, in, out)
 			}()
-			c = out
+			return out
 		}
-		for item := range c {
+		for item := range inARow(times, add)(produce(w.items, w.item)) {
 			sink(item)
 		}
-		return nil
-	}}
+	}
 }
 
 // semaphore bounds the items held, or the calls at once.
@@ -33,28 +28,15 @@ type semaphore chan struct{}
 func (s semaphore) acquire() { s <- struct{}{} }
 func (s semaphore) release() { <-s }
 
-// bound counts the unfinished items.
-type bound struct {
-	slots      semaphore
-	unfinished sync.WaitGroup
-}
-
-func newBound(n int) *bound { return &bound{slots: make(semaphore, n)} }
-
-func (b *bound) release() {
-	b.slots.release()
-	b.unfinished.Done()
-}
-
-// admit passes each item to start when held has room, and returns when all have
-// been released.
-func admit[T comparable](in <-chan T, held *bound, start func(T)) {
+// admit passes each item to start when held has room, and returns when all have been released.
+func admit[T comparable](in <-chan T, held semaphore, start func(T)) {
 	for item := range in {
-		held.slots.acquire()
-		held.unfinished.Add(1)
+		held.acquire()
 		start(item)
 	}
-	held.unfinished.Wait()
+	for range cap(held) {
+		held.acquire()
+	}
 }
 
 // try is an item and the attempt that it is at.
@@ -64,7 +46,7 @@ type try[T comparable] struct {
 }
 
 // serve makes one attempt, and sends the item on or to again.
-func (w *workload[T]) serve(t try[T], held *bound, out chan<- T, again func(try[T], time.Duration)) {
+func (w *workload[T]) serve(t try[T], held semaphore, out chan<- T, again func(try[T], time.Duration)) {
 	value, err := w.call(t.item, t.attempt)
 	if err != nil && t.attempt < maxAttempts {
 		again(try[T]{t.item, t.attempt + 1}, w.backoff(t.item))
@@ -84,7 +66,7 @@ func relay[T comparable](_ *workload[T], in <-chan T, out chan<- T) {
 }
 
 func afterFuncPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
-	held := newBound(w.held)
+	held := make(semaphore, w.held)
 	work := make(chan try[T], min(w.held, w.items)) // so that a timer never blocks
 	again := func(t try[T], d time.Duration) { time.AfterFunc(d, func() { work <- t }) }
 	for range w.workers {
@@ -98,35 +80,17 @@ func afterFuncPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
 	close(work)
 }
 
+// sleepingPool keeps no account of its items. If nothing fails, it is a plain pool with no retries.
 func sleepingPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
-	var workers sync.WaitGroup
-	for range w.workers {
-		workers.Go(func() {
-			for item := range in {
-				for attempt := 1; attempt <= maxAttempts; attempt++ {
-					if value, err := w.call(item, attempt); err == nil {
-						out <- value
-						break
-					}
-					time.Sleep(w.backoff(item))
-				}
-			}
-		})
-	}
-	workers.Wait()
-}
-
-// plainPool calls each item once, and keeps no account of it.
-func plainPool[T comparable](w *workload[T], in <-chan T, out chan<- T) {
-	var workers sync.WaitGroup
-	for range w.workers {
-		workers.Go(func() {
-			for item := range in {
-				if value, err := w.call(item, 1); err == nil {
+	together(w.workers, func() {
+		for item := range in {
+			for attempt := 1; attempt <= maxAttempts; attempt++ {
+				if value, err := w.call(item, attempt); err == nil {
 					out <- value
+					break
 				}
+				time.Sleep(w.backoff(item))
 			}
-		})
-	}
-	workers.Wait()
+		}
+	})
 }

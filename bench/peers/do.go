@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	avast "github.com/avast/retry-go/v5"
@@ -15,17 +14,13 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-func init() {
-	suites = append(suites, suite{"do", 40, func(h *harness) error {
-		if err := singleCalls(h, "do: success", 0, h.size(2_000_000)); err != nil {
-			return err
-		}
-		return singleCalls(h, "do: two failures, no delay", 2, h.size(200_000))
-	}})
+func singleCalls() {
+	compareLoops("success", 0, scaled(2_000_000))
+	compareLoops("two failures, no delay", 2, scaled(200_000))
 }
 
-// singleCalls compares blocking retry loops. Each is set up once, outside the timing.
-func singleCalls(h *harness, title string, failures, n int) error {
+// compareLoops compares blocking retry loops. Each is set up once, outside the timing.
+func compareLoops(title string, failures, n int) {
 	ctx, calls := context.Background(), 0
 	attempt := func(failure error) (int, error) {
 		if calls++; calls <= failures {
@@ -33,11 +28,9 @@ func singleCalls(h *harness, title string, failures, n int) error {
 		}
 		return calls, nil
 	}
-	checked := func(value int, err error) error {
-		if calls = 0; err != nil || value != failures+1 {
-			return fmt.Errorf("got %d and %v; want %d", value, err, failures+1) //nolint:errorlint // err may be nil.
-		}
-		return nil
+	checked := func(value int, err error) {
+		expect(must(value, err), failures+1)
+		calls = 0
 	}
 	plain := func() (int, error) { return attempt(errFlaky) }
 
@@ -52,11 +45,11 @@ func singleCalls(h *harness, title string, failures, n int) error {
 	options := []backoff.RetryOption{backoff.WithBackOff(&backoff.ZeroBackOff{}), cenkaltiTries, cenkaltiNoLimit}
 	executor := failsafe.With(retrypolicy.NewBuilder[int]().WithMaxAttempts(maxAttempts).Build())
 
-	return h.compare(title, costPerCall,
-		repeated("retrypipe", n, func() error { return checked(stage.Do(ctx, policy, task)) }),
-		repeated("sethvargo/go-retry", n, func() error { return checked(sethvargo.DoValue(ctx, noDelay, sethvargoTask)) }),
-		repeated("avast/retry-go", n, func() error { return checked(retrier.Do(plain)) }),
-		repeated("cenkalti/backoff", n, func() error { return checked(backoff.Retry(ctx, plain, options...)) }),
-		repeated("failsafe-go", n, func() error { return checked(executor.Get(plain)) }),
+	compare(title, speed,
+		repeated("retrypipe", n, 1, func() { checked(stage.Do(ctx, policy, task)) }),
+		repeated("sethvargo/go-retry", n, 1, func() { checked(sethvargo.DoValue(ctx, noDelay, sethvargoTask)) }),
+		repeated("avast/retry-go", n, 1, func() { checked(retrier.Do(plain)) }),
+		repeated("cenkalti/backoff", n, 1, func() { checked(backoff.Retry(ctx, plain, options...)) }),
+		repeated("failsafe-go", n, 1, func() { checked(executor.Get(plain)) }),
 	)
 }

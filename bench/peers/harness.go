@@ -1,93 +1,83 @@
 package main
 
 import (
-	"flag"
 	"fmt"
-	"io"
-	"regexp"
-	"runtime"
+	"os"
 	"runtime/debug"
 	"slices"
-	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"text/tabwriter"
 	"time"
 )
 
-// harness runs comparisons and prints them.
-type harness struct {
-	out    io.Writer
-	only   regexp.Regexp
-	rounds int
-	scale  float64
-}
+const ms = time.Millisecond
 
-// A contender's trial checks its own results, and returns a figure for each metric.
+// A contender's trial checks its own results, and returns a figure for each column.
 type contender struct {
 	name  string
-	trial func() ([]float64, error)
+	trial func() []float64
 }
 
-type metric struct {
-	unit         string
-	moreIsBetter bool
+// speed has the columns that rate fills.
+var speed = []string{"items/s", "ns each"}
+
+// rate times f, which handles n items.
+func rate(n int, f func()) []float64 {
+	start := time.Now()
+	f()
+	return rateOver(n, time.Since(start))
 }
 
-var (
-	itemsPerSecond = []metric{{"items/s", true}}
-	costPerCall    = []metric{{"ns", false}, {"allocations", false}}
-)
+func rateOver(n int, d time.Duration) []float64 {
+	return []float64{float64(n) / d.Seconds(), float64(d) / float64(n)}
+}
 
-// size returns n, scaled by -scale.
-func (h *harness) size(n int) int { return max(int(float64(n)*h.scale), 1) }
+// repeated returns the contender that times a number of calls of f, each of which handles n items.
+func repeated(name string, times, n int, f func()) contender {
+	return contender{name, func() []float64 {
+		return rate(times*n, func() {
+			for range times {
+				f()
+			}
+		})
+	}}
+}
 
-// compare runs the contenders in turn, round after round, and prints their
-// medians. The first is retrypipe, and each ratio is its lead over that row.
-func (h *harness) compare(title string, metrics []metric, contenders ...contender) error {
-	contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return !h.only.MatchString(c.name) })
-	samples := make([][][]float64, len(contenders)) // by contender, metric and round
-	for i := range samples {
-		samples[i] = make([][]float64, len(metrics))
-	}
-	for round := range h.rounds {
+// scaled returns n, multiplied by -scale.
+func scaled[N int | time.Duration](n N) N { return max(N(float64(n)**scale), 1) }
+
+// compare runs the contenders in turn, round after round, and prints their medians.
+// For speed it also prints how many times as fast the first is.
+func compare(title string, columns []string, contenders ...contender) {
+	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return !only.MatchString(c.name) })
+	samples := map[[2]int][]float64{} // by contender and column
+	for round := range *rounds {
 		for turn := range contenders {
 			i := (turn + round) % len(contenders) // No one always follows the same neighbour.
 			debug.FreeOSMemory()                  // Or the last trial's garbage is released during this one.
-			figures, err := contenders[i].trial()
-			if err != nil {
-				return fmt.Errorf("%s: %w", contenders[i].name, err)
-			}
-			for m, figure := range figures {
-				samples[i][m] = append(samples[i][m], figure)
+			for column, figure := range contenders[i].trial() {
+				samples[[2]int{i, column}] = append(samples[[2]int{i, column}], figure)
 			}
 		}
 	}
+	median := func(i, column int) float64 { return quantile(samples[[2]int{i, column}], 0.5) }
 
-	fmt.Fprintf(h.out, "\n%s\n", title)
-	table := tabwriter.NewWriter(h.out, 0, 0, 2, ' ', 0)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n%s\n\t%s\t\n", title, strings.Join(columns, "\t"))
 	for i, c := range contenders {
-		fmt.Fprintf(table, "  %s", c.name)
-		for m, metric := range metrics {
-			figure := quantile(samples[i][m], 0.5)
-			fmt.Fprintf(table, "\t%s %s\t", human(figure), metric.unit)
-			if i > 0 {
-				fmt.Fprint(table, metric.lead(quantile(samples[0][m], 0.5), figure))
-			}
+		fmt.Fprintf(table, "  %s\t", c.name)
+		for column := range columns {
+			fmt.Fprintf(table, "%s\t", human(median(i, column)))
+		}
+		if i > 0 && slices.Equal(columns, speed) {
+			fmt.Fprintf(table, "%.2f×", median(0, 0)/median(i, 0))
 		}
 		fmt.Fprintln(table)
 	}
-	return table.Flush()
-}
-
-func (m metric) lead(ours, theirs float64) string {
-	if !m.moreIsBetter {
-		ours, theirs = theirs, ours
-	}
-	if theirs <= 0 {
-		return ""
-	}
-	return fmt.Sprintf("%.2f×", ours/theirs)
+	check(table.Flush())
 }
 
 func quantile(values []float64, q float64) float64 {
@@ -99,43 +89,44 @@ func human(figure float64) string {
 	switch {
 	case figure >= 1e6:
 		return fmt.Sprintf("%.2f M", figure/1e6)
-	case figure >= 1e4:
-		return fmt.Sprintf("%.1f k", figure/1e3)
 	case figure >= 100:
 		return fmt.Sprintf("%.0f", figure)
 	}
-	return strconv.FormatFloat(figure, 'g', 3, 64)
+	return fmt.Sprintf("%.3g", figure)
 }
 
-// rate times f, which handles n items, for itemsPerSecond.
-func rate(n int, f func() error) ([]float64, error) {
-	start := time.Now()
-	err := f()
-	return []float64{float64(n) / time.Since(start).Seconds()}, err
+// inVirtualTime makes a suite run in a synctest bubble, and then end the process, which it has to itself.
+// Only a test can start a bubble, so it runs as one.
+func inVirtualTime(suite func()) func() {
+	test := testing.InternalTest{Name: "peers", F: func(t *testing.T) { synctest.Test(t, func(*testing.T) { suite() }) }}
+	return func() {
+		testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}, nil, nil)
+	}
 }
 
-// cost times f, which makes n calls, for costPerCall.
-func cost(n int, f func() error) ([]float64, error) {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	start := time.Now()
-	err := f()
-	elapsed := time.Since(start)
-	runtime.ReadMemStats(&after)
-	allocations := (after.Mallocs - before.Mallocs) * 100 / uint64(n) // in hundredths, to drop the runtime's own few
-	return []float64{float64(elapsed.Nanoseconds()) / float64(n), float64(allocations) / 100}, err
+// together runs f on n goroutines, and waits for them.
+func together(n int, f func()) {
+	var running sync.WaitGroup
+	for range n {
+		running.Go(f)
+	}
+	running.Wait()
 }
 
-// inVirtualTime runs f in a synctest bubble, and then ends the process, which each suite has to itself.
-// Only a test can start a bubble, so f runs as one.
-func inVirtualTime(f func() error) {
-	_ = flag.CommandLine.Parse(nil) // The testing package must not read our flags.
-	test := testing.InternalTest{Name: "peers", F: func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			if err := f(); err != nil {
-				t.Fatal(err)
-			}
-		})
-	}}
-	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}, nil, nil)
+// check ends the program at an error, since no figure can be trusted after it.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func expect(got, want int) {
+	if got != want {
+		panic(fmt.Sprintf("got %d; want %d", got, want))
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"sync"
 	"time"
@@ -28,7 +29,7 @@ func (t *kafkaTrial) consume() pipeline.Stream[*kgo.Record] {
 func retrypipeMember(ctx context.Context, t *kafkaTrial) error {
 	call := func(_ context.Context, r *kgo.Record) (struct{}, error) { return struct{}{}, t.call(r.Value) }
 	return pipeline.Then(t.consume(), stage.Retry(call, stage.Config[*kgo.Record]{
-		Workers: kafkaWorkers,
+		Workers: workers,
 		Key:     func(r *kgo.Record) string { return string(r.Key) },
 		Policy:  stage.Policy{Backoff: strategy.Fixed(kafkaRetryDelay)},
 	})).Drain(ctx)
@@ -38,8 +39,8 @@ func retrypipeLoop(ctx context.Context, t *kafkaTrial) error {
 	return t.consume().ForEach(ctx, func(_ context.Context, r *kgo.Record) error { return t.call(r.Value) })
 }
 
-func (t *kafkaTrial) franzClient(more ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(t.clientOptions(append(more, kgo.ConsumerGroup(kafkaTopic), kgo.ConsumeTopics(kafkaTopic))...)...)
+func (t *kafkaTrial) franzClient(more ...kgo.Opt) *kgo.Client {
+	return must(kgo.NewClient(t.clientOptions(append(more, kgo.ConsumerGroup(kafkaTopic), kgo.ConsumeTopics(kafkaTopic))...)...))
 }
 
 // callUntilDone retries in place, which is what keeps the later records in order.
@@ -49,27 +50,15 @@ func (t *kafkaTrial) callUntilDone(value []byte) {
 	}
 }
 
-func franzLoop(commitEachPoll bool) kafkaMember {
-	return func(ctx context.Context, t *kafkaTrial) error {
-		var opts []kgo.Opt
-		if commitEachPoll {
-			opts = append(opts, kgo.DisableAutoCommit())
-		}
-		client, err := t.franzClient(opts...)
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		for err == nil {
-			fetches := client.PollFetches(ctx)
-			fetches.EachRecord(func(r *kgo.Record) { t.callUntilDone(r.Value) })
-			err = fetches.Err()
-			if err == nil && commitEachPoll {
-				err = client.CommitUncommittedOffsets(ctx)
-			}
-		}
-		return err
+func franzLoop(ctx context.Context, t *kafkaTrial) (err error) {
+	client := t.franzClient(kgo.DisableAutoCommit())
+	defer client.Close()
+	for err == nil {
+		fetches := client.PollFetches(ctx)
+		fetches.EachRecord(func(r *kgo.Record) { t.callUntilDone(r.Value) })
+		err = errors.Join(fetches.Err(), client.CommitUncommittedOffsets(ctx))
 	}
+	return err
 }
 
 func franzByPartition(ctx context.Context, t *kafkaTrial) error {
@@ -78,16 +67,13 @@ func franzByPartition(ctx context.Context, t *kafkaTrial) error {
 
 func franzByKey(ctx context.Context, t *kafkaTrial) error {
 	seed := maphash.MakeSeed()
-	return t.franzPool(ctx, kafkaWorkers, func(r *kgo.Record) int { return int(maphash.Bytes(seed, r.Key) % kafkaWorkers) })
+	return t.franzPool(ctx, workers, func(r *kgo.Record) int { return int(maphash.Bytes(seed, r.Key) % workers) })
 }
 
 // franzPool gives each worker a long queue, and leaves commits to
 // autocommit. That could lose records in a crash, but nothing is faster.
-func (t *kafkaTrial) franzPool(ctx context.Context, workers int, workerOf func(*kgo.Record) int) error {
-	client, err := t.franzClient()
-	if err != nil {
-		return err
-	}
+func (t *kafkaTrial) franzPool(ctx context.Context, workers int, workerOf func(*kgo.Record) int) (err error) {
+	client := t.franzClient()
 	defer client.Close()
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -114,20 +100,13 @@ func (t *kafkaTrial) franzPool(ctx context.Context, workers int, workerOf func(*
 func watermillMember(ctx context.Context, t *kafkaTrial) error {
 	config := kafka.DefaultSaramaSubscriberConfig()
 	config.Version, config.Consumer.Offsets.Initial = sarama.V3_6_0_0, sarama.OffsetOldest
-	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
+	subscriber := must(kafka.NewSubscriber(kafka.SubscriberConfig{
 		Brokers: t.brokers, ConsumerGroup: kafkaTopic, Unmarshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config,
-	}, nil)
-	if err != nil {
-		return err
-	}
+	}, nil))
 	defer subscriber.Close()
-	messages, err := subscriber.Subscribe(ctx, kafkaTopic)
-	if err != nil {
-		return err
-	}
 	var running sync.WaitGroup
 	defer running.Wait()
-	for message := range messages {
+	for message := range must(subscriber.Subscribe(ctx, kafkaTopic)) {
 		running.Go(func() {
 			t.callUntilDone(message.Payload)
 			message.Ack()

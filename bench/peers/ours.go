@@ -9,8 +9,8 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// newStage returns a stage for w. Each of settings changes its Config.
-func newStage[T comparable](w *workload[T], settings ...func(*stage.Config[T])) *stage.Stage[T, T] {
+// config returns the settings of a stage for w.
+func (w *workload[T]) config() stage.Config[T] {
 	c := stage.Config[T]{Workers: w.workers, MaxPending: w.held}
 	c.Policy = stage.Policy{MaxAttempts: maxAttempts, Backoff: strategy.Fixed(w.delay).Spread(w.spread)}
 	if w.delay == 0 {
@@ -22,56 +22,53 @@ func newStage[T comparable](w *workload[T], settings ...func(*stage.Config[T])) 
 			return nil
 		}
 	}
-	for _, set := range settings {
-		set(&c)
+	if w.configure != nil {
+		w.configure(&c)
 	}
-	return stage.Retry(func(ctx context.Context, item T) (T, error) { return w.call(item, stage.AttemptNumber(ctx)) }, c)
+	return c
 }
 
-func stagePool[T comparable](settings ...func(*stage.Config[T])) pool[T] {
-	return pool[T]{"retrypipe, by Start and channels", func(w *workload[T], sink func(T)) error {
-		return drainStage(newStage(w, settings...), w.source(), sink)
-	}}
+func (w *workload[T]) stage() *stage.Stage[T, T] {
+	return stage.Retry(func(ctx context.Context, item T) (T, error) { return w.call(item, stage.AttemptNumber(ctx)) }, w.config())
 }
 
-func drainStage[T comparable](s *stage.Stage[T, T], in <-chan T, sink func(T)) error {
-	results, err := s.Start(context.Background(), in)
-	if err != nil {
-		return err
+// startedStage is the pool that uses Start and channels.
+func startedStage[T comparable](w *workload[T], sink func(T)) {
+	s := w.stage()
+	for r := range must(s.Start(context.Background(), produce(w.items, w.item))) {
+		sink(must(r.Value, r.Err))
 	}
-	for r := range results {
-		if r.Err == nil {
-			sink(r.Value)
-		}
-	}
-	return s.Err()
+	check(s.Err())
 }
 
-// pipelinePool runs the items from an iterator through a number of stages in a row.
-func pipelinePool[T comparable](stages int, settings ...func(*stage.Config[T])) pool[T] {
-	return pool[T]{"retrypipe", func(w *workload[T], sink func(T)) error {
-		stream := w.stream()
-		for range stages {
-			stream = pipeline.Then(stream, newStage(w, settings...))
-		}
-		return drainStream(stream, sink)
-	}}
-}
-
-// stream is source as an iterator.
-func (w *workload[T]) stream() pipeline.Stream[T] {
-	return pipeline.From(func(yield func(T) bool) {
-		for i := range w.items {
-			if !yield(w.item(i)) {
-				return
+// inPipeline returns the pool that runs the items from an iterator through the steps that build adds.
+func inPipeline[T comparable](build func(pipeline.Stream[T]) pipeline.Stream[T]) pool[T] {
+	return func(w *workload[T], sink func(T)) {
+		source := pipeline.From(func(yield func(T) bool) {
+			for i := range w.items {
+				if !yield(w.item(i)) {
+					return
+				}
 			}
-		}
-	})
+		})
+		check(build(source).ForEach(context.Background(), func(_ context.Context, item T) error {
+			sink(item)
+			return nil
+		}))
+	}
 }
 
-func drainStream[T any](stream pipeline.Stream[T], sink func(T)) error {
-	return stream.ForEach(context.Background(), func(_ context.Context, item T) error {
-		sink(item)
-		return nil
-	})
+// then adds a stage for w to a pipeline.
+func (w *workload[T]) then(s pipeline.Stream[T]) pipeline.Stream[T] {
+	return pipeline.Then(s, w.stage())
+}
+
+// inARow returns the function that adds a step to a stream n times.
+func inARow[S any](n int, add func(S) S) func(S) S {
+	return func(stream S) S {
+		for range n {
+			stream = add(stream)
+		}
+		return stream
+	}
 }

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver"
@@ -29,8 +28,6 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-func init() { suites = append(suites, suite{"outbox", 80, durable}, suite{"postgres", 81, inPostgres}) }
-
 // job is about 100 bytes of JSON.
 type job struct {
 	N    int
@@ -39,140 +36,118 @@ type job struct {
 
 func (job) Kind() string { return "job" }
 
-var jobs = kind[job]{func(i int) job { return job{i, jobBody} }, func(j job) int { return j.N }}
-
 var jobBody = strings.Repeat("x", 78)
 
-// A store puts the items with feed while it works them off, and returns when all are
-// done on disk. It calls begin once it is set up.
-type store func(path string, w *workload[job], begin func(), feed feeder) error
+// A store puts the items with feed while it works them off, and returns when all are done on disk.
+type store func(w *workload[job], feed feeder)
 
-type feeder func(put func([]job) error) error
+type feeder func(put func([]job) error)
 
 // A feeding is how many items are put, by how many goroutines, and how many in each call.
 type feeding struct{ items, producers, atOnce int }
 
-// compareStores times items from Put to done, with every commit synced.
-func compareStores(h *harness, suite string, feedings []feeding, stores func(trial func(string, store) contender) []contender) error {
-	for _, f := range feedings {
-		s := flaky
-		s.items = h.size(f.items)
-		trial := func(name string, run store) contender {
-			return contender{name, func() ([]float64, error) { return timeStore(run, s, f.producers, f.atOnce) }}
-		}
-		title := fmt.Sprintf("%s: 20%% fail once, 10 ms; put %d at a time, from %d goroutines", suite, f.atOnce, f.producers)
-		if err := h.compare(title, itemsPerSecond, stores(trial)...); err != nil {
-			return err
-		}
-	}
-	return nil
+func (f feeding) String() string {
+	return fmt.Sprintf("20%% fail once, 10 ms; put %d at a time, from %d goroutines", f.atOnce, f.producers)
 }
 
-func durable(h *harness) error {
-	return compareStores(h, "outbox", []feeding{{20_000, 1, 1000}, {10_000, 64, 1}, {3000, 1, 1}}, func(trial func(string, store) contender) []contender {
-		return []contender{trial("retrypipe", fileStore), trial("River on SQLite", riverOnSQLite)}
-	})
+// timed times items from Put to done, with every commit synced.
+func (f feeding) timed(name string, s store) contender {
+	w := newWorkload(flaky, func(i int) job { return job{i, jobBody} }, func(j job) int { return j.N }).resized(scaled(f.items))
+	return contender{name, func() []float64 {
+		var start time.Time
+		w.run(func(w *workload[job], sink func(job)) {
+			w.onCall = func(i, attempt int) {
+				if attempt > w.failTimes || i%w.failEvery != 0 {
+					sink(w.item(i))
+				}
+			}
+			s(w, func(put func([]job) error) {
+				start = time.Now()
+				f.feed(w, put)
+			})
+		})
+		return rateOver(w.items, time.Since(start))
+	}}
+}
+
+// feed panics only on the caller's goroutine, so that a server is still stopped.
+func (f feeding) feed(w *workload[job], put func([]job) error) {
+	var taken atomic.Int64
+	var feeders errgroup.Group
+	for range f.producers {
+		feeders.Go(func() error {
+			for {
+				var batch []job
+				for i := int(taken.Add(int64(f.atOnce))) - f.atOnce; i < w.items && len(batch) < f.atOnce; i++ {
+					batch = append(batch, w.item(i))
+				}
+				if len(batch) == 0 {
+					return nil
+				} else if err := put(batch); err != nil {
+					return err
+				}
+			}
+		})
+	}
+	check(feeders.Wait())
+}
+
+// inFiles gives each trial a new file.
+func inFiles() {
+	dir := must(os.MkdirTemp("", "peers"))
+	defer os.RemoveAll(dir)
+	newPath := func() string { return filepath.Join(must(os.MkdirTemp(dir, "")), "jobs.db") }
+	ours := func(w *workload[job], feed feeder) {
+		runOutbox(must(outbox.Open[job](newPath(), outbox.Options{})), w, feed)
+	}
+	// SQLite has one connection, as the driver's docs advise, and the write-ahead log.
+	theirs := func(w *workload[job], feed feeder) {
+		db := must(sql.Open("sqlite", "file:"+newPath()+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"))
+		defer db.Close()
+		db.SetMaxOpenConns(1)
+		runRiver(riversqlite.New(db), workers, w, feed)
+	}
+	for _, f := range []feeding{{20_000, 1, 1000}, {10_000, 64, 1}, {3000, 1, 1}} {
+		compare(f.String(), speed, f.timed("retrypipe", ours), f.timed("River on SQLite", theirs))
+	}
 }
 
 // inPostgres gives each trial a new database on one server, and a pool of 16 connections.
-func inPostgres(h *harness) error {
+func inPostgres() {
 	server, err := pgtest.New("max_wal_size=4GB")
 	if errors.Is(err, pgtest.ErrMissing) && os.Getenv("RETRYPIPE_NO_SKIP") == "" {
-		_, err = fmt.Fprintln(h.out, "\npostgres: skipped;", err)
-		return err
-	} else if err != nil {
-		return err
+		fmt.Println("\nskipped;", err)
+		return
 	}
+	check(err)
 	defer server.Close()
-	databases := 0
-	onPool := func(run func(*pgxpool.Pool, *workload[job], func(), feeder) error) store {
-		return func(_ string, w *workload[job], begin func(), feed feeder) error {
-			ctx := context.Background()
-			admin, err := pgx.Connect(ctx, server.URL)
-			if err != nil {
-				return err
-			}
-			defer admin.Close(ctx)
-			databases++
-			name := fmt.Sprint("trial", databases)
-			if _, err := admin.Exec(ctx, "create database "+name); err != nil {
-				return err
-			}
-			pool, err := pgxpool.New(ctx, server.URL+"&pool_max_conns=16&dbname="+name)
-			if err != nil {
-				return err
-			}
-			defer pool.Close()
-			return run(pool, w, begin, feed)
-		}
+	ctx, databases := context.Background(), 0
+	admin := must(pgxpool.New(ctx, server.URL))
+	defer admin.Close()
+	newPool := func() *pgxpool.Pool {
+		databases++
+		must(admin.Exec(ctx, fmt.Sprint("create database trial", databases)))
+		return must(pgxpool.New(ctx, fmt.Sprint(server.URL, "&pool_max_conns=16&dbname=trial", databases)))
+	}
+	ours := func(w *workload[job], feed feeder) {
+		pool := newPool()
+		runOutbox(must(pgoutbox.Open(ctx, pool, "jobs", stage.Config[job]{}, outbox.Options{})).Outbox, w, feed)
+		pool.Close()
 	}
 	// With more workers, River fetches more jobs in each query.
-	riverWith := func(workers int) store {
-		return onPool(func(pool *pgxpool.Pool, w *workload[job], begin func(), feed feeder) error {
-			return riverStore(riverpgxv5.New(pool), workers, w, begin, feed)
-		})
-	}
-	return compareStores(h, "postgres", []feeding{{100_000, 1, 1000}, {10_000, 64, 1}}, func(trial func(string, store) contender) []contender {
-		return []contender{trial("retrypipe", onPool(postgresStore)), trial("River, 200 workers", riverWith(200)), trial("River, 2,000 workers", riverWith(2000))}
-	})
-}
-
-func timeStore(run store, s shape, producers, atOnce int) ([]float64, error) {
-	dir, err := os.MkdirTemp("", "peers")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	succeeded := make(tally, s.items)
-	w := &workload[job]{shape: s, kind: jobs, onCall: func(i, attempt int) {
-		if attempt > s.failTimes || i%s.failEvery != 0 {
-			succeeded[i]++
+	theirs := func(workers int) store {
+		return func(w *workload[job], feed feeder) {
+			pool := newPool()
+			runRiver(riverpgxv5.New(pool), workers, w, feed)
+			pool.Close()
 		}
-	}}
-	feed := func(put func([]job) error) error {
-		var taken atomic.Int64
-		var feeders errgroup.Group
-		for range producers {
-			feeders.Go(func() error {
-				for {
-					var batch []job
-					for i := int(taken.Add(int64(atOnce))) - atOnce; i < s.items && len(batch) < atOnce; i++ {
-						batch = append(batch, w.item(i))
-					}
-					if len(batch) == 0 {
-						return nil
-					} else if err := put(batch); err != nil {
-						return err
-					}
-				}
-			})
-		}
-		return feeders.Wait()
 	}
-	var start time.Time
-	if err := run(filepath.Join(dir, "jobs.db"), w, func() { start = time.Now() }, feed); err != nil {
-		return nil, err
+	for _, f := range []feeding{{100_000, 1, 1000}, {10_000, 64, 1}} {
+		compare(f.String(), speed, f.timed("retrypipe", ours), f.timed("River, 200 workers", theirs(200)), f.timed("River, 2,000 workers", theirs(2000)))
 	}
-	return []float64{float64(s.items) / time.Since(start).Seconds()}, succeeded.check()
 }
 
-func fileStore(path string, w *workload[job], begin func(), feed feeder) error {
-	box, err := outbox.Open[job](path, outbox.Options{})
-	if err != nil {
-		return err
-	}
-	return runOutbox(box, w, begin, feed)
-}
-
-func postgresStore(pool *pgxpool.Pool, w *workload[job], begin func(), feed feeder) error {
-	box, err := pgoutbox.Open(context.Background(), pool, "jobs", stage.Config[job]{}, outbox.Options{})
-	if err != nil {
-		return err
-	}
-	return runOutbox(box.Outbox, w, begin, feed)
-}
-
-func runOutbox(box *outbox.Outbox[job], w *workload[job], begin func(), feed feeder) error {
+func runOutbox(box *outbox.Outbox[job], w *workload[job], feed feeder) {
 	ctx, stop := context.WithCancel(context.Background())
 	var running errgroup.Group
 	running.Go(func() error {
@@ -182,13 +157,12 @@ func runOutbox(box *outbox.Outbox[job], w *workload[job], begin func(), feed fee
 			return err
 		}, stage.Config[job]{Workers: w.workers, Policy: stage.Policy{Backoff: strategy.Fixed(w.delay)}})
 	})
-	begin()
-	err := feed(func(batch []job) error { return box.Put(ctx, batch...) })
-	for stats := (outbox.Stats{Pending: 1}); err == nil && ctx.Err() == nil && stats.Pending > 0; stats, err = box.Stats() {
+	feed(func(batch []job) error { return box.Put(ctx, batch...) })
+	for pending := true; pending && ctx.Err() == nil; pending = must(box.Stats()).Pending > 0 {
 		time.Sleep(2 * ms)
 	}
 	stop()
-	return errors.Join(err, running.Wait(), box.Close())
+	check(errors.Join(running.Wait(), box.Close()))
 }
 
 type riverWorker struct {
@@ -203,44 +177,20 @@ func (r riverWorker) Work(_ context.Context, j *river.Job[job]) error {
 
 func (r riverWorker) NextRetry(*river.Job[job]) time.Time { return time.Now().Add(r.w.delay) }
 
-// riverOnSQLite has one connection, as the driver's docs advise, and the write-ahead log.
-func riverOnSQLite(path string, w *workload[job], begin func(), feed feeder) error {
-	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	db.SetMaxOpenConns(1)
-	return riverStore(riversqlite.New(db), w.workers, w, begin, feed)
-}
-
-// riverStore has the shortest fetch intervals that River allows, and its quickest ways to insert.
-func riverStore[Tx any](driver riverdriver.Driver[Tx], maxWorkers int, w *workload[job], begin func(), feed feeder) error {
-	ctx, quiet := context.Background(), slog.New(slog.DiscardHandler)
-	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
-	if err != nil {
-		return err
-	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
-		return err
-	}
-	workers := river.NewWorkers()
-	river.AddWorker(workers, riverWorker{w: w})
-	client, err := river.NewClient(driver, &river.Config{
-		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxWorkers}},
+// runRiver has the shortest fetch intervals that River allows, and its quickest ways to insert.
+func runRiver[Tx any](driver riverdriver.Driver[Tx], maxWorkers int, w *workload[job], feed feeder) {
+	ctx, quiet, handlers := context.Background(), slog.New(slog.DiscardHandler), river.NewWorkers()
+	must(must(rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})).Migrate(ctx, rivermigrate.DirectionUp, nil))
+	river.AddWorker(handlers, riverWorker{w: w})
+	client := must(river.NewClient(driver, &river.Config{
+		Workers: handlers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxWorkers}},
 		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: river.FetchPollIntervalMin, Logger: quiet,
-	})
-	if err != nil {
-		return err
-	}
+	}))
 	completed, unsubscribe := client.SubscribeConfig(&river.SubscribeConfig{ChanSize: w.items, Kinds: []river.EventKind{river.EventKindJobCompleted}})
 	defer unsubscribe()
-	if err := client.Start(ctx); err != nil {
-		return err
-	}
+	check(client.Start(ctx))
 
-	begin()
-	err = feed(func(batch []job) error {
+	feed(func(batch []job) error {
 		if len(batch) == 1 {
 			_, err := client.Insert(ctx, batch[0], nil)
 			return err
@@ -252,8 +202,8 @@ func riverStore[Tx any](driver riverdriver.Driver[Tx], maxWorkers int, w *worklo
 		_, err := client.InsertManyFast(ctx, params)
 		return err
 	})
-	for i := 0; err == nil && i < w.items; i++ {
+	for range w.items {
 		<-completed
 	}
-	return errors.Join(err, client.Stop(ctx))
+	check(client.Stop(ctx))
 }

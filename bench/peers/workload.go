@@ -5,53 +5,69 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/retrypipe/retrypipe/stage"
 )
+
+const (
+	workers     = 64
+	maxAttempts = 4
+)
+
+var errFlaky = errors.New("flaky")
 
 // shape is a workload, apart from the type of its items.
 type shape struct {
-	items, workers int
-	held           int // the most items taken in and not finished
-	buffer         int // of the input channel
+	items int // before -scale
+	held  int // the most items taken in and not finished
 
-	callTime             time.Duration                 // asleep
-	sleepEvery           int                           // if not zero, only one item in so many has callTime
-	busyTime             func(index int) time.Duration // on the processor; may be nil
-	failEvery, failTimes int                           // one item in failEvery fails its first failTimes attempts
-	delay, spread        time.Duration                 // a retry waits for delay, and a random part of spread
+	callTime, busyTime   time.Duration // asleep, and on the processor
+	failEvery, failTimes int           // one item in failEvery fails its first failTimes attempts
+	delay, spread        time.Duration // a retry waits for delay, and a random part of spread
 }
 
-// usual returns s with the settings that all workloads share.
-func usual(s shape) shape {
-	s.workers, s.buffer = 64, 1024
-	return s
-}
+var (
+	clean  = shape{items: 1_000_000, held: 10_000}
+	flaky  = shape{items: 1_000_000, held: 1 << 16, failEvery: 5, failTimes: 1, delay: 10 * ms}
+	storm  = shape{items: 600_000, held: 1 << 18, failEvery: 1, failTimes: 3, delay: 10 * ms}
+	jitter = shape{items: 600_000, held: 1 << 18, failEvery: 1, failTimes: 3, spread: 20 * ms}
+	slowIO = shape{items: 200_000, held: 1 << 16, callTime: 2 * ms, failEvery: 10, failTimes: 1, delay: 100 * ms}
+)
 
 // workload is what each pool runs.
 type workload[T comparable] struct {
 	shape
-	kind[T]
-	onCall  func(index, attempt int)         // may be nil
-	onDelay func(index int, d time.Duration) // may be nil
+	workers int
+	item    func(index int) T
+	index   func(item T) int
+
+	// Each of these may be nil.
+	onCall    func(index, attempt int)
+	onDelay   func(index int, d time.Duration)
+	configure func(*stage.Config[T])
 }
 
-// kind makes items of one type, and reads their numbers back.
-type kind[T comparable] struct {
-	item  func(int) T
-	index func(T) int
+func newWorkload[T comparable](s shape, item func(int) T, index func(T) int) *workload[T] {
+	s.items = scaled(s.items)
+	return &workload[T]{shape: s, workers: workers, item: item, index: index}
 }
 
-var ints = kind[int]{func(i int) int { return i }, func(i int) int { return i }}
+func same[T any](value T) T { return value }
 
-var errFlaky = errors.New("flaky")
+func ints(s shape) *workload[int] { return newWorkload(s, same[int], same[int]) }
 
-const maxAttempts = 4
+// resized returns a copy of w with exactly n items.
+func (w workload[T]) resized(n int) *workload[T] {
+	w.items = n
+	return &w
+}
 
 func (w *workload[T]) call(item T, attempt int) (T, error) {
-	if w.callTime > 0 && (w.sleepEvery == 0 || w.index(item)%w.sleepEvery == 0) {
+	if w.callTime > 0 {
 		time.Sleep(w.callTime)
 	}
-	if w.busyTime != nil {
-		for start, d := time.Now(), w.busyTime(w.index(item)); time.Since(start) < d; { //nolint:revive // It spins.
+	if w.busyTime > 0 {
+		for start := time.Now(); time.Since(start) < w.busyTime; { //nolint:revive // It spins.
 		}
 	}
 	if w.onCall != nil {
@@ -75,11 +91,11 @@ func (w *workload[T]) backoff(item T) time.Duration {
 	return d
 }
 
-// source returns a channel of the items.
-func (w *workload[T]) source() <-chan T { return produce(w.items, w.buffer, w.item) }
+// buffer is the capacity of the channels that carry n items to and from a pool.
+func buffer(n int) int { return min(n, 1024) }
 
-func produce[T any](n, buffer int, item func(int) T) <-chan T {
-	c := make(chan T, buffer)
+func produce[T any](n int, item func(int) T) <-chan T {
+	c := make(chan T, buffer(n))
 	go func() {
 		defer close(c)
 		for i := range n {
@@ -89,36 +105,21 @@ func produce[T any](n, buffer int, item func(int) T) <-chan T {
 	return c
 }
 
-// A pool runs a workload, and passes each success to sink on the caller's goroutine.
-type pool[T comparable] struct {
-	name string
-	run  func(w *workload[T], sink func(T)) error
-}
+// A pool runs a workload, and passes each success to sink.
+type pool[T comparable] func(w *workload[T], sink func(T))
 
-// check runs p, and checks that each item came out once.
-func (w *workload[T]) check(p pool[T]) error {
-	t := make(tally, w.items)
-	if err := p.run(w, func(item T) { t[w.index(item)]++ }); err != nil {
-		return err
-	}
-	return t.check()
-}
-
-// tally counts how often each item came out.
-type tally []uint8
-
-func (t tally) check() error {
-	for i, n := range t {
+// run runs p, and checks that each item came out once.
+func (w *workload[T]) run(p pool[T]) {
+	tally := make([]uint8, w.items)
+	p(w, func(item T) { tally[w.index(item)]++ })
+	for i, n := range tally {
 		if n != 1 {
-			return fmt.Errorf("item %d came out %d times", i, n)
+			panic(fmt.Sprintf("item %d came out %d times", i, n))
 		}
 	}
-	return nil
 }
 
 // timed returns the contender that times p on w.
-func (w workload[T]) timed(p pool[T]) contender {
-	return contender{p.name, func() ([]float64, error) {
-		return rate(w.items, func() error { return w.check(p) })
-	}}
+func (w *workload[T]) timed(name string, p pool[T]) contender {
+	return repeated(name, 1, w.items, func() { w.run(p) })
 }
