@@ -63,7 +63,8 @@ func (e *experiment) findBest(ctx context.Context) error {
 	e.results = slices.DeleteFunc(e.results, func(r result) bool { return r.label == pick.label })
 	e.results = append([]result{pick}, slices.SortedStableFunc(slices.Values(e.results), compareResults)...)
 	e.verdict = verdictOfSearch(pick, checked[0])
-	return nil
+	e.advice, err = e.bestSettings()
+	return err
 }
 
 // baselines returns a stage's default policy, and then the user's own settings if they gave a file.

@@ -112,7 +112,7 @@ type legendEntry struct {
 }
 
 // render draws the plots as one SVG, each below the one before. The legend goes last, where it can cover no data.
-func render(width, plotHeight vg.Length, entries []legendEntry, plots ...*plot.Plot) ([]byte, error) {
+func render(width, plotHeight vg.Length, entries []legendEntry, plots ...*plot.Plot) []byte {
 	const margin, rowHeight = 10, 15
 	legend := plot.NewLegend()
 	legend.TextStyle.Font, legend.Left, legend.Top = sans(11), true, true
@@ -143,9 +143,9 @@ func render(width, plotHeight vg.Length, entries []legendEntry, plots ...*plot.P
 	legend.Draw(draw.Crop(whole, margin, -margin, 0, -plotsHeight))
 
 	var out bytes.Buffer
-	_, err := svg.WriteTo(&out)
+	_, _ = svg.WriteTo(&out) // cannot fail on a buffer
 	// Arial has the widths of Liberation Sans, for readers who lack that.
-	return bytes.ReplaceAll(out.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif")), err
+	return bytes.ReplaceAll(out.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif"))
 }
 
 // wrap breaks text after commas, into lines that fit the width.

@@ -43,7 +43,7 @@ func legendName(r result, all []result) string {
 	return percent(r.SuccessRate.Mean) + " delivered: " + r.label
 }
 
-func mainChart(e *experiment) ([]byte, error) {
+func mainChart(e *experiment) []byte {
 	if e.scenario.isBackend {
 		return limitChart(e)
 	}
@@ -51,7 +51,7 @@ func mainChart(e *experiment) ([]byte, error) {
 }
 
 // loadChart puts the items delivered above the load, because alone a low load would make giving up look good.
-func loadChart(e *experiment) ([]byte, error) {
+func loadChart(e *experiment) []byte {
 	delivered, load := newPlot("Time (s)", "Delivered (%)"), newPlot("Time (s)", "Load (calls/s)")
 	delivered.Title.Text, load.Title.Text = "Items delivered so far: higher is better", "The load that this put on the server"
 	var legend []legendEntry
@@ -88,7 +88,7 @@ func loadChart(e *experiment) ([]byte, error) {
 
 // tradeOffChart shows calls against time only if every candidate delivers every item. Giving up saves both, so
 // otherwise it shows the items delivered against the calls.
-func tradeOffChart(e *experiment) ([]byte, error) {
+func tradeOffChart(e *experiment) []byte {
 	calls := func(r result) float64 { return r.Calls.Mean }
 	x, y := finish, calls
 	p := newPlot("Time until the last client is done (s)", "Calls in one trial")
@@ -123,7 +123,7 @@ func tradeOffChart(e *experiment) ([]byte, error) {
 }
 
 // limitChart shows the stage's limit on calls at once in the first trial, and the capacity if the scenario has one.
-func limitChart(e *experiment) ([]byte, error) {
+func limitChart(e *experiment) []byte {
 	p := newPlot("Time (s)", "Calls at once")
 	p.Title.Text = "The stage's limit, in one trial"
 	var legend []legendEntry
@@ -155,7 +155,7 @@ func limitChart(e *experiment) ([]byte, error) {
 }
 
 // delayChart shows the median of the i-th strategy's delays, in a band from the 5th to the 95th percentile.
-func delayChart(i int, backoff strategy.Backoff, maxAttempts int) ([]byte, error) {
+func delayChart(i int, backoff strategy.Backoff, maxAttempts int) []byte {
 	const samples, mostRetries = 1000, 12
 	retries := min(max(maxAttempts-1, 1), mostRetries)
 	var low, median, high plotter.XYs

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
 	"github.com/retrypipe/retrypipe/stage"
@@ -21,10 +21,10 @@ type experiment struct {
 	model   model
 	results []result
 	verdict string // one sentence on what to pick
+	advice  string // with --best, the settings to copy
 
-	progressMu sync.Mutex
-	progress   io.Writer
-	lastReport time.Time
+	progress io.Writer
+	reports  rate.Sometimes
 }
 
 // candidate is one set of settings under comparison. They always have a Backoff.
@@ -46,35 +46,28 @@ func newExperiment(c *command, progress io.Writer) (*experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &experiment{command: c, model: m, progress: progress, lastReport: time.Now()}
+	e := &experiment{command: c, model: m, progress: progress, reports: rate.Sometimes{Interval: 2 * time.Second}}
+	e.reports.Do(func() {}) // starts the first interval
 	if m.trials > 0 && !c.given("trials") {
 		c.options.Trials = m.trials
 	}
-	c.options.Curves = c.html != "" || c.svg != ""
 	return e, nil
 }
 
 // reportProgress writes a line if the last was two seconds ago or more. It may be called from any goroutine.
 func (e *experiment) reportProgress(format string, args ...any) {
-	e.progressMu.Lock()
-	defer e.progressMu.Unlock()
-	if time.Since(e.lastReport) >= 2*time.Second {
-		e.lastReport = time.Now()
-		fmt.Fprintf(e.progress, format+"\n", args...)
-	}
+	e.reports.Do(func() { fmt.Fprintf(e.progress, format+"\n", args...) })
 }
 
 func (e *experiment) run(ctx context.Context) (err error) {
 	if e.best {
 		return e.findBest(ctx)
 	}
-	strategies := e.strategies
-	switch {
-	case strategies != nil:
-	case e.settings.Backoff != nil:
-		strategies = []namedBackoff{{e.settings.Backoff.String(), *e.settings.Backoff}}
-	default:
-		strategies = e.scenario.strategies
+	strategies := e.scenario.strategies
+	if e.strategies != nil {
+		strategies = e.strategies
+	} else if b := e.settings.Backoff; b != nil {
+		strategies = []namedBackoff{{b.String(), *b}}
 	}
 	var candidates []candidate
 	for _, s := range strategies {
@@ -113,7 +106,7 @@ func (e *experiment) play(ctx context.Context, c candidate, options sim.Options)
 	options.Stage, options.Limiter = c.simulatedStage(), c.limiter
 	report, err := sim.Run(ctx, e.model.Scenario, policyOf(c.settings), options)
 	if bad, ok := errors.AsType[*sim.SettingError](err); ok {
-		bad.Setting = "--" + strings.ToLower(strings.Replace(bad.Setting, "Factor", "-factor", 1)) // each flag is named for its field
+		bad.Setting = "--" + flagOf(bad.Setting)
 		return result{}, bad
 	}
 	if err != nil {

@@ -18,8 +18,6 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-const maxCandidates = 1000
-
 // command is the command line, parsed.
 type command struct {
 	flags    *flag.FlagSet
@@ -63,6 +61,7 @@ func parseCommand(args []string) (*command, error) {
 		return nil, fmt.Errorf("unexpected argument %q; put quotes around a strategy, and see --help", c.flags.Arg(0))
 	}
 	finishSettings()
+	c.options.Curves = c.html != "" || c.svg != ""
 	return c, c.check()
 }
 
@@ -173,13 +172,10 @@ var budgetFlags = []string{"budget", "budget-floor", "budget-burst"}
 
 // check refuses bad flags by their own names, before any long work.
 func (c *command) check() error {
-	p, most := policyOf(c.settings), maxCandidates
-	if !c.best && (c.html != "" || c.svg != "") {
-		most = maxCharted
-	}
+	p := policyOf(c.settings)
 	switch {
-	case len(c.strategies) > most:
-		return fmt.Errorf("--strategy is given %d times; the limit is %d, or %d with charts", len(c.strategies), maxCandidates, maxCharted)
+	case len(c.strategies) > maxCharted && c.options.Curves && !c.best:
+		return fmt.Errorf("--strategy is given %d times; a chart can show %d", len(c.strategies), maxCharted)
 	case p.MaxElapsed < 0:
 		return fmt.Errorf("--max-elapsed is %v; it must be 0 or more", p.MaxElapsed)
 	case c.settings.Workers < 0:

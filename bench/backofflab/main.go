@@ -48,15 +48,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 }
 
 // save writes the file that a flag asks for, if it does.
-func save(flagName, path string, e *experiment, render func(*experiment) ([]byte, error)) error {
+func save(flagName, path string, e *experiment, render func(*experiment) []byte) error {
 	if path == "" {
 		return nil
 	}
-	content, err := render(e)
-	if err == nil {
-		err = os.WriteFile(path, content, 0o666)
-	}
-	if err != nil {
+	if err := os.WriteFile(path, render(e), 0o666); err != nil {
 		return fmt.Errorf("%s: %w", flagName, err)
 	}
 	return nil

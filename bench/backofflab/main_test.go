@@ -137,11 +137,14 @@ func TestEveryFieldOfAScenarioHasAFlagOfItsName(t *testing.T) {
 		require.NoError(t, err)
 		m, err := s.load()
 		require.NoError(t, err)
-		for field, value := range reflect.ValueOf(m.Scenario).Elem().Fields() {
+		for field := range reflect.TypeOf(m.Scenario).Fields() {
 			name := strings.ToLower(field.Name)
 			require.Contains(t, help, "--"+name)
+			require.NotEmpty(t, s.flags.Lookup(name).Usage)
 			require.NoError(t, s.flags.Set(name, "0"))
-			require.True(t, value.IsZero(), "%s --%s", c.name, name)
+			m, err = s.load()
+			require.NoError(t, err)
+			require.True(t, reflect.ValueOf(m.Scenario).FieldByIndex(field.Index).IsZero(), "%s --%s", c.name, name)
 		}
 	}
 }

@@ -19,6 +19,11 @@ type figure struct {
 	SVG     template.HTML
 }
 
+// newFigure trusts a chart as HTML, since vgsvg escapes all the text in it.
+func newFigure(caption string, svg []byte) figure {
+	return figure{caption, template.HTML(svg[bytes.Index(svg, []byte("<svg")):])}
+}
+
 // pageView is what the template shows.
 type pageView struct {
 	Name, About, Command, TableNote string
@@ -30,37 +35,29 @@ type pageView struct {
 }
 
 // page returns one HTML page, which needs no other file and runs no script.
-func page(e *experiment) ([]byte, error) {
-	var failure error
-	// inline trusts a chart as HTML, since vgsvg escapes all the text in it.
-	inline := func(svg []byte, err error) template.HTML {
-		failure = cmp.Or(failure, err)
-		_, element, _ := bytes.Cut(svg, []byte("<svg"))
-		return template.HTML("<svg" + string(element))
-	}
+func page(e *experiment) []byte {
 	rows := table(e)
 	view := pageView{
 		Name: e.scenario.name, About: e.scenario.about, Command: "backofflab " + e.flagText(), TableNote: tableNote,
-		Headings: rows[0], Rows: rows[1:], Notes: e.notes(), Verdict: e.verdict,
+		Headings: rows[0], Rows: rows[1:], Notes: e.notes(), Verdict: e.verdict, Settings: e.advice,
 	}
 	for _, s := range e.strategies {
 		view.Command += " --strategy " + shellQuote(s.text)
 	}
-	if e.best {
-		view.Settings, failure = e.bestSettings()
-	}
 	if e.scenario.isBackend || isAdaptive(e.settings) {
-		view.Charts = append(view.Charts, figure{"Concurrency", inline(limitChart(e))})
+		view.Charts = append(view.Charts, newFigure("Concurrency", limitChart(e)))
 	}
 	if !e.scenario.isBackend {
-		view.Charts = append(view.Charts, figure{"Results and their cost", inline(tradeOffChart(e))})
+		view.Charts = append(view.Charts, newFigure("Results and their cost", tradeOffChart(e)))
 	}
-	view.Charts = append(view.Charts, figure{"Over time, as the mean of all trials", inline(loadChart(e))})
+	view.Charts = append(view.Charts, newFigure("Over time, as the mean of all trials", loadChart(e)))
 	for i, r := range e.results {
-		chart := inline(delayChart(i, *r.settings.Backoff, policyOf(stage.Settings{Attempts: cmp.Or(r.settings.Attempts, defaultAttempts)}).MaxAttempts))
-		view.Delays = append(view.Delays, figure{r.label, chart})
+		attempts := policyOf(stage.Settings{Attempts: cmp.Or(r.settings.Attempts, defaultAttempts)}).MaxAttempts
+		view.Delays = append(view.Delays, newFigure(r.label, delayChart(i, *r.settings.Backoff, attempts)))
 	}
 	var out bytes.Buffer
-	err := pageTemplate.Execute(&out, view)
-	return out.Bytes(), cmp.Or(failure, err)
+	if err := pageTemplate.Execute(&out, view); err != nil {
+		panic(err) // the template and the view are both written in this program
+	}
+	return out.Bytes()
 }

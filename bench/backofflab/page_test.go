@@ -81,8 +81,7 @@ func TestTextStaysTextOnThePageAndInAChart(t *testing.T) {
 	p.Title.Text = markup
 	fit(&p.X)
 	fit(&p.Y)
-	chart, err := render(chartWidth, chartHeight, nil, p)
-	require.NoError(t, err)
+	chart := render(chartWidth, chartHeight, nil, p)
 
 	for _, out := range []string{html, string(chart)} {
 		require.NotContains(t, out, "<script")

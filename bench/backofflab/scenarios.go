@@ -2,6 +2,8 @@ package main
 
 import (
 	"flag"
+	"reflect"
+	"strings"
 	"time"
 
 	"github.com/retrypipe/retrypipe/bench/sim"
@@ -52,73 +54,78 @@ var (
 	)
 )
 
-// builtIn makes a scenario of a model in package sim. bind defines a flag for each field, named as the field is.
-func builtIn(name, about string, attempts stage.AttemptLimit, strategies []namedBackoff, bind func(*flag.FlagSet) sim.Scenario) scenario {
+var scenarios = append([]scenario{
+	builtIn("contention", "clients race to update one row", "unlimited", articleStrategies, sim.DefaultContention()),
+	builtIn("outage", "a server is down for a while, then faces all the retries", "10", usualStrategies, sim.DefaultOutage()),
+	builtIn("overload", "a spike fills a queue, and retries keep it full", "4", usualStrategies, sim.DefaultOverload()),
+	builtIn("ratelimit", "a token bucket answers with Retry-After", "10", usualStrategies, sim.DefaultRateLimit()),
+	builtIn("flaky", "calls fail at random", "4", usualStrategies, sim.DefaultFlaky()),
+}, backendScenarios()...)
+
+// defaultBackendWorkers is a typical guess, to compare with --adaptive.
+const defaultBackendWorkers = 64
+
+const backendNote = "The stage has endless work until the scenario ends. Goodput is its successes as a share of the most that were " +
+	"possible. Refused calls include timeouts. Slowdown is the median latency of a successful call, as a multiple of that with no load."
+
+// backendScenarios offers the services on which the adaptive limit is judged.
+func backendScenarios() (all []scenario) {
+	for name, about := range sim.Services {
+		about = strings.ToLower(about[:1]) + strings.TrimSuffix(about[1:], ".")
+		s := builtIn("backend-"+name, about, "10", []namedBackoff{defaultBackoff}, sim.Backlog{Service: name, SizeFactor: 1, LatencyFactor: 1})
+		s.isBackend = true
+		all = append(all, s)
+	}
+	return all
+}
+
+// fieldUsage describes the fields of the scenarios in package sim.
+var fieldUsage = map[string]string{
+	"Clients":       "clients, each with one request",
+	"Duration":      "time over which they arrive; 0s is all at once",
+	"Hop":           "mean time of a network hop",
+	"Deviation":     "standard deviation of a hop",
+	"Capacity":      "calls a second that the server can take",
+	"Burst":         "calls that the server takes at once",
+	"Latency":       "time that an answer takes",
+	"Timeout":       "how long a client waits for an answer",
+	"At":            "when the outage or the spike starts",
+	"Down":          "how long the server is down",
+	"Spike":         "extra clients, who arrive over one second",
+	"Probability":   "chance that a call fails",
+	"SizeFactor":    "multiplies the capacity, from 0.1 to 10",
+	"LatencyFactor": "multiplies the latency, from 0.1 to 10",
+}
+
+// flagOf returns the name of the flag for a field in package sim.
+func flagOf(field string) string {
+	return strings.ToLower(strings.Replace(field, "Factor", "-factor", 1))
+}
+
+// builtIn offers a scenario of package sim, with a flag for each of its numbers.
+func builtIn[S sim.Scenario](name, about string, attempts stage.AttemptLimit, strategies []namedBackoff, defaults S) scenario {
 	return scenario{name: name, about: about, attempts: attempts, strategies: strategies, bind: func(f *flag.FlagSet) func() (model, error) {
-		s := bind(f)
+		s := defaults
+		for field, value := range reflect.ValueOf(&s).Elem().Fields() {
+			switch p := value.Addr().Interface().(type) {
+			case *int:
+				f.IntVar(p, flagOf(field.Name), *p, fieldUsage[field.Name])
+			case *float64:
+				f.Float64Var(p, flagOf(field.Name), *p, fieldUsage[field.Name])
+			case *time.Duration:
+				f.DurationVar(p, flagOf(field.Name), *p, fieldUsage[field.Name])
+			}
+		}
 		return func() (model, error) {
 			span := f.Lookup("duration")
 			m := model{Scenario: s, steadyArrivals: span != nil && span.Value.String() != "0s"}
-			if limited, ok := s.(*sim.RateLimit); ok {
-				m.rateLimit = limited.Capacity
+			switch s := m.Scenario.(type) {
+			case sim.RateLimit:
+				m.rateLimit = s.Capacity
+			case sim.Backlog:
+				m.trials, m.notes = 6, []string{backendNote}
 			}
 			return m, nil
 		}
 	}}
-}
-
-var scenarios = append([]scenario{
-	builtIn("contention", "clients race to update one row", "unlimited", articleStrategies, func(f *flag.FlagSet) sim.Scenario {
-		s := sim.DefaultContention()
-		f.IntVar(&s.Clients, "clients", s.Clients, "clients, who all start at once")
-		f.DurationVar(&s.Hop, "hop", s.Hop, "mean time of a network hop")
-		f.DurationVar(&s.Deviation, "deviation", s.Deviation, "standard deviation of a hop")
-		return &s
-	}),
-	builtIn("outage", "a server is down for a while, then faces all the retries", "10", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
-		s := sim.DefaultOutage()
-		bindArrivals(f, &s.Clients, &s.Duration)
-		bindCapacity(f, &s.Capacity)
-		bindLatency(f, &s.Latency)
-		f.DurationVar(&s.At, "at", s.At, "when the server fails")
-		f.DurationVar(&s.Down, "down", s.Down, "how long it is down")
-		return &s
-	}),
-	builtIn("overload", "a spike fills a queue, and retries keep it full", "4", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
-		s := sim.DefaultOverload()
-		bindArrivals(f, &s.Clients, &s.Duration)
-		bindCapacity(f, &s.Capacity)
-		f.DurationVar(&s.Timeout, "timeout", s.Timeout, "how long a client waits for an answer")
-		f.IntVar(&s.Spike, "spike", s.Spike, "extra clients, who arrive over one second")
-		f.DurationVar(&s.At, "at", s.At, "when the spike starts")
-		return &s
-	}),
-	builtIn("ratelimit", "a token bucket answers with Retry-After", "10", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
-		s := sim.DefaultRateLimit()
-		bindArrivals(f, &s.Clients, &s.Duration)
-		bindCapacity(f, &s.Capacity)
-		bindLatency(f, &s.Latency)
-		f.IntVar(&s.Burst, "burst", s.Burst, "calls that the server takes at once")
-		return &s
-	}),
-	builtIn("flaky", "calls fail at random", "4", usualStrategies, func(f *flag.FlagSet) sim.Scenario {
-		s := sim.DefaultFlaky()
-		bindArrivals(f, &s.Clients, &s.Duration)
-		bindLatency(f, &s.Latency)
-		f.Float64Var(&s.Probability, "probability", s.Probability, "chance that a call fails")
-		return &s
-	}),
-}, backendScenarios()...)
-
-func bindArrivals(f *flag.FlagSet, clients *int, duration *time.Duration) {
-	f.IntVar(clients, "clients", *clients, "clients, each with one request")
-	f.DurationVar(duration, "duration", *duration, "time over which they arrive; 0s is all at once")
-}
-
-func bindCapacity(f *flag.FlagSet, capacity *float64) {
-	f.Float64Var(capacity, "capacity", *capacity, "calls a second that the server can take")
-}
-
-func bindLatency(f *flag.FlagSet, latency *time.Duration) {
-	f.DurationVar(latency, "latency", *latency, "time that an answer takes")
 }

@@ -105,11 +105,7 @@ func writeTable(out io.Writer, e *experiment) error {
 	}
 	fmt.Fprintf(w, "\n%s\n", strings.Join(slices.Concat([]string{tableNote}, e.notes(), []string{"", e.verdict}), "\n"))
 	if e.best {
-		settings, err := e.bestSettings()
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(w, "\n%s", settings)
+		fmt.Fprintf(w, "\n%s", e.advice)
 	}
 	return w.Flush()
 }

@@ -20,7 +20,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/retrypipe/retrypipe/stage"
@@ -72,16 +71,11 @@ func Run(ctx context.Context, s Scenario, p stage.Policy, o Options) (Report, er
 	// Trials are summed in their own order and load in whole numbers, so scheduling cannot change a digit.
 	trials := make([]Report, o.Trials)
 	parts := make([]timelines, min(runtime.GOMAXPROCS(0), o.Trials))
-	var taken atomic.Int64
 	var wg sync.WaitGroup
 	for worker := range parts {
 		wg.Go(func() {
 			t := trial{ctx: ctx, options: o}
-			for ctx.Err() == nil {
-				i := taken.Add(1) - 1
-				if i >= int64(o.Trials) {
-					break
-				}
+			for i := worker; i < o.Trials && ctx.Err() == nil; i += len(parts) {
 				t.reset(p, o.Seed, uint64(i))
 				if err := t.play(s); err != nil {
 					stop(err)
