@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 const (
@@ -17,40 +19,37 @@ const (
 	commitRetryDelay = 100 * time.Millisecond
 )
 
-const cannotCommit = "a commit failed"
-
-var notCommitted = committed{EpochOffset: kgo.EpochOffset{Epoch: -1, Offset: -1}}
-
-// A snapshot is one partition's part of a commit.
-type snapshot struct {
-	partition *partition
-	committed
+// committed is a partition's commit.
+type committed struct {
+	kgo.EpochOffset
+	metadata string
 }
 
-// snapshot returns what to commit now, with at most limit bytes of metadata.
-func (p *partition) snapshot(limit int) committed {
+// byPartition has a value for each topic and partition, as the client takes them.
+type byPartition[T any] map[string]map[int32]T
+
+func (b byPartition[T]) set(id topicPartition, value T) {
+	if b[id.topic] == nil {
+		b[id.topic] = map[int32]T{}
+	}
+	b[id.topic][id.number] = value
+}
+
+// snapshot returns what to commit for p now, with at most limit bytes of metadata.
+func (m *member) snapshot(p *partition, limit int) committed {
 	at := p.ledger.commitOffset()
-	note := encodeCrashNote(commitID{p.group, p.topicPartition, at.Offset}, p.crashNote(at.Offset))
+	note := encodeCrashNote(commitID{p.group, p.topicPartition, at.Offset}, m.crashNote(p, at.Offset))
 	if len(note) > limit {
 		note = ""
 	}
 	return committed{at, note + p.ledger.metadata(p.group, p.topicPartition, limit-len(note))}
 }
 
-// commitOffsets has an offset for each topic and partition, as the client takes them.
-type commitOffsets map[string]map[int32]kgo.EpochOffset
-
-func (o commitOffsets) set(id topicPartition, offset kgo.EpochOffset) {
-	if o[id.topic] == nil {
-		o[id.topic] = map[int32]kgo.EpochOffset{}
-	}
-	o[id.topic][id.number] = offset
-}
-
-func (m *member) commitPeriodically() {
-	for sleep(m.ctx, m.config.CommitEvery) {
-		m.noteError(cannotCommit, m.commit(m.ctx, m.assigned()))
-	}
+// commitAll commits every partition, and reports whether that succeeded.
+func (m *member) commitAll() bool {
+	err := m.commit(m.ctx, m.partitionsWhere(anyPartition))
+	m.noteError("a commit failed", err)
+	return err == nil
 }
 
 // commitAndRemove makes the partitions' last commit. It retries for commitTimeout.
@@ -61,7 +60,7 @@ func (m *member) commitAndRemove(ctx context.Context, partitions []*partition) e
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	err := m.commit(ctx, partitions)
-	for err != nil && !isPermanent(err) && sleep(ctx, commitRetryDelay) {
+	for err != nil && !isPermanent(err) && broker.Sleep(ctx, commitRetryDelay) {
 		latest := m.commit(ctx, partitions)
 		if latest == nil || ctx.Err() == nil { // The broker's answer says more than the timeout.
 			err = latest
@@ -77,98 +76,67 @@ func (m *member) commitAndRemove(ctx context.Context, partitions []*partition) e
 
 // abortCommit returns once no commit is under way. The client could otherwise
 // send one that is waiting after it has joined the group again.
-func (m *member) abortCommit() {
-	m.mu.Lock()
-	m.cancelCommit()
-	m.mu.Unlock()
-	m.commitLock <- struct{}{}
-	<-m.commitLock
-}
+func (m *member) abortCommit() { m.commits.interrupt(func() {}) }
 
 // commit sends what has changed, for those of the partitions that the member
 // still owns. Commits never overlap, so an offset cannot move back.
 func (m *member) commit(ctx context.Context, partitions []*partition) error {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	select {
-	case m.commitLock <- struct{}{}:
-		defer func() { <-m.commitLock }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	m.mu.Lock()
-	m.cancelCommit = cancel
-	m.mu.Unlock()
-
-	err := m.send(ctx, m.snapshots(partitions))
-	for isTooLarge(err) && m.metadataLimit > 0 { // This broker allows less than the default.
-		m.metadataLimit /= 2
-		err = m.send(ctx, m.snapshots(partitions))
-	}
-	if isPermanent(err) {
-		m.fail(err)
-	}
-	return err
+	return m.commits.take(ctx, func(ctx context.Context) error {
+		err := m.send(ctx, partitions)
+		for (errors.Is(err, kerr.OffsetMetadataTooLarge) || errors.Is(err, kerr.InvalidCommitOffsetSize)) && m.metadataLimit > 0 {
+			m.metadataLimit /= 2 // This broker allows less than the default.
+			err = m.send(ctx, partitions)
+		}
+		if isPermanent(err) {
+			m.fail(err)
+		}
+		return err
+	})
 }
 
-func isTooLarge(err error) bool {
-	return errors.Is(err, kerr.OffsetMetadataTooLarge) || errors.Is(err, kerr.InvalidCommitOffsetSize)
-}
-
-func (m *member) snapshots(partitions []*partition) map[topicPartition]snapshot {
+func (m *member) send(ctx context.Context, partitions []*partition) (err error) {
+	offsets, sent := byPartition[kgo.EpochOffset]{}, byPartition[*committed]{}
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	snapshots := map[topicPartition]snapshot{}
 	for _, p := range partitions {
-		if now := p.snapshot(m.metadataLimit); m.owns(p) && now.Offset >= 0 && now != p.stored {
-			snapshots[p.topicPartition], p.stored = snapshot{p, now}, notCommitted // A commit that fails may still be stored.
+		if now := m.snapshot(p, m.metadataLimit); m.owns(p) && now.Offset >= 0 && (p.stored == nil || now != *p.stored) {
+			offsets.set(p.topicPartition, now.EpochOffset)
+			sent.set(p.topicPartition, &now)
+			p.stored = nil // A commit that fails may still be stored.
 		}
 	}
-	return snapshots
-}
+	m.mu.Unlock()
 
-func (m *member) send(ctx context.Context, snapshots map[topicPartition]snapshot) (err error) {
-	offsets := commitOffsets{}
-	for id, s := range snapshots {
-		offsets.set(id, s.EpochOffset)
-	}
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
 		for _, topic := range request.Topics {
 			for i, p := range topic.Partitions {
-				topic.Partitions[i].Metadata = new(snapshots[topicPartition{topic.Topic, p.Partition}].metadata)
+				topic.Partitions[i].Metadata = &sent[topic.Topic][p.Partition].metadata
 			}
 		}
 		return nil
 	})
-	m.client.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
-		err = failure
-		if failure == nil {
-			err = m.recordCommit(snapshots, request, response)
+	m.client.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
+		if err = failure; err == nil {
+			err = worstRefusal(response)
 		}
 	})
 	if err != nil {
 		return fmt.Errorf("group %q cannot commit: %w", m.config.Group, err)
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range partitions {
+		p.stored = cmp.Or(sent[p.topic][p.number], p.stored)
+	}
 	return nil
 }
 
-// recordCommit notes which snapshots the broker has stored, and returns the worst error.
-func (m *member) recordCommit(snapshots map[topicPartition]snapshot, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) (worst error) {
-	names := map[[16]byte]string{} // From version 10 on, a response has only the topics' IDs.
-	for _, topic := range request.Topics {
-		names[topic.TopicID] = topic.Topic
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func worstRefusal(response *kmsg.OffsetCommitResponse) (worst error) {
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
-			id := topicPartition{cmp.Or(topic.Topic, names[topic.TopicID]), p.Partition}
-			s, sent := snapshots[id]
-			switch err := kerr.ErrorForCode(p.ErrorCode); {
-			case err == nil && sent:
-				s.partition.stored = s.committed
-			case err != nil && !isPermanent(worst):
-				worst = fmt.Errorf("%v: %w", id, err)
+			if p.ErrorCode != 0 && !isPermanent(worst) {
+				worst = kerr.ErrorForCode(p.ErrorCode)
 			}
 		}
 	}

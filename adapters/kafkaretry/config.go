@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Config sets up [Consume].
@@ -78,33 +77,19 @@ var clientDefaults = []kgo.Opt{
 	kgo.FetchMaxWait(100 * time.Millisecond),
 }
 
-type (
-	partitionsFunc = func(context.Context, *kgo.Client, map[string][]int32)
-	fetchedFunc    = func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error
-	startOffsets   = map[string]map[int32]kgo.Offset
-	adjustFunc     = func(context.Context, startOffsets) (startOffsets, error)
-)
-
-// consumerOptions is what Config.Client says of the group and of fetching.
-type consumerOptions struct {
-	sessionTimeout, heartbeatInterval, rebalanceTimeout time.Duration
-	usesPatterns                                        bool
-
-	// Ours replace these, and call them.
-	decompressor  kgo.Decompressor
-	revoked, lost partitionsFunc
-	fetched       fetchedFunc // may be nil
-	adjust        adjustFunc  // may be nil
-}
-
-// offlineClient returns a client that cannot connect. Options are opaque, and only a client can read them.
-func offlineClient(opts ...kgo.Opt) (*kgo.Client, error) {
+// readOptions returns a closed client, for option. Options are opaque, and only a client can read them.
+func readOptions(opts ...kgo.Opt) (*kgo.Client, error) {
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
-	return kgo.NewClient(append(opts, kgo.Dialer(refuse))...)
+	client, err := kgo.NewClient(append(opts, kgo.Dialer(refuse))...)
+	if err != nil {
+		return nil, fmt.Errorf("Client: %w", err)
+	}
+	client.Close()
+	return client, nil
 }
 
-// readOptions checks the consumer options in c.Client, and returns those that a member needs.
-func (c Config) readOptions() (consumerOptions, error) {
+// consumerOptions checks what c.Client says of the group and of fetching, and returns it for option.
+func (c Config) consumerOptions() (*kgo.Client, error) {
 	opts := []kgo.Opt{kgo.DisableAutoCommit(), kgo.ConsumerGroup(c.Group), kgo.ConsumeTopics(c.Topics...)}
 	for _, opt := range c.Client {
 		switch opt.(type) {
@@ -112,12 +97,10 @@ func (c Config) readOptions() (consumerOptions, error) {
 			opts = append(opts, opt)
 		}
 	}
-	probe, err := offlineClient(opts...)
+	probe, err := readOptions(opts...)
 	if err != nil {
-		return consumerOptions{}, fmt.Errorf("Client: %w", err)
+		return nil, err
 	}
-	defer probe.Close()
-
 	group, topics := option[string](probe, kgo.ConsumerGroup), option[[]string](probe, kgo.ConsumeTopics)
 	switch {
 	case group != c.Group:
@@ -127,17 +110,7 @@ func (c Config) readOptions() (consumerOptions, error) {
 	case option[bool](probe, kgo.BlockRebalanceOnPoll):
 		err = errors.New("Client has BlockRebalanceOnPoll; leave it out, since a revoke already waits for running calls")
 	}
-	return consumerOptions{
-		sessionTimeout:    option[time.Duration](probe, kgo.SessionTimeout),
-		heartbeatInterval: option[time.Duration](probe, kgo.HeartbeatInterval),
-		rebalanceTimeout:  option[time.Duration](probe, kgo.RebalanceTimeout),
-		usesPatterns:      option[bool](probe, kgo.ConsumeRegex),
-		decompressor:      option[kgo.Decompressor](probe, kgo.WithDecompressor),
-		revoked:           option[partitionsFunc](probe, kgo.OnPartitionsRevoked),
-		lost:              option[partitionsFunc](probe, kgo.OnPartitionsLost),
-		fetched:           option[fetchedFunc](probe, kgo.OnOffsetsFetched),
-		adjust:            option[adjustFunc](probe, kgo.AdjustFetchOffsetsFn),
-	}, err
+	return probe, err
 }
 
 // option returns the client's value for one of franz-go's option functions.

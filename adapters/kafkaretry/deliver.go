@@ -1,14 +1,13 @@
 package kafkaretry
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // deliverAtOnce is the most records that a partition delivers before the next one does.
@@ -25,16 +24,12 @@ func (m *member) deliver(ctx context.Context, yield func(*kgo.Record) bool) {
 		taken = m.take(array[:0])
 		if len(taken) == 0 {
 			clear(array[:])
-			select {
-			case <-m.deliverWake:
-			case <-ctx.Done():
-			}
+			m.deliverWake.Wait(ctx, nil)
 		}
 		for len(taken) > 0 {
 			r := taken[0]
 			taken = taken[1:]
-			wantsMore := yield(r)
-			if !wantsMore {
+			if !yield(r) {
 				return
 			}
 		}
@@ -51,7 +46,9 @@ func (m *member) take(records []*kgo.Record) []*kgo.Record {
 			break // No other partition may pass, or a large record could wait for ever.
 		}
 		m.ready[0], m.ready, p.queued = nil, m.ready[1:], false
-		records = m.takeFrom(p, records)
+		if m.canDeliver(p) {
+			records = m.takeFrom(p, records)
+		}
 		m.markReady(p)
 	}
 	return records
@@ -68,7 +65,7 @@ func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
 		size += e.size + recordOverhead
 		records = append(records, e.record)
 	}
-	p.lastDelivery = time.Now()
+	p.lastDelivery, m.busy[p] = time.Now(), true
 	wasFull := m.backlogsAreFull()
 	m.growBacklog(p, -size)
 	wantsMore := p.backlogSize <= m.refillAt()
@@ -76,7 +73,7 @@ func (m *member) takeFrom(p *partition, records []*kgo.Record) []*kgo.Record {
 		m.setPaused(p, false)
 	}
 	if wantsMore || wasFull {
-		broker.Wake(m.pollWake)
+		m.pollWake.Wake()
 	}
 	return records
 }
@@ -99,9 +96,9 @@ func (m *member) fits(e *entry) bool {
 func (m *member) markReady(p *partition) {
 	if !p.queued && m.canDeliver(p) {
 		p.queued, m.ready = true, append(m.ready, p)
-		broker.Wake(m.deliverWake)
+		m.deliverWake.Wake()
 	} else if p.needsAdmission() {
-		broker.Wake(m.admitWake)
+		m.admitWake.Wake()
 	}
 }
 
@@ -129,16 +126,15 @@ func (m *member) settle(records []*kgo.Record, finished bool) {
 		if p.evicted && m.owns(p) {
 			p.evicted = false
 			m.setPaused(p, p.suspended)
-			broker.Wake(m.pollWake)
+			m.pollWake.Wake()
 		}
-		if p.inFlight == 0 && p.isWithdrawn() {
-			close(p.drained)
-			delete(m.draining, p)
+		if p.inFlight == 0 {
+			delete(m.busy, p)
 		}
 		m.markReady(p)
 	}
 	if len(m.ready) > 0 {
-		broker.Wake(m.deliverWake)
+		m.deliverWake.Wake()
 	}
 }
 
@@ -148,25 +144,13 @@ func (m *member) findEntry(r *kgo.Record) *entry {
 	if e := entryOf(r); e != nil && e.record == r {
 		return e
 	}
-	if e := m.partitions[topicPartition{r.Topic, r.Partition}].search(r); e != nil {
-		return e
-	}
-	for _, p := range slices.AppendSeq(slices.Collect(maps.Keys(m.draining)), maps.Values(m.partitions)) {
-		if e := p.search(r); e != nil {
-			return e
+	likely := cmp.Or(m.partitions[topicPartition{r.Topic, r.Partition}], &partition{})
+	for _, p := range slices.AppendSeq([]*partition{likely}, maps.Keys(m.busy)) {
+		for e := p.ledger.first; e != p.backlog; e = e.next {
+			if e.record == r {
+				return e
+			}
 		}
 	}
 	panic("kafkaretry: a record was acknowledged that is not in flight")
-}
-
-func (p *partition) search(r *kgo.Record) *entry {
-	if p == nil {
-		return nil
-	}
-	for e := p.ledger.first; e != nil && e != p.backlog; e = e.next {
-		if e.record == r {
-			return e
-		}
-	}
-	return nil
 }

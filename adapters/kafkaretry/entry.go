@@ -1,7 +1,10 @@
 package kafkaretry
 
 import (
+	"bytes"
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -22,6 +25,35 @@ type entry struct {
 }
 
 var noValues = context.Background()
+
+// newEntries returns an entry for each record, and the memory that they take. Copies share no memory.
+func newEntries(records []*kgo.Record, mustCopy bool) (entries []*entry, size int) {
+	entries = make([]*entry, len(records))
+	shared := make([]entry, len(records))
+	for i, r := range records {
+		e := &shared[i]
+		if mustCopy {
+			e, r = &entry{}, copyRecord(r)
+		}
+		e.record, e.size, e.Context = r, recordSize(r), r.Context
+		if e.Context == nil {
+			e.Context = noValues
+		}
+		r.Context, entries[i] = e, e
+		size += e.size + recordOverhead
+	}
+	return entries, size
+}
+
+// copyRecord returns a record that shares no memory with a fetch.
+func copyRecord(r *kgo.Record) *kgo.Record {
+	c := *r
+	c.Key, c.Value, c.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+	for i, h := range c.Headers {
+		c.Headers[i] = kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
+	}
+	return &c
+}
 
 type entryKey struct{}
 

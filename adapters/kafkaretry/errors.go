@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 const (
@@ -48,14 +50,14 @@ func (m *member) checkTopics(ctx context.Context) error {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = option[bool](m.client, kgo.AllowAutoTopicCreation)
 	request.Topics = []kmsg.MetadataRequestTopic{} // Nil would ask for all.
-	if !m.options.usesPatterns {
+	if !option[bool](m.options, kgo.ConsumeRegex) {
 		for _, topic := range m.config.Topics {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 		}
 	}
 	deadline := time.Now().Add(startTimeout)
 	err := m.requestTopics(ctx, request)
-	for err != nil && !isPermanent(err) && time.Now().Before(deadline) && sleep(ctx, startTimeout/10) {
+	for err != nil && !isPermanent(err) && time.Now().Before(deadline) && broker.Sleep(ctx, startTimeout/10) {
 		err = m.requestTopics(ctx, request)
 	}
 	return err

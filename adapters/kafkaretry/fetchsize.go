@@ -40,8 +40,7 @@ type fetchSizer struct {
 func (s *fetchSizer) start(client *kgo.Client, decompressor kgo.Decompressor) {
 	// Only a client can make a default decompressor that obeys MaxDecompressBatchBytes.
 	maxBatch := kgo.MaxDecompressBatchBytes(option[int](client, kgo.MaxDecompressBatchBytes))
-	probe, _ := offlineClient(kgo.WithDecompressor(decompressor), maxBatch) // A client has accepted both.
-	defer probe.Close()
+	probe, _ := readOptions(kgo.WithDecompressor(decompressor), maxBatch) // A client has accepted both.
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -144,6 +144,31 @@ func TestAfterARewindTheLaterRecordsOfAKeyStillComeAgain(t *testing.T) {
 	require.Nil(t, second.first)
 }
 
+func TestACommitAfterARewindPassesNoRecordThatWasDropped(t *testing.T) {
+	log, o := logOf("abcd"), newOwner()
+	log[2].LeaderEpoch, log[3].LeaderEpoch = 1, 2
+	o.deliver(log...)
+	o.rewind(o.inFlight[2])
+	o.finish(1)
+	require.Equal(t, []int64{0, 2, 3}, o.successor(defaultMetadataLimit).deliver(log...))
+	o.finish(0)
+	require.Equal(t, kgo.EpochOffset{Epoch: 1, Offset: 2}, o.commitOffset())
+	o.finish(o.deliver(log[2:]...)...)
+	require.EqualValues(t, 4, o.commitOffset().Offset)
+}
+
+func TestARewindSkipsNoLaterRecordOfAKeyThatCameAgain(t *testing.T) {
+	log, first := logOf("aaba"), newOwner()
+	first.deliver(log...)
+	first.finish(1, 2, 3)
+	second := first.successor(defaultMetadataLimit)
+	second.deliver(log[:2]...)
+	second.rewind(second.inFlight[1])
+	require.Subset(t, second.deliver(log[1:]...), []int64{1, 3})
+	second.finish(slices.Collect(maps.Keys(second.inFlight))...)
+	require.EqualValues(t, 4, second.commitOffset().Offset)
+}
+
 // The sink here keeps each key in order, and crashes at any point between commits.
 func TestThroughAnyCrashesEveryRecordLandsAndEachKeyEndsWithItsNewest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -109,7 +109,7 @@ func (l letter) appendHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 // ownLetters returns a test for the dead letters that a pattern matches by accident: those
 // of this group, and those of a topic that the member reads itself.
 func (m *member) ownLetters() func(*kgo.Record) bool {
-	if !m.options.usesPatterns {
+	if !option[bool](m.options, kgo.ConsumeRegex) {
 		return func(*kgo.Record) bool { return false }
 	}
 	topics := m.client.GetConsumeTopics()

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // leaveTimeout is how long a member tries to tell the group that it is leaving.
@@ -27,7 +29,7 @@ const leaveTimeout = 5 * time.Second
 // records still finish, and partitions still move, while a pipeline stops.
 type member struct {
 	config  Config
-	options consumerOptions
+	options *kgo.Client // see Config.consumerOptions
 	client  *kgo.Client
 	sizer   *fetchSizer
 	*errorLog
@@ -38,38 +40,31 @@ type member struct {
 	failed      context.Context // its cause is the first permanent error
 	fail        context.CancelCauseFunc
 	reported    atomic.Bool   // the pipeline has been given that error
-	deliverWake chan struct{} // there may be a record to deliver
-	pollWake    chan struct{} // the backlogs have shrunk
-	admitWake   chan struct{} // a partition needs its next round
-	sourceEnded chan struct{} // closed once no poll will begin
+	deliverWake broker.Signal // there may be a record to deliver
+	pollWake    broker.Signal // the backlogs have shrunk
+	admitWake   broker.Signal // a partition needs its next round
 
-	// commitLock is full during a commit, and guards metadataLimit. It is not a
-	// mutex, because waiting for one would stop the clock of a synctest bubble.
-	commitLock    chan struct{}
-	metadataLimit int
-
-	fetched  map[topicPartition]committed // passes from one group callback to the next
-	lastPoll time.Time                    // belongs to the poll goroutine
+	polls, commits turn
+	lastPoll       time.Time                 // guarded by polls
+	metadataLimit  int                       // guarded by commits
+	fetched        map[topicPartition]string // the commits' metadata, on its way from one group callback to the next
 
 	mu           sync.Mutex // never held across a request
 	partitions   map[topicPartition]*partition
-	draining     map[*partition]bool // withdrawn, maybe removed, and with records still in flight
+	busy         map[*partition]bool // those with records in flight, also if they were removed
 	ready        []*partition        // those that may have a record to deliver, in turn
-	assignment   *assignment         // waits for the poll goroutine to apply it
-	resumable    []*partition        // suspended, and waiting for the poll goroutine to resume them
 	alone        *partition          // if set, no other delivers
-	cancelPoll   context.CancelFunc
-	cancelCommit context.CancelFunc
-	inFlightSize int // the sum of the partitions' inFlightSize
-	backlogSize  int // of all backlogs, as growBacklog counts them
-	bufferSize   int // the sum of the fetch buffers that are in use
+	idle         bool                // it waits to see if the process dies with no record (poison.go)
+	inFlightSize int                 // the sum of the partitions' inFlightSize
+	backlogSize  int                 // of all backlogs, as growBacklog counts them
+	bufferSize   int                 // the sum of the fetch buffers that are in use
 }
 
 func newMember(ctx context.Context, c Config) (*member, error) {
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
-	options, err := c.readOptions()
+	options, err := c.consumerOptions()
 	if err != nil {
 		return nil, err
 	}
@@ -77,10 +72,9 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		config: c, options: options, metadataLimit: defaultMetadataLimit,
 		errorLog:    &errorLog{group: c.Group, streaks: map[string]streak{}},
 		sizer:       &fetchSizer{target: c.readAhead() / 4, responses: map[int32]int{}},
-		deliverWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1), admitWake: make(chan struct{}, 1),
-		sourceEnded: make(chan struct{}), commitLock: make(chan struct{}, 1),
-		partitions: map[topicPartition]*partition{}, draining: map[*partition]bool{},
-		cancelPoll: func() {}, cancelCommit: func() {},
+		deliverWake: make(broker.Signal, 1), pollWake: make(broker.Signal, 1), admitWake: make(broker.Signal, 1),
+		polls: newTurn(), commits: newTurn(),
+		partitions: map[topicPartition]*partition{}, busy: map[*partition]bool{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.failed, m.fail = context.WithCancelCause(context.Background())
@@ -98,9 +92,12 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		m.cancel()
 		return nil, fmt.Errorf("Client: %w", err)
 	}
-	m.sizer.start(m.client, options.decompressor)
 	m.background.Go(m.admitWhenNeeded)
-	m.background.Go(m.commitPeriodically)
+	m.background.Go(func() {
+		for broker.Sleep(m.ctx, c.CommitEvery) {
+			m.commitAll()
+		}
+	})
 	m.background.Go(func() { m.heartbeatWhileJoining(watch) })
 	m.background.Go(func() { m.suspendWhenSilent(watch) })
 	return m, nil
@@ -109,33 +106,28 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 // OnNewClient implements kgo.HookNewClient. It runs before any of the group's callbacks.
 func (m *member) OnNewClient(client *kgo.Client) {
 	m.client, m.logger = client, option[kgo.Logger](client, kgo.WithLogger)
+	m.sizer.start(client, option[kgo.Decompressor](m.options, kgo.WithDecompressor))
 }
 
 // run delivers records until ctx ends, the pipeline wants no more, or the member fails.
 func (m *member) run(ctx context.Context, yield func(*kgo.Record) bool) error {
+	var polling sync.WaitGroup
+	defer polling.Wait()
 	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	defer context.AfterFunc(m.failed, cancel)()
-	go func() {
-		defer close(m.sourceEnded)
+	polling.Go(func() {
 		if err := m.poll(ctx); err != nil && ctx.Err() == nil {
 			m.fail(err)
 		}
-	}()
-	defer func() {
-		cancel()
-		<-m.sourceEnded
-	}()
+	})
 	m.deliver(ctx, yield)
 	return m.unreportedFailure()
 }
 
 // unreportedFailure returns the member's failure to the first caller that asks.
 func (m *member) unreportedFailure() error {
-	if m.failed.Err() == nil {
-		return nil
-	}
-	wasReported := m.reported.Swap(true)
-	if wasReported {
+	if m.failed.Err() == nil || !m.reported.CompareAndSwap(false, true) {
 		return nil
 	}
 	return context.Cause(m.failed)
@@ -143,7 +135,7 @@ func (m *member) unreportedFailure() error {
 
 // close commits, and leaves the group. No record is in the pipeline any more.
 func (m *member) close(ctx context.Context) error {
-	err := m.commitAndRemove(ctx, m.withdrawWhere(anyPartition))
+	err := m.commitAndRemove(ctx, m.withdrawWhere(errReassigned, anyPartition))
 	if m.failed.Err() != nil {
 		err = m.unreportedFailure() // The commit's error would only repeat it.
 	}
@@ -155,14 +147,4 @@ func (m *member) close(ctx context.Context) error {
 	m.cancel()
 	m.background.Wait()
 	return err
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

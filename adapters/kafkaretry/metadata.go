@@ -51,11 +51,6 @@ type commitID struct {
 	offset int64
 }
 
-type topicPartition struct {
-	topic  string
-	number int32
-}
-
 func (id commitID) checksum(payload []byte) uint32 {
 	identity := fmt.Appendf(nil, "%s\x00%s\x00%d\x00%d\x00", id.group, id.topic, id.number, id.offset)
 	return crc32.Update(crc32.ChecksumIEEE(identity), crc32.IEEETable, payload)

@@ -2,11 +2,23 @@ package kafkaretry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
+
+var errReassigned = errors.New("it is no longer assigned to this member")
+
+type topicPartition struct {
+	topic  string
+	number int32
+}
+
+func (t topicPartition) String() string {
+	return fmt.Sprintf("partition %d of topic %q", t.number, t.topic)
+}
 
 // A partition is one assignment of a Kafka partition to a member. If it is
 // assigned again, it gets a new one, so a late record cannot affect later commits.
@@ -16,11 +28,11 @@ import (
 type partition struct {
 	topicPartition
 	group  string
-	ctx    context.Context // ends when the partition is revoked, lost or suspended
+	ctx    context.Context // ends when the partition is withdrawn: revoked, lost or suspended
 	cancel context.CancelCauseFunc
 
 	ledger ledger
-	stored committed // what the coordinator is known to have
+	stored *committed // what the coordinator is known to have, if anything
 	admission
 
 	backlog     *entry // the ledger's entries from this one on are not delivered yet
@@ -32,33 +44,73 @@ type partition struct {
 
 	inFlight, inFlightSize int
 	lastDelivery           time.Time
-	// drained is made when ctx ends, and closed when no record is in flight.
-	drained chan struct{}
 }
 
-func (t topicPartition) String() string {
-	return fmt.Sprintf("partition %d of topic %q", t.number, t.topic)
-}
+func (p *partition) isWithdrawn() bool { return p.ctx.Err() != nil }
 
-func (p *partition) isWithdrawn() bool { return p.drained != nil }
+func anyPartition(*partition) bool { return true }
+
+func (m *member) owns(p *partition) bool { return m.partitions[p.topicPartition] == p }
+
+// add starts a partition from a commit. It must run between two polls. One that began earlier may hold records
+// from when the member last had the partition, and the new ledger would take the offsets before those for a gap.
+func (m *member) add(id topicPartition, at kgo.EpochOffset, metadata string) {
+	if old := m.partitions[id]; old != nil {
+		m.withdraw(old, errReassigned)
+	}
+	commit := commitID{m.config.Group, id, at.Offset}
+	note, ranges := decodeCrashNote(commit, metadata)
+	p := &partition{
+		topicPartition: id, group: m.config.Group, admission: admission{previous: note},
+		ledger: ledger{position: at.Offset, epoch: at.Epoch, inherited: decodeMetadata(commit, ranges)},
+	}
+	p.ctx, p.cancel = context.WithCancelCause(m.ctx)
+	m.partitions[id] = p
+}
 
 // withdraw stops the delivery of p, and drops its records from the pipeline. Its
 // ledger stays as it is, for a last commit.
 func (m *member) withdraw(p *partition, reason error) {
-	p.suspended = false
-	m.setPaused(p, false) // The client would keep it paused when it comes back.
-	if p.isWithdrawn() {
-		return
-	}
-	m.dropBacklog(p)
-	broker.Wake(m.pollWake)
-	broker.Wake(m.deliverWake) // It may be waiting for room for p's next record.
-
-	p.drained = make(chan struct{})
-	if p.inFlight == 0 {
-		close(p.drained)
-	} else {
-		m.draining[p] = true
-	}
 	p.cancel(fmt.Errorf("kafkaretry: %v is given up, since %w: %w", p.topicPartition, reason, context.Canceled))
+	p.suspended = errors.Is(reason, errSilent)
+	m.setPaused(p, false) // The client would keep it paused when it comes back.
+	m.dropBacklog(p)
+	m.pollWake.Wake()
+	m.deliverWake.Wake() // It may be waiting for room for p's next record.
+}
+
+// partitionsWhere returns the partitions that match, which runs under mu.
+func (m *member) partitionsWhere(match func(*partition) bool) (partitions []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.partitions {
+		if match(p) {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
+// withdrawWhere withdraws the partitions that match, and returns them.
+func (m *member) withdrawWhere(reason error, match func(*partition) bool) []*partition {
+	return m.partitionsWhere(func(p *partition) bool {
+		matches := match(p)
+		if matches {
+			m.withdraw(p, reason)
+		}
+		return matches
+	})
+}
+
+// remove ends the member's ownership: no commit that begins later has these partitions.
+func (m *member) remove(partitions []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range partitions {
+		m.withdraw(p, errReassigned)
+		if m.owns(p) {
+			delete(m.partitions, p.topicPartition)
+		}
+	}
+	m.markAllReady() // A lone partition may take all of MaxBytes.
 }

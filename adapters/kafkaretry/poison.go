@@ -2,9 +2,12 @@ package kafkaretry
 
 import (
 	"errors"
+	"maps"
 	"math"
-	"slices"
+	"math/bits"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // ErrPoison is the failure of a record that keeps killing the process.
@@ -14,21 +17,22 @@ var ErrPoison = errors.New("the process keeps dying while it works on this recor
 // commits one more before it delivers a partition's first record, and takes that back once
 // the offset moves or it gives the partition up.
 //
-// After a few crashes, records are admitted in rounds of 1, 2, 4 and so on. Each round waits for
-// the one before, and is committed before it begins. So each crash halves the records ahead of
-// the poison one, until that is a round by itself.
+// After a few crashes, records are admitted in rounds of 1, 2, 4 and so on. Each round is committed
+// before it begins, and again once it has ended or the process has outlived a wait for it. So each
+// crash halves the records ahead of the poison one, until that is the first of its round.
+//
+// That record is then tried alone, and is poison if the process dies again. But first the member stays idle
+// for longer than the last one can have lived. If it dies then, no record is to blame, and the count starts again.
 const (
 	roundsAfter = 2  // crashes at one offset, after which a partition is admitted in rounds
-	aloneAfter  = 10 // after which a round of one record runs alone, and is poison if the process dies
-	// roundWait, times the crashes, limits the wait for a round. It grows for records that kill slowly.
-	roundWait = 3 * time.Second
+	aloneAfter  = 10 // after which the first record of the round that crashed is tried alone
 )
 
 // A crashNote is what a commit tells the next owner, in case this one dies.
 type crashNote struct {
 	crashes int
-	round   int64 // the first offset of the latest round
-	alone   bool  // that record is running alone
+	round   int64 // the process has outlived the rounds before this offset
+	alone   bool  // the record at round is running alone
 }
 
 // admission is how far a partition may be delivered.
@@ -39,16 +43,23 @@ type admission struct {
 	current    crashNote
 	admitBelow int64 // the end of the latest round
 	roundSize  int64 // of the next; 0 before the first
-	slow       int   // the records in flight when a wait last timed out, which are not waited for again
+	slow       int   // the records in flight after the last wait, which are not waited for again
+}
+
+// roundWait limits the wait for a round. It grows, for the sake of records that kill slowly.
+func (a *admission) roundWait() time.Duration {
+	return 3 * time.Second * time.Duration(min(a.previous.crashes, 100))
 }
 
 // crashNote returns the note for a commit of offset.
-func (p *partition) crashNote(offset int64) crashNote {
+func (m *member) crashNote(p *partition, offset int64) crashNote {
 	note := p.current
 	if p.roundSize == 0 || p.isWithdrawn() {
 		note = p.previous
 	}
 	switch {
+	case m.idle && !p.isWithdrawn():
+		return crashNote{}
 	case p.roundSize == 0 || offset == p.startedAt:
 		return note
 	case p.previous.crashes < roundsAfter || offset >= p.readUpTo:
@@ -61,62 +72,55 @@ func (p *partition) needsAdmission() bool {
 	return p.backlog != nil && p.backlog.offset >= p.admitBelow
 }
 
+func (p *partition) mustRunAlone() bool {
+	return p.needsAdmission() && p.previous.crashes >= aloneAfter && p.backlog.offset == p.previous.round && p.backlog.offset < p.readUpTo
+}
+
 // nextRound notes the round that begins at p's backlog, and returns its limit.
-func (p *partition) nextRound() (limit int64) {
+func (p *partition) nextRound(alone bool) (limit int64) {
 	first := p.backlog.offset
 	if p.roundSize == 0 {
 		p.startedAt, p.roundSize = p.ledger.commitOffset().Offset, 1
 	}
-	p.current = crashNote{p.previous.crashes + 1, first, p.mustRunAlone()}
+	p.current = crashNote{p.previous.crashes + 1, first, alone}
 	switch {
 	case p.previous.crashes < roundsAfter || first >= p.readUpTo:
 		return math.MaxInt64
 	case first < p.previous.round: // These were slow, but the last owner outlived their round.
 		return p.previous.round
 	}
-	p.backlog.poison = p.current.alone && p.previous.alone && first == p.previous.round
+	p.backlog.poison = alone && p.previous.alone
 	p.roundSize *= 2
 	return first + p.roundSize/2
 }
 
-func (p *partition) mustRunAlone() bool {
-	return p.previous.crashes >= aloneAfter && p.roundSize <= 1 && p.backlog.offset >= p.previous.round && p.backlog.offset < p.readUpTo
-}
-
 // admitWhenNeeded gives partitions their next round, until the member is closed.
 func (m *member) admitWhenNeeded() {
-	for {
-		select {
-		case <-m.admitWake:
-		case <-m.ctx.Done():
-			return
-		}
-		m.mu.Lock()
-		waiting := m.partitionsWhere((*partition).needsAdmission)
-		suspect := slices.IndexFunc(waiting, (*partition).mustRunAlone)
-		if suspect >= 0 {
-			m.alone = waiting[suspect]
-		}
-		m.mu.Unlock()
-		if suspect >= 0 {
-			m.admitAlone(waiting[suspect])
+	for m.admitWake.Wait(m.ctx, nil) {
+		if suspects := m.partitionsWhere((*partition).mustRunAlone); len(suspects) > 0 {
+			m.tryAlone(suspects[0])
 		} else {
-			m.awaitRounds(waiting)
-			m.admit(waiting)
+			m.runRound(func(p *partition) bool { return !p.mustRunAlone() })
 		}
 	}
 }
 
-func (m *member) admitAlone(p *partition) {
-	m.awaitRounds(m.assigned())
-	m.admit([]*partition{p})
-	m.awaitRounds([]*partition{p})
+func (m *member) tryAlone(p *partition) {
 	m.mu.Lock()
-	p.current.alone = false
+	m.alone, m.idle = p, !p.previous.alone
+	// The last owner died in this round, after at most one round for each doubling of the offsets ahead.
+	lifetime := p.roundWait() * time.Duration(1+bits.Len64(uint64(p.previous.round-p.ledger.commitOffset().Offset)))
 	m.mu.Unlock()
-	// Until this is stored, the record would be blamed for another's crash.
-	for m.commit(m.ctx, []*partition{p}) != nil && m.ctx.Err() == nil {
-		sleep(m.ctx, time.Second)
+	if m.idle {
+		m.commitAll()
+		broker.Sleep(p.ctx, lifetime)
+	}
+	m.mu.Lock()
+	m.idle = false
+	m.mu.Unlock()
+
+	m.runRound(func(other *partition) bool { return other == p })
+	for !m.commitAll() && broker.Sleep(p.ctx, time.Second) { //nolint:revive // Until the round's end is stored, the record would be blamed for another's crash.
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -124,44 +128,35 @@ func (m *member) admitAlone(p *partition) {
 	m.markAllReady()
 }
 
-// admit begins the partitions' next rounds. If it cannot commit, a crash only goes uncounted.
-func (m *member) admit(partitions []*partition) {
-	limits := map[*partition]int64{}
+// runRound gives the chosen partitions their next round, and waits for it. If it cannot commit, a crash only goes uncounted.
+func (m *member) runRound(isChosen func(*partition) bool) {
+	limits, wait := map[*partition]int64{}, time.Duration(0)
 	m.mu.Lock()
-	for _, p := range partitions {
-		if p.needsAdmission() {
-			limits[p], p.stored = p.nextRound(), notCommitted
+	for _, p := range m.partitions {
+		if p.needsAdmission() && isChosen(p) {
+			limits[p], wait = p.nextRound(m.alone == p), max(wait, p.roundWait())
 		}
 	}
-	changed := m.partitionsWhere(func(p *partition) bool { return p.stored == notCommitted })
 	m.mu.Unlock()
-	m.noteError(cannotCommit, m.commit(m.ctx, changed))
+	m.commitAll()
+
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	for p, limit := range limits {
 		p.admitBelow = limit
 		m.markReady(p)
 	}
-}
-
-// awaitRounds waits for the records that the partitions have admitted. Only a member
-// that follows crashes has any to wait for, so it need not be quicker than polling.
-func (m *member) awaitRounds(partitions []*partition) {
-	wait := roundWait
-	for _, p := range partitions {
-		wait = max(wait, roundWait*time.Duration(min(p.previous.crashes, 100)))
-	}
-	deadline := time.Now().Add(wait)
+	m.mu.Unlock()
+	maps.DeleteFunc(limits, func(_ *partition, limit int64) bool { return limit == math.MaxInt64 })
 	isBusy := func(p *partition) bool {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if p.slow = min(p.slow, p.inFlight); time.Now().After(deadline) {
-			p.slow = p.inFlight
-			return false
-		}
-		return p.inFlight > p.slow || m.canDeliver(p)
+		p.slow = min(p.slow, p.inFlight)
+		return limits[p] > 0 && (p.inFlight > p.slow || m.canDeliver(p))
 	}
-	for slices.ContainsFunc(partitions, isBusy) && m.ctx.Err() == nil {
-		time.Sleep(5 * time.Millisecond)
+	broker.Await(m.ctx, wait, func() bool { return len(m.partitionsWhere(isBusy)) == 0 })
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for p, limit := range limits {
+		p.slow, p.current.round, p.current.alone = p.inFlight, limit, false
+		m.admitWake.Wake() // to commit that
 	}
 }

@@ -21,9 +21,11 @@ import (
 // A crashLoop restarts a member each time that it dies. To the brokers, a death is a link that is cut for good.
 type crashLoop struct {
 	*rig
-	call func(ctx context.Context, record *kgo.Record, die func()) error
+	call     func(ctx context.Context, record *kgo.Record, die func()) error
+	lifetime time.Duration // if set, the first 30 members die this long after their start
 
 	mu       sync.Mutex
+	deaths   int
 	landed   map[string]bool
 	failures []pipeline.Failure
 }
@@ -36,6 +38,9 @@ func (c *crashLoop) run(done func() bool) (deaths int) {
 		network := &link{dial: c.dial}
 		life, kill := context.WithCancel(c.Context())
 		die := func() { network.setCut(true); kill() }
+		if c.lifetime > 0 && deaths < 30 {
+			time.AfterFunc(c.lifetime, die)
+		}
 		p := c.plan(func(ctx context.Context, record *kgo.Record) error { return c.call(ctx, record, die) }, network.option(), kgo.InstanceID("a"))
 		note := func(write func()) error {
 			c.mu.Lock()
@@ -61,6 +66,7 @@ func (c *crashLoop) run(done func() bool) (deaths int) {
 		}
 		s.cancel()
 		<-s.ended
+		c.deaths++
 	}
 }
 
@@ -145,6 +151,26 @@ func TestARecordThatWaitsWhileTheProcessIsKilledForOtherReasonsIsNoPoison(t *tes
 		require.Equal(r, 15, loop.run(loop.hasLanded(1)))
 		require.Empty(r, loop.letters())
 	})
+}
+
+func TestAProcessThatAlwaysDiesSoonAfterItsStartMakesNoLetter(t *testing.T) {
+	for _, lifetime := range []time.Duration{8 * time.Second, 45 * time.Second, 80 * time.Second, 200 * time.Second} {
+		t.Run(lifetime.String(), func(t *testing.T) {
+			withRig(t, setup{partitions: 2, virtual: true, patient: true}, func(r *rig) {
+				r.produce(0, numbered("a%d", 40)...)
+				r.produce(1, "b0")
+				loop := &crashLoop{rig: r, lifetime: lifetime}
+				loop.call = func(context.Context, *kgo.Record, func()) error {
+					if loop.deaths < 30 {
+						return errDown
+					}
+					return nil
+				}
+				loop.run(loop.hasLanded(41))
+				require.Empty(r, loop.letters())
+			})
+		})
+	}
 }
 
 // leaveCrashNote commits for partition 0 what a member leaves when it dies.

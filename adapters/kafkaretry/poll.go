@@ -34,44 +34,35 @@ func (m *member) poll(ctx context.Context) error {
 	if err := m.checkTopics(ctx); err != nil {
 		return err
 	}
-	for ctx.Err() == nil {
-		fetches := m.pollOnce(ctx)
-		m.read(fetches)
-		for _, failure := range fetches.Errors() {
-			if err := m.checkFetchError(failure); err != nil {
-				return err
-			}
-		}
+	var err error
+	for err == nil && ctx.Err() == nil {
+		err = m.polls.take(ctx, m.pollOnce)
 	}
-	return nil
+	return err
 }
 
-// pollOnce polls, or waits for a reason to. Partitions that are new or can be resumed interrupt it.
-func (m *member) pollOnce(ctx context.Context) kgo.Fetches {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+// pollOnce polls, or waits for a reason to.
+func (m *member) pollOnce(ctx context.Context) error {
 	m.mu.Lock()
-	m.cancelPoll = cancel
-	m.resume()
-	m.applyAssignment()
 	m.evictStuck()
-	wanted := m.wantsRecords()
-	if wanted {
-		for _, p := range m.partitions {
-			m.setPaused(p, p.suspended || p.evicted || p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
-		}
+	if !m.wantsRecords() {
+		m.mu.Unlock()
+		m.pollWake.Wait(ctx, time.After(busyPollInterval))
+		return nil
+	}
+	for _, p := range m.partitions {
+		m.setPaused(p, p.suspended || p.evicted || p.backlogSize > m.pauseAbove() || (p.paused && p.backlogSize > m.refillAt()))
 	}
 	m.mu.Unlock()
 
-	if wanted {
-		defer m.sizer.full.Store(false)
-		m.lastPoll = time.Now()
-		return m.client.PollFetches(ctx)
-	}
-	select {
-	case <-m.pollWake:
-	case <-time.After(busyPollInterval):
-	case <-ctx.Done():
+	m.lastPoll = time.Now()
+	fetches := m.client.PollFetches(ctx)
+	m.sizer.full.Store(false)
+	m.read(fetches)
+	for _, failure := range fetches.Errors() {
+		if err := m.checkFetchError(failure); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -85,7 +76,7 @@ func (m *member) evictStuck() {
 	if !m.backlogsAreFull() {
 		return
 	}
-	offsets := commitOffsets{}
+	offsets := byPartition[kgo.EpochOffset]{}
 	for _, p := range m.partitions {
 		if first := p.backlog; first != nil && !first.truncated && m.isAtLimit(p) && time.Since(p.lastDelivery) >= stuckAfter {
 			m.dropBacklog(p)
@@ -127,65 +118,55 @@ func (m *member) wantsRecords() bool {
 	return len(m.partitions) == 0 // A poll also returns the group's errors.
 }
 
-// read adds the records of a poll to the ledgers and the backlogs.
+// A fetchBuffer stands for the memory that the records of one poll share. A
+// single record keeps all of it from the garbage collector.
+type fetchBuffer struct{ size, users int }
+
+func (m *member) releaseBuffer(b *fetchBuffer) {
+	if b.users--; b.users == 0 {
+		m.bufferSize -= b.size
+	}
+}
+
+// releaseRecord lets go of the memory of e's record.
+func (m *member) releaseRecord(e *entry) {
+	if e.record = nil; e.buffer != nil {
+		m.releaseBuffer(e.buffer)
+	}
+}
+
+// read adds the records of a poll to the ledgers and the backlogs. If the buffers in use, apart from
+// the backlogs, are over their limit, it copies the records. A few that wait could otherwise use up the memory.
 func (m *member) read(fetches kgo.Fetches) {
-	buffer, isOwnLetter := m.newBuffer(), m.ownLetters()
+	buffer, isOwnLetter := &fetchBuffer{users: 1}, m.ownLetters()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	defer m.releaseBuffer(buffer)
+	mustCopy := m.bufferSize-m.backlogSize > m.config.readAhead()
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-		entries, size := newEntries(fetched.Records, buffer)
+		m.mu.Unlock()
+		entries, size := newEntries(fetched.Records, mustCopy)
 		m.mu.Lock()
-		defer m.mu.Unlock()
-		added := 0
-		if p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]; p != nil && !p.isWithdrawn() && len(entries) > 0 {
-			p.readUpTo = cmp.Or(p.readUpTo, fetched.HighWatermark)
-			added = m.addToBacklog(p, entries, isOwnLetter)
+		buffer.size, m.bufferSize = buffer.size+size, m.bufferSize+size
+		p := m.partitions[topicPartition{fetched.Topic, fetched.Partition}]
+		if p == nil || p.isWithdrawn() || len(entries) == 0 {
+			return
 		}
-		m.useBuffer(buffer, added, size)
+		p.readUpTo = cmp.Or(p.readUpTo, fetched.HighWatermark)
+		for _, e := range entries {
+			if !p.ledger.read(e.record) || isOwnLetter(e.record) {
+				size -= e.size + recordOverhead
+				continue
+			}
+			p.ledger.add(e, e.record)
+			e.partition, p.backlog = p, cmp.Or(p.backlog, e)
+			if !mustCopy {
+				e.buffer, buffer.users = buffer, buffer.users+1
+			}
+		}
+		m.growBacklog(p, size)
+		m.markReady(p)
 	})
-}
-
-// newEntries returns an entry for each record, and the memory that they take. With no
-// buffer, each has a copy of its record, and shares no memory with the others.
-func newEntries(records []*kgo.Record, buffer *fetchBuffer) (entries []*entry, size int) {
-	entries = make([]*entry, len(records))
-	var shared []entry
-	if buffer != nil {
-		shared = make([]entry, len(records))
-	}
-	for i, r := range records {
-		var e *entry
-		if buffer != nil {
-			e = &shared[i]
-		} else {
-			e, r = &entry{}, copyRecord(r)
-		}
-		e.record, e.buffer, e.size, e.Context = r, buffer, recordSize(r), r.Context
-		if e.Context == nil {
-			e.Context = noValues
-		}
-		r.Context, entries[i] = e, e
-		size += e.size + recordOverhead
-	}
-	return entries, size
-}
-
-// addToBacklog adds the entries that the ledger does not skip, and returns how many those are.
-func (m *member) addToBacklog(p *partition, entries []*entry, skip func(*kgo.Record) bool) (added int) {
-	size := 0
-	for _, e := range entries {
-		mustDeliver := p.ledger.read(e.record)
-		if !mustDeliver || skip(e.record) {
-			continue
-		}
-		p.ledger.add(e, e.record)
-		e.partition = p
-		added, size = added+1, size+e.size+recordOverhead
-		if p.backlog == nil {
-			p.backlog = e
-		}
-	}
-	m.growBacklog(p, size)
-	m.markReady(p)
-	return added
 }
 
 func (m *member) setPaused(p *partition, paused bool) {

@@ -2,12 +2,13 @@ package kafkaretry
 
 import (
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // A group gives a silent member's partitions to others after the session timeout. The
@@ -36,8 +37,9 @@ type sessionWatch struct {
 	joining   time.Time // since when a JoinGroup or SyncGroup is unanswered; zero if none is
 }
 
-func newSessionWatch(o consumerOptions) *sessionWatch {
-	limit := max(o.sessionTimeout*2/3, (o.sessionTimeout+o.heartbeatInterval)/2)
+func newSessionWatch(options *kgo.Client) *sessionWatch {
+	timeout := option[time.Duration](options, kgo.SessionTimeout)
+	limit := max(timeout*2/3, (timeout+option[time.Duration](options, kgo.HeartbeatInterval))/2)
 	return &sessionWatch{timer: time.NewTimer(limit), classicLimit: limit, confirmed: time.Now().Add(limit)}
 }
 
@@ -88,10 +90,10 @@ func (w *sessionWatch) times() (latest, confirmed, joining time.Time) {
 // coordinator may keep a join waiting for long, and only they show that it can be reached. They
 // end early enough for w to fire before the rebalance timeout, in case the join alone was lost.
 func (m *member) heartbeatWhileJoining(w *sessionWatch) {
-	interval := m.options.heartbeatInterval
-	for sleep(m.ctx, interval) {
-		_, _, joining := w.times()
-		if time.Since(joining) < m.options.rebalanceTimeout-w.classicLimit-2*interval && len(m.assigned()) > 0 {
+	interval := option[time.Duration](m.options, kgo.HeartbeatInterval)
+	limit := option[time.Duration](m.options, kgo.RebalanceTimeout) - w.classicLimit - 2*interval
+	for broker.Sleep(m.ctx, interval) {
+		if _, _, joining := w.times(); time.Since(joining) < limit && len(m.partitionsWhere(anyPartition)) > 0 {
 			request := kmsg.NewPtrHeartbeatRequest()
 			request.Group = m.config.Group
 			request.MemberID, request.Generation = m.client.GroupMetadata()
@@ -104,23 +106,15 @@ func (m *member) heartbeatWhileJoining(w *sessionWatch) {
 // once the session is renewed and a commit has succeeded, since only a member can make one.
 func (m *member) suspendWhenSilent(w *sessionWatch) {
 	defer w.timer.Stop()
-	for {
-		select {
-		case <-w.timer.C:
-		case <-m.ctx.Done():
-			return
-		}
-		for partitions := m.suspend(); len(m.assigned()) > 0; {
+	for broker.Signal(nil).Wait(m.ctx, w.timer.C) {
+		for partitions := m.suspend(); len(m.partitionsWhere(anyPartition)) > 0; {
 			m.awaitCalls(partitions)
 			if _, confirmed, _ := w.times(); time.Now().Before(confirmed) && m.commit(m.ctx, partitions) == nil {
-				m.mu.Lock()
-				m.resumable = partitions
-				m.cancelPoll()
-				m.mu.Unlock()
+				m.polls.interrupt(m.resume)
 				break
 			}
 			m.noteError("the partitions wait, since others may get them", errSilent)
-			if !sleep(m.ctx, time.Second) {
+			if !broker.Sleep(m.ctx, time.Second) {
 				return
 			}
 			if latest, _, _ := w.times(); time.Now().After(latest) {
@@ -133,25 +127,23 @@ func (m *member) suspendWhenSilent(w *sessionWatch) {
 // suspend withdraws the partitions, but keeps them. It leaves out those whose position is
 // not known yet, since they could not be read again from there.
 func (m *member) suspend() []*partition {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.resumable = nil
-	partitions := m.partitionsWhere(func(p *partition) bool { return p.ledger.position >= 0 && (!p.isWithdrawn() || p.suspended) })
-	for _, p := range partitions {
-		m.withdraw(p, errSilent)
-		p.suspended, p.stored = true, notCommitted // so that there is something to commit
-	}
-	return partitions
+	return m.withdrawWhere(errSilent, func(p *partition) bool {
+		p.stored = nil // so that there is something to commit
+		return p.ledger.position >= 0 && (!p.isWithdrawn() || p.suspended)
+	})
 }
 
-// resume starts suspended partitions again, as a restart would. It runs between two polls.
+// resume starts suspended partitions again, as a restart would.
 func (m *member) resume() {
-	offsets := commitOffsets{}
-	for _, p := range slices.DeleteFunc(m.resumable, func(p *partition) bool { return !p.suspended }) {
-		from := p.snapshot(defaultMetadataLimit)
-		m.add(m.newPartition(p.topicPartition, from))
-		offsets.set(p.topicPartition, from.EpochOffset)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	offsets := byPartition[kgo.EpochOffset]{}
+	for id, p := range m.partitions {
+		if p.suspended {
+			from := m.snapshot(p, defaultMetadataLimit)
+			m.add(id, from.EpochOffset, from.metadata)
+			offsets.set(id, from.EpochOffset)
+		}
 	}
-	m.resumable = nil
 	m.client.SetOffsets(offsets)
 }

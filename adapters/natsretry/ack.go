@@ -16,7 +16,7 @@ const maxAcksAtOnce = 1024
 // It waits for the server to confirm, unless a lost acknowledgement only means a repeat.
 // Under a lease, the repeat would land after later messages; a suspect would stay one.
 func (s *session) ack(ctx context.Context, finished ...*delivery) error {
-	if s.lease == nil && !slices.ContainsFunc(finished, (*delivery).isSuspect) {
+	if s.lease == nil && !slices.ContainsFunc(finished, func(d *delivery) bool { return d.isSuspect }) {
 		for _, d := range finished {
 			s.release(d)
 			_ = d.reply(replyAck)
@@ -42,16 +42,14 @@ func (s *session) confirmAcks(ctx context.Context, all []*delivery) error {
 	if !s.conn.IsConnected() && !s.conn.IsClosed() {
 		return nats.ErrDisconnected // Sent later from the client's buffer, they could pass some that were lost.
 	}
-	inbox, replies := s.conn.NewInbox(), make(chan *nats.Msg, len(all))
-	sub, err := s.conn.ChanSubscribe(inbox, replies)
+	subjects := make([]string, len(all))
+	for i, d := range all {
+		subjects[i] = d.Reply()
+	}
+	replies, end, err := s.ask([]byte(replyAck), len(all), subjects...)
+	defer end()
 	if err != nil {
 		return err
-	}
-	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-	for _, d := range all {
-		if err := s.conn.PublishRequest(d.Reply(), inbox, []byte(replyAck)); err != nil {
-			return err
-		}
 	}
 	for range all {
 		select {

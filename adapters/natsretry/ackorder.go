@@ -1,6 +1,7 @@
 package natsretry
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -13,7 +14,7 @@ import (
 // earlier one, its old data would land last.
 type ackOrder struct {
 	limits   *SourceConfig
-	advanced chan struct{} // signals that the oldest message of some key has finished
+	advanced broker.Signal // the oldest message of some key has finished
 
 	mu     sync.Mutex
 	queues map[string]keyQueue
@@ -21,41 +22,40 @@ type ackOrder struct {
 
 // keyQueue is the unacknowledged messages of one key.
 type keyQueue struct {
-	messages                []*delivery // oldest first
-	finished, finishedBytes int
+	messages  []*delivery // oldest first
+	bytes     int
+	crowdedAt time.Time // since when they take over half the room, with the same oldest
 }
 
 // add notes a message that is about to enter the pipeline.
-//
-// Once finished messages of its key take up half the room, it first waits a second. A breaker
-// gives up on the message that they wait for only while others succeed, so if they took all
-// the room at once, a bad message would stop the source for MaxHold.
 func (o *ackOrder) add(ctx context.Context, d *delivery) {
 	if d.key == "" {
 		return
 	}
-	if o.isCrowded(d.key) {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		for ctx.Err() == nil && o.isCrowded(d.key) {
-			select {
-			case <-o.advanced:
-			case <-ctx.Done():
-			}
-		}
+	came := time.Now()
+	for wait := o.tryAdd(ctx, d, came); wait > 0; wait = o.tryAdd(ctx, d, came) {
+		o.advanced.Wait(ctx, time.After(wait))
 	}
+}
+
+// tryAdd adds d, or returns how much longer it must wait if the key's oldest message does not finish.
+//
+// A breaker gives up on that message only while others succeed. If they took all the room at once, a bad message would
+// stop the source for MaxHold. So past half the room, a key takes one a second, and fewer as the room runs out.
+func (o *ackOrder) tryAdd(ctx context.Context, d *delivery, came time.Time) time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	q := o.queues[d.key]
-	q.messages = append(q.messages, d)
+	if len(q.messages) > o.limits.MaxPending/2 || q.bytes > o.limits.MaxBytes/2 {
+		q.crowdedAt = cmp.Or(q.crowdedAt, came)
+		room := max(min(o.limits.MaxPending-len(q.messages), (o.limits.MaxBytes-q.bytes)/d.size), 1)
+		if wait := max(time.Second, came.Sub(q.crowdedAt)/time.Duration(room)) - time.Since(came); wait > 0 && ctx.Err() == nil {
+			return wait
+		}
+	}
+	q.messages, q.bytes = append(q.messages, d), q.bytes+d.size
 	o.queues[d.key] = q
-}
-
-func (o *ackOrder) isCrowded(key string) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	q := o.queues[key]
-	return q.finished > o.limits.MaxPending/2 || q.finishedBytes > o.limits.MaxBytes/2
+	return 0
 }
 
 // finish notes a finished message, and appends to ready those that may now be acknowledged, in order.
@@ -66,17 +66,14 @@ func (o *ackOrder) finish(d *delivery, ready []*delivery) []*delivery {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	q := o.queues[d.key]
-	d.finished, q.finished, q.finishedBytes = true, q.finished+1, q.finishedBytes+d.size
-	for len(q.messages) > 0 && q.messages[0].finished {
+	for d.finished = true; len(q.messages) > 0 && q.messages[0].finished; {
 		ready = append(ready, q.messages[0])
-		q.finished, q.finishedBytes = q.finished-1, q.finishedBytes-q.messages[0].size
+		q.bytes, q.crowdedAt = q.bytes-q.messages[0].size, time.Time{}
 		q.messages[0], q.messages = nil, q.messages[1:]
-		broker.Wake(o.advanced)
+		o.advanced.Wake()
 	}
-	if len(q.messages) == 0 {
+	if o.queues[d.key] = q; len(q.messages) == 0 {
 		delete(o.queues, d.key)
-	} else {
-		o.queues[d.key] = q
 	}
 	return ready
 }

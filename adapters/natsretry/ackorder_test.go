@@ -34,7 +34,7 @@ func TestNoAcknowledgementFollowsOneThatWasNotConfirmed(t *testing.T) {
 		f.held.add(d)
 		f.users.Add(1)
 		require.NoError(t, acknowledge(stopped, []jetstream.Msg{d}))
-		require.Equal(t, i, f.held.len())
+		require.Len(t, f.held.all(), i)
 	}
 }
 
@@ -49,22 +49,34 @@ func TestARequestIsTriedUntilItsContextHasEnded(t *testing.T) {
 
 func TestACrowdedKeyTakesOneMessageASecondUntilItsOldestFinishes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := &newFeeder(t.Context(), newSession(t.Context(), &source{SourceConfig: SourceConfig{MaxPending: 4, MaxBytes: 1}})).order
-		timeToAdd := func(d *delivery) time.Duration {
-			start := time.Now()
-			o.add(t.Context(), d)
-			return time.Since(start)
-		}
-		oldest := &delivery{key: "a"}
+		o := &newFeeder(t.Context(), newSession(t.Context(), &source{SourceConfig: SourceConfig{MaxPending: 6, MaxBytes: 100}})).order
+		oldest := &delivery{key: "a", size: 1}
 		o.add(t.Context(), oldest)
 		for range 3 {
-			d := &delivery{key: "a"}
-			require.Zero(t, timeToAdd(d))
+			d := &delivery{key: "a", size: 1}
+			require.Zero(t, timeToAdd(t, o, d))
 			require.Empty(t, o.finish(d, nil))
 		}
-		require.Zero(t, timeToAdd(&delivery{key: "b"}))
-		require.Equal(t, time.Second, timeToAdd(&delivery{key: "a"}))
+		require.Zero(t, timeToAdd(t, o, &delivery{key: "b", size: 1}))
+		require.Equal(t, time.Second, timeToAdd(t, o, &delivery{key: "a", size: 1}))
 		time.AfterFunc(time.Millisecond, func() { o.finish(oldest, nil) })
-		require.Equal(t, time.Millisecond, timeToAdd(&delivery{key: "a"}))
+		require.Equal(t, time.Millisecond, timeToAdd(t, o, &delivery{key: "a", size: 1}))
 	})
+}
+
+func TestTheRoomOfACrowdedKeyLastsForMinutesWithTheLargestMessages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := &newFeeder(t.Context(), newSession(t.Context(), &source{SourceConfig: SourceConfig{MaxPending: 10_000, MaxBytes: defaultMaxBytes}})).order
+		var total time.Duration
+		for range 64 {
+			total += timeToAdd(t, o, &delivery{key: "a", size: 1 << 20})
+		}
+		require.Greater(t, total, 4*time.Minute)
+	})
+}
+
+func timeToAdd(t *testing.T, o *ackOrder, d *delivery) time.Duration {
+	start := time.Now()
+	o.add(t.Context(), d)
+	return time.Since(start)
 }

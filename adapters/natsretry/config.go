@@ -37,9 +37,8 @@ type Config struct {
 	// and keep what it stores, and it must not feed this consumer.
 	DeadSubject string
 	// MaxDeliveries stops a poison message, one that keeps crashing the process. Past
-	// the limit it becomes a dead letter, uncalled, with [ErrMaxDeliveries]. Graceful
-	// stops do not count. A low limit leaves too few crashes to tell it from the
-	// messages that were held with it; see docs/jetstream.md. Zero means 50.
+	// the limit it becomes a dead letter, uncalled, with [ErrMaxDeliveries], once it is told
+	// from the messages that were held with it. Graceful stops do not count. Zero means 50.
 	MaxDeliveries int
 	// MaxBytes stops fetching once the held messages are this large together, so they pass
 	// it by one message at most. A process that takes over from another, to keep their

@@ -1,13 +1,13 @@
 package natsretry
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/retrypipe/retrypipe/internal/broker"
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
@@ -20,25 +20,24 @@ import (
 // The stream ends only with the pipeline's context, or with [pipeline.Stream.Until].
 // It stops the pipeline for the errors that [Run] returns.
 func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.Msg] {
-	c.MaxBytes = cmp.Or(c.MaxBytes, defaultMaxBytes)
 	messages := pipeline.Generate(func(ctx context.Context, yield func(jetstream.Msg) bool) error {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		from := &source{SourceConfig: c, js: js, names: settingNames{config: "SourceConfig", exclusive: "Exclusive", maxPending: "MaxPending"}}
 		return from.serve(ctx, func(s *session) error {
-			return newFeeder(ctx, s).run(ctx, func(d *delivery) {
-				wantsMore := yield(d)
-				if !wantsMore {
-					stop()
-				}
-			})
+			f := newFeeder(ctx, s)
+			f.yieldAll(yield, stop)
+			if errors.Is(s.err(), errLeaseLost) {
+				f.closed.Wait(ctx, nil) // The next session must not begin while the pipeline has a message of this one.
+			}
+			return s.err()
 		})
 	})
 	messages = messages.Ack(pipeline.Acks[jetstream.Msg]{
 		Done:    acknowledge,
 		Return:  handBack,
 		Context: func(m jetstream.Msg) context.Context { return m.(*delivery).feeder.usable },
-	}).MaxWeight(max(c.MaxBytes, 1), func(m jetstream.Msg) int { return m.(*delivery).size }) // The source refuses a negative limit.
+	})
 	return pipeline.Parse(messages, failIfUnfit)
 }
 
@@ -46,7 +45,7 @@ func Consume(js jetstream.JetStream, c SourceConfig) pipeline.Stream[jetstream.M
 func failIfUnfit(m jetstream.Msg) ([]jetstream.Msg, error) {
 	d := m.(*delivery)
 	d.self[0] = m
-	return d.self[:], cmp.Or(d.keyErr, d.session.checkPoison(d))
+	return d.self[:], d.unfit
 }
 
 // feeder gives the messages of one session to a pipeline.
@@ -61,15 +60,15 @@ type feeder struct {
 	usable context.Context
 	drop   context.CancelFunc
 
-	// users counts the messages in the pipeline, and run while it yields. The last to
+	// users counts the messages in the pipeline, and yieldAll while it runs. The last to
 	// leave closes the session, which may be long after a stop, within Grace.
 	users  atomic.Int64
-	closed chan struct{}
+	closed broker.Signal
 }
 
 func newFeeder(ctx context.Context, s *session) *feeder {
-	f := &feeder{session: s, closed: make(chan struct{})}
-	f.order = ackOrder{limits: &s.SourceConfig, advanced: make(chan struct{}, 1), queues: map[string]keyQueue{}}
+	f := &feeder{session: s, closed: make(broker.Signal, 1)}
+	f.order = ackOrder{limits: &s.SourceConfig, advanced: make(broker.Signal, 1), queues: map[string]keyQueue{}}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
 	context.AfterFunc(s.ctx, func() {
@@ -83,20 +82,8 @@ func newFeeder(ctx context.Context, s *session) *feeder {
 	return f
 }
 
-// run yields messages until the session stops, and returns the reason. If that is a
-// lost lease, it waits until the pipeline has none of them left, or ctx ends.
-func (f *feeder) run(ctx context.Context, yield func(*delivery)) error {
-	f.yieldAll(yield)
-	if errors.Is(f.err(), errLeaseLost) {
-		select {
-		case <-f.closed:
-		case <-ctx.Done():
-		}
-	}
-	return f.err()
-}
-
-func (f *feeder) yieldAll(yield func(*delivery)) {
+// yieldAll yields messages until the session stops. If the pipeline wants no more, it calls stop.
+func (f *feeder) yieldAll(yield func(jetstream.Msg) bool, stop func()) {
 	defer f.leave(1)
 	demand := func() int { return f.pace.demand(1, int(f.unfed.Load()), f.MaxPending) }
 	f.feed(demand, func(d *delivery) {
@@ -104,16 +91,18 @@ func (f *feeder) yieldAll(yield func(*delivery)) {
 		f.setKey(d)
 		f.order.add(f.ctx, d)
 		f.users.Add(1)
-		yield(d)
+		if !yield(d) {
+			stop()
+		}
 		f.pace.used.Add(1)
-		f.wakeFetcher()
+		f.changed.Wake()
 	})
 }
 
 func (f *feeder) setKey(d *delivery) {
 	if f.Key != nil {
 		if panicked := guard.Try(func() { d.key = f.Key(d) }); panicked != nil {
-			d.keyErr = (*stage.PanicError)(panicked)
+			d.unfit = (*stage.PanicError)(panicked)
 		}
 	} else if f.Exclusive {
 		d.key = d.Subject()
@@ -124,7 +113,7 @@ func (f *feeder) leave(users int) {
 	if f.users.Add(-int64(users)) == 0 {
 		f.close()
 		f.drop()
-		close(f.closed)
+		f.closed.Wake()
 	}
 }
 
@@ -138,8 +127,7 @@ func acknowledge(ctx context.Context, finished []jetstream.Msg) error {
 	if f.ackErr == nil {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stop := context.AfterFunc(f.usable, cancel)
-		defer stop()
+		defer context.AfterFunc(f.usable, cancel)()
 		f.ackErr = f.ack(ctx, ready...) // It fails only when the session or the pipeline stops, or the connection is closed.
 	}
 	return nil

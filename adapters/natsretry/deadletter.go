@@ -1,6 +1,7 @@
 package natsretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,49 +85,33 @@ func (w *letterWriter) writeOrigins(ctx context.Context, f pipeline.Failure) err
 // write returns nil once the server has stored the dead letter of d. It tries until
 // ctx ends, unless the error is permanent.
 func (w *letterWriter) write(ctx context.Context, d *delivery, why pipeline.Failure) error {
-	if err := w.publishParts(ctx, d, why); err != nil {
+	var parts []*nats.Msg // those that are not stored yet
+	err := d.session.retryRequest(ctx, "a dead letter", func(ctx context.Context) error {
+		// Each try looks, since a stream that is gone, or no longer confirms, is as silent as one that is electing a leader.
+		err := w.checkStream(ctx)
+		if err == nil && parts == nil {
+			parts, err = w.compose(d, why)
+		}
+		for err == nil && len(parts) > 0 {
+			if _, err = w.js.PublishMsg(ctx, parts[0], jetstream.WithRetryAttempts(0)); err == nil {
+				parts = parts[1:]
+			}
+		}
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("message %d cannot be published to %s %q: %w", d.meta.Sequence.Stream, w.setting, w.subject, err)
 	}
 	d.letters.Add(1)
 	return nil
 }
 
-func (w *letterWriter) publishParts(ctx context.Context, d *delivery, why pipeline.Failure) error {
-	from := d.session.source
-	if err := from.retryRequest(ctx, "a dead letter", w.checkStream); err != nil {
-		return err
-	}
-	if err := from.checkLetters(w, from.settings()); err != nil {
-		return strategy.Permanent(err)
-	}
+// compose returns the parts of a letter, or a permanent error.
+func (w *letterWriter) compose(d *delivery, why pipeline.Failure) ([]*nats.Msg, error) {
 	limit := int(w.js.Conn().MaxPayload())
 	if size := w.stream.Load().config.MaxMsgSize; size > 0 {
 		limit = min(limit, int(size))
 	}
 	parts, err := letter(w.subject, d, why, limit)
-	if err != nil {
-		return strategy.Permanent(err)
-	}
-	for _, part := range parts {
-		if err := from.retryRequest(ctx, "a dead letter", func(ctx context.Context) error { return w.publish(ctx, part) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *letterWriter) publish(ctx context.Context, m *nats.Msg) error {
-	_, err := w.js.PublishMsg(ctx, m, jetstream.WithRetryAttempts(0))
-	if _, answered := errors.AsType[*jetstream.APIError](err); err == nil || answered {
-		return err
-	}
-	// A stream that is gone, or no longer confirms, looks like one that is electing a leader.
-	lookup, cancel := requestContext(ctx)
-	defer cancel()
-	if w.js.Conn().IsConnected() {
-		if refusal := w.checkStream(lookup); strategy.IsPermanent(refusal) {
-			return refusal
-		}
-	}
-	return err
+	return parts, strategy.Permanent(cmp.Or(d.session.checkLetters(w, d.session.settings()), err))
 }

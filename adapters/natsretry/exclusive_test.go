@@ -153,6 +153,7 @@ func TestABadMessageDoesNotStallTheRestOfItsSubject(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct{ maxBytes, inStage, messages, size int }{
 		"MaxPending": {messages: 11_000}, "MaxBytes": {maxBytes: 1 << 20, inStage: 16, messages: 300, size: 5000},
+		"all the room enters at once": {maxBytes: 1 << 20, messages: 80, size: 16 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, from := newRig(t), source(true)

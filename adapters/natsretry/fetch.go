@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 const (
@@ -28,44 +28,32 @@ func (s *session) fetchAll(demand func() int, receive func(*delivery)) {
 			receive(d)
 		}
 	}
-	for n := s.awaitDemand(demand); n > 0; n = s.awaitDemand(demand) {
-		s.fetch(n, max(s.MaxBytes-s.held.bytes(), 1), receive)
+	// Nothing tells us when a group's limit holds a message back, so demand is asked again in a while.
+	again, asked := time.Millisecond, time.Now()
+	for s.ctx.Err() == nil {
+		messages, bytes := s.held.count()
+		n := 0
+		switch {
+		// Under a lease, what is held may be waiting for a message that was handed back.
+		case s.lease != nil && (bytes < s.MaxBytes || s.handedBack.Load()):
+			n = s.MaxPending // The server holds us to that, and no other process wants a share.
+		case s.lease != nil && time.Since(asked) >= fetchWait:
+			// Only a request for messages renews the pin, so this makes one that no message fits in.
+			asked = time.Now()
+			_ = s.pull(1, 1, func(*nats.Msg, int) {}) // A lost pin shows in the next heartbeat.
+		case bytes < s.MaxBytes:
+			n = min(demand(), s.MaxPending-messages)
+		}
+		if n > 0 {
+			s.fetch(n, max(s.MaxBytes-bytes, 1), receive)
+			again = time.Millisecond
+		} else {
+			s.changed.Wait(s.ctx, time.After(again))
+			again = min(2*again, fetchWait)
+		}
 	}
 	s.recordGracefulStop()
 	close(s.fetchEnded)
-}
-
-// awaitDemand returns how many messages to fetch, or 0 once the session has stopped.
-func (s *session) awaitDemand(demand func() int) int {
-	pinRenewed := time.Now()
-	// Nothing tells us when a group's limit holds a message back, so look again in a while.
-	for again := time.Millisecond; s.ctx.Err() == nil; again = min(2*again, fetchWait) {
-		// Under a lease, what is held may be waiting for a message that was handed back.
-		full := s.held.bytes() >= s.MaxBytes && (s.lease == nil || !s.handedBack.Load())
-		switch {
-		case s.lease == nil && !full:
-			if n := min(demand(), s.MaxPending-s.held.len()); n > 0 {
-				return n
-			}
-		case !full:
-			return s.MaxPending // The server holds us to that, and no other process wants a share.
-		case s.lease != nil && time.Since(pinRenewed) >= fetchWait:
-			pinRenewed = time.Now()
-			s.renewPin()
-		}
-		select {
-		case <-s.changed:
-		case <-time.After(again):
-		case <-s.ctx.Done():
-		}
-	}
-	return 0
-}
-
-// renewPin keeps the pin of a process that has no room. Only a request for messages
-// renews it, so this makes one that no message fits in.
-func (s *session) renewPin() {
-	_ = s.request(1, 1, func(*nats.Msg, int) {}) // A lost pin shows in the next heartbeat.
 }
 
 // fetch asks for up to n messages of maxBytes in all, or for the next alone if that
@@ -89,10 +77,9 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 			receive(d)
 		}
 	}
-	s.countsAreFresh = false
-	err := s.request(n, min(maxBytes, maxFetchBytes), accept)
+	err := s.pull(n, min(maxBytes, maxFetchBytes), accept)
 	if errors.Is(err, errNextTooLarge) && !arrived {
-		err = s.request(1, 0, accept)
+		err = s.pull(1, 0, accept)
 	}
 
 	if arrived || errors.Is(err, errNextTooLarge) {
@@ -104,7 +91,7 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 		s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
 	case err != nil:
 		s.inspect(s.ctx, requestTimeout)
-		_ = clockutil.Sleep(s.ctx, nil, fetchWait/4) // The caller looks at the context.
+		broker.Sleep(s.ctx, fetchWait/4)
 	case arrived && s.lease != nil && s.pin == "":
 		s.recoverPin()
 	}
@@ -121,17 +108,4 @@ func (w *stall) note(s *session, reason error, usualEnd time.Time) {
 		w.warnAt = time.Now().Add(time.Minute)
 		s.log().WarnContext(s.ctx, "natsretry: gets no messages; trying again", "error", reason)
 	}
-}
-
-// request is pull within the consumer's limits.
-func (s *session) request(n, maxBytes int, receive func(*nats.Msg, int)) error {
-	if !s.conn.IsConnected() {
-		return nats.ErrDisconnected
-	}
-	has := s.settings()
-	return s.pull(pullRequest{
-		Batch:    min(n, maxFetch, cmp.Or(has.MaxRequestBatch, n)),
-		MaxBytes: min(maxBytes, cmp.Or(has.MaxRequestMaxBytes, maxBytes)),
-		Expires:  min(fetchWait, cmp.Or(has.MaxRequestExpires, fetchWait)),
-	}, receive)
 }

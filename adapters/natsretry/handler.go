@@ -2,9 +2,7 @@ package natsretry
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -22,7 +20,7 @@ import (
 type handler struct {
 	*session
 	runner   *Runner
-	stage    *stage.Stage[jetstream.Msg, struct{}]
+	stage    *messageStage
 	uncalled atomic.Int64 // the messages in the stage that have had no call
 
 	blockedBefore int // the messages that a group or a breaker held before the last fetch
@@ -31,15 +29,14 @@ type handler struct {
 // work runs a stage on a session's messages, until the session has stopped and holds nothing.
 func (r *Runner) work(s *session) error {
 	h := &handler{session: s, runner: r}
-	s.shufflesSuspects = s.lease == nil
 	c := r.config.Stage
 	c.MaxPending, c.Journal = s.MaxPending, h
 	h.stage = stage.Retry(h.call, c)
 	r.replaceStage(h.stage)
-	defer r.replaceStage(noStage())
+	defer r.replaceStage(new(messageStage))
 	defer s.cancel()
-	// OnRoom keeps Send from waiting. demand and MaxPending decide what is sent.
-	p, err := port.Open(s.ctx, h.stage, port.Options{DefaultBreaker: true, OnRoom: func() {}})
+	// demand and MaxPending decide what is sent.
+	p, err := port.Open(s.ctx, h.stage, port.Options{DefaultBreaker: true, NeverWait: true})
 	if err != nil {
 		return err
 	}
@@ -102,12 +99,12 @@ func (h *handler) handBackAllButRunning() {
 
 func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 	d := m.(*delivery)
-	defer h.wakeFetcher()
+	defer h.changed.Wake()
 	defer h.pace.used.Add(1)
+	if d.unfit != nil {
+		return struct{}{}, d.unfit
+	}
 	if d.calls == 0 {
-		if err := h.checkPoison(d); err != nil {
-			return struct{}{}, err
-		}
 		h.uncalled.Add(-1)
 	}
 	d.calls++
@@ -115,26 +112,13 @@ func (h *handler) call(ctx context.Context, m jetstream.Msg) (struct{}, error) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		stop := context.AfterFunc(h.lease.valid, cancel)
-		defer stop()
+		defer context.AfterFunc(h.lease.valid, cancel)()
 	}
 	return struct{}{}, h.runner.fn(ctx, m)
 }
 
-// Resume starts every message anew, since the server keeps no attempts. Where order does
-// not matter, a suspect runs alone, after a random wait. So at each delivery, the messages
-// held with a poison message have an even chance of finishing before it. In groups, those
-// behind it would reach MaxDeliveries too, and the server may then deliver one of them first.
-func (h *handler) Resume(m jetstream.Msg) stage.Progress {
-	if !h.shufflesSuspects || !m.(*delivery).isSuspect() {
-		return stage.Progress{}
-	}
-	now := time.Now()
-	if c := h.runner.config.Stage.Policy.Clock; c != nil {
-		now = c.Now()
-	}
-	return stage.Progress{Running: true, Due: now.Add(rand.N(prefetchTime))}
-}
+// Resume starts every message anew, since the server keeps no attempts.
+func (h *handler) Resume(jetstream.Msg) stage.Progress { return stage.Progress{} }
 
 // Save settles a message that has ended, before its key is freed. One that cannot
 // be settled stays held, and is handed back when the session ends.
@@ -148,19 +132,16 @@ func (h *handler) Save(_ context.Context, status stage.Status[jetstream.Msg]) er
 		if d.calls == 0 {
 			h.uncalled.Add(-1)
 		}
-		err := h.settle(d, pipeline.Failure{Err: status.Err, Attempts: d.calls, Outcome: status.Outcome})
+		var err error
+		if status.Outcome.Failed() {
+			err = h.deadLetters.write(h.ctx, d, pipeline.Failure{Err: status.Err, Attempts: d.calls, Outcome: status.Outcome})
+		}
+		if err == nil {
+			err = h.ack(h.ctx, d)
+		}
 		if strategy.IsPermanent(err) {
 			h.stop(err)
 		}
 	}
 	return nil
-}
-
-func (h *handler) settle(d *delivery, end pipeline.Failure) error {
-	if end.Outcome.Failed() {
-		if err := h.deadLetters.write(h.ctx, d, end); err != nil {
-			return err
-		}
-	}
-	return h.ack(h.ctx, d)
 }

@@ -29,9 +29,7 @@ type held struct {
 func (h *held) add(d *delivery) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.byID == nil {
-		h.byID = map[identity]*delivery{}
-	} else if h.byID[d.identity()] != nil {
+	if h.byID[d.identity()] != nil {
 		return false
 	}
 	h.byID[d.identity()] = d
@@ -51,16 +49,16 @@ func (h *held) remove(d *delivery) bool {
 	return true
 }
 
-func (h *held) bytes() int {
+func (h *held) has(d *delivery) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.size
+	return h.byID[d.identity()] == d
 }
 
-func (h *held) len() int {
+func (h *held) count() (messages, bytes int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.byID)
+	return len(h.byID), h.size
 }
 
 // all returns the messages in the stream's order.

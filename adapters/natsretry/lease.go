@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/clockutil"
+	"github.com/retrypipe/retrypipe/internal/broker"
 )
 
 // minPinnedTTL outlasts the time between two fetches, which are what renews a pin.
@@ -38,12 +38,6 @@ type lease struct {
 	expires   time.Time // zero until the lease begins
 }
 
-func newLease() *lease {
-	l := new(lease)
-	l.valid, l.expire = context.WithCancel(context.Background())
-	return l
-}
-
 // takeOver fetches until the session holds every unacknowledged message. It then
 // begins the lease, and returns them in order. After a stop it returns none.
 func (s *session) takeOver() []*delivery {
@@ -55,21 +49,22 @@ func (s *session) takeOver() []*delivery {
 		var lastCount uint64 // NumDelivered of the last message to arrive
 		s.fetch(n, maxFetchBytes, func(d *delivery) { lastCount = d.meta.NumDelivered })
 		n = 1
-		if s.held.len() == 0 {
+		holds, _ := s.held.count()
+		if holds == 0 {
 			continue
 		}
 		asked, info := time.Now(), s.inspect(s.ctx, requestTimeout)
 		if info == nil {
 			continue
 		}
-		missing := info.NumAckPending - s.held.len()
+		missing := info.NumAckPending - holds
 		if missing <= 0 && info.Delivered.Consumer == s.lease.delivered {
 			return s.beginLease(asked, info)
 		}
 		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing),
 			asked.Add(2*info.Config.AckWait))
 		if lastCount == 1 {
-			_ = clockutil.Sleep(s.ctx, nil, pause) // The loop looks at the context.
+			broker.Sleep(s.ctx, pause)
 			pause = min(2*pause, s.heartbeat(), info.Config.PinnedTTL/2)
 		} else if lastCount > 1 {
 			n = max(missing, 1)

@@ -32,15 +32,13 @@ type delivery struct {
 	// letters counts the dead letters that were written for it.
 	letters atomic.Int32
 
-	// released is nil unless the message is a suspect: one that has come so often that it
-	// may be crashing the process. It closes when the message is no longer held.
-	released chan struct{}
+	isSuspect bool  // it has come so often that it may be crashing the process
+	unfit     error // if set, it fails uncalled: it is poison, or Key has panicked
 
 	// Only Consume uses these.
 	self     [1]jetstream.Msg // what Parse returns for it, so that this needs no allocation
 	feeder   *feeder
 	key      string // see ackOrder
-	keyErr   error  // a panic in Key
 	finished bool
 
 	calls int // of Run's function
@@ -108,8 +106,6 @@ func (d *delivery) once(send func() error) error {
 		return jetstream.ErrMsgAlreadyAckd
 	}
 	err := send()
-	if err == nil {
-		d.answered.Store(true)
-	}
+	d.answered.CompareAndSwap(false, err == nil)
 	return err
 }

@@ -37,25 +37,27 @@ type pullRequest struct {
 	Pin      string        `json:"id,omitempty"`
 }
 
-// pull makes one request for messages, and calls receive for each, with its size.
-// It returns once all that the server sent have arrived.
+// pull makes one request for messages, within the consumer's limits, and calls receive for each,
+// with its size. It returns once all that the server sent have arrived.
 //
 // The client's Fetch cannot be used. It takes a stored message with a Status header
 // and no body for the server's own, and a stored Nats-Pin-Id header for the pin. It
 // also drops the messages that a replicated consumer sends after the closing status.
-func (s *source) pull(req pullRequest, receive func(m *nats.Msg, size int)) error {
-	req.Group, req.Pin = s.group, s.pin
-	body, err := json.Marshal(req)
-	if err != nil {
-		return err
+func (s *source) pull(n, maxBytes int, receive func(m *nats.Msg, size int)) error {
+	if !s.conn.IsConnected() {
+		return nats.ErrDisconnected
 	}
-	inbox, replies := s.conn.NewInbox(), make(chan *nats.Msg, req.Batch+1) // The messages, and a status.
-	sub, err := s.conn.ChanSubscribe(inbox, replies)
-	if err != nil {
-		return err
+	has := s.settings()
+	req := pullRequest{
+		Batch:    min(n, maxFetch, cmp.Or(has.MaxRequestBatch, n)),
+		MaxBytes: min(maxBytes, cmp.Or(has.MaxRequestMaxBytes, maxBytes)),
+		Expires:  min(fetchWait, cmp.Or(has.MaxRequestExpires, fetchWait)),
+		Group:    s.group, Pin: s.pin,
 	}
-	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-	if err := s.conn.PublishRequest(s.pullSubject(), inbox, body); err != nil {
+	body, _ := json.Marshal(req)                                   // Numbers and strings cannot fail.
+	replies, end, err := s.ask(body, req.Batch+1, s.pullSubject()) // the messages, and a status
+	defer end()
+	if err != nil {
 		return err
 	}
 
@@ -74,7 +76,10 @@ func (s *source) pull(req pullRequest, receive func(m *nats.Msg, size int)) erro
 			}
 		case m := <-replies:
 			if m.Reply == "" { // Every stored message has a subject to acknowledge it on.
-				expected, status = sentBefore(m, req), s.statusError(m)
+				expected, status = 0, s.statusError(m)
+				if unsent, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages")); err == nil {
+					expected = req.Batch - unsent
+				}
 				continue
 			}
 			size := m.Size() - s.takePin(m)
@@ -113,16 +118,6 @@ func (s *source) takePin(m *nats.Msg) (size int) {
 		size += len("NATS/1.0\r\n\r\n")
 	}
 	return size
-}
-
-// sentBefore returns how many messages the server sent for req before it closed
-// the request with status, or 0 if the status does not say.
-func sentBefore(status *nats.Msg, req pullRequest) int {
-	unsent, err := strconv.Atoi(status.Header.Get("Nats-Pending-Messages"))
-	if err != nil {
-		return 0
-	}
-	return req.Batch - unsent
 }
 
 // statusError returns why the server closed a request, or nil if it just expired.

@@ -33,18 +33,15 @@ type Runner struct {
 	running atomic.Bool
 
 	mu      sync.Mutex
-	stage   *stage.Stage[jetstream.Msg, struct{}] // of the session, or noStage
-	earlier stage.Stats                           // has the totals of the sessions before it
+	stage   *messageStage // of the session, or a zero one, which shows nothing
+	earlier stage.Stats   // has the totals of the sessions before it
 }
+
+type messageStage = stage.Stage[jetstream.Msg, struct{}]
 
 // NewRunner returns a runner that has not started. [Runner.Run] refuses bad settings.
 func NewRunner(js jetstream.JetStream, fn func(context.Context, jetstream.Msg) error, c Config) *Runner {
-	return &Runner{js: js, fn: fn, config: c, stage: noStage()}
-}
-
-// noStage returns a stage that is never started, and so shows nothing.
-func noStage() *stage.Stage[jetstream.Msg, struct{}] {
-	return new(stage.Stage[jetstream.Msg, struct{}])
+	return &Runner{js: js, fn: fn, config: c, stage: new(messageStage)}
 }
 
 // Run is the function [Run]. It may be called again once it has returned.
@@ -53,7 +50,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	from := &source{
 		SourceConfig: SourceConfig{
 			Stream: c.Stream, Consumer: c.Consumer, Filter: c.Filter, AckWait: c.AckWait, MaxDeliveries: c.MaxDeliveries,
-			Exclusive: c.Stage.Key != nil, MaxPending: c.Stage.MaxPending, MaxBytes: cmp.Or(c.MaxBytes, defaultMaxBytes),
+			Exclusive: c.Stage.Key != nil, MaxPending: c.Stage.MaxPending, MaxBytes: c.MaxBytes,
 		},
 		js:          r.js,
 		names:       settingNames{config: "Config", exclusive: "Stage.Key", maxPending: "Stage.MaxPending"},
@@ -65,8 +62,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	if err := c.validate(); err != nil {
 		return from.named(err)
 	}
-	wasRunning := r.running.Swap(true)
-	if wasRunning {
+	if !r.running.CompareAndSwap(false, true) {
 		return from.named(errors.New("this Runner is running already"))
 	}
 	defer r.running.Store(false)
@@ -104,14 +100,14 @@ func (r *Runner) statsLocked() stage.Stats {
 	return stats
 }
 
-func (r *Runner) currentStage() *stage.Stage[jetstream.Msg, struct{}] {
+func (r *Runner) currentStage() *messageStage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.stage
 }
 
 // replaceStage keeps the totals of the current stage, which must not be running.
-func (r *Runner) replaceStage(next *stage.Stage[jetstream.Msg, struct{}]) {
+func (r *Runner) replaceStage(next *messageStage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.earlier, r.stage = r.statsLocked(), next

@@ -2,7 +2,6 @@ package natsretry
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -20,32 +19,33 @@ type session struct {
 	*source
 	ctx    context.Context // ends when the session stops
 	cancel context.CancelFunc
-	reason atomic.Pointer[error] // why it stopped by itself
+	failed context.Context // its cause is why the session stopped by itself
+	fail   context.CancelCauseFunc
 	held   held
 	lease  *lease // nil unless the source is exclusive
 
 	pace       pace
 	unfed      atomic.Int64 // the messages that are fetched, and that feed has yet to pass on
 	handedBack atomic.Bool
-	changed    chan struct{} // makes awaitDemand look again
+	sparedOne  atomic.Bool   // a message over MaxDeliveries was let in
+	changed    broker.Signal // makes awaitDemand look again
+	fetchStall stall
 	fetchEnded chan struct{}
+	noting     sync.Mutex // one note must not overwrite another
 
 	closing    context.Context // ends when close begins
 	beginClose context.CancelFunc
 	goroutines sync.WaitGroup // close waits for them
-
-	// Only the goroutine that fetches uses these.
-	shufflesSuspects bool // in place of suspectGroups; see handler.Resume
-	countsAreFresh   bool // the consumer's record of graceful stops has been read during this fetch
-	fetchStall       stall
 }
 
 func newSession(ctx context.Context, from *source) *session {
-	s := &session{source: from, changed: make(chan struct{}, 1), fetchEnded: make(chan struct{})}
+	s := &session{source: from, held: held{byID: map[identity]*delivery{}}, changed: make(broker.Signal, 1), fetchEnded: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	s.failed, s.fail = context.WithCancelCause(context.Background())
 	s.closing, s.beginClose = context.WithCancel(context.WithoutCancel(ctx))
 	if from.Exclusive {
-		s.lease = newLease()
+		s.lease = &lease{}
+		s.lease.valid, s.lease.expire = context.WithCancel(context.Background())
 	}
 	return s
 }
@@ -58,7 +58,6 @@ func (s *session) feed(demand func() int, yield func(*delivery)) {
 	s.goroutines.Go(func() {
 		defer close(fetched)
 		s.fetchAll(demand, func(d *delivery) {
-			s.markIfSuspect(d)
 			s.unfed.Add(1)
 			fetched <- d
 		})
@@ -74,48 +73,32 @@ func (s *session) feed(demand func() int, yield func(*delivery)) {
 			s.handBack(d)
 		}
 	}()
-	var suspects suspectGroups
+	var suspects suspects
 	for d := range fetched {
-		if d.isSuspect() && !s.shufflesSuspects {
-			suspects.admit(s.ctx, d)
-		}
-		if s.ctx.Err() != nil {
+		if suspects.admit(s, d); s.ctx.Err() != nil {
 			unused = append(unused, d)
 			return
 		}
 		yield(d)
 		if s.unfed.Add(-1) == 0 {
-			s.wakeFetcher()
+			s.changed.Wake()
 		}
 	}
 }
 
-// stop ends the fetching. An error that ends the source replaces a lost lease as the reason.
+// stop ends the fetching. The first reason is kept.
 func (s *session) stop(reason error) {
-	if first := s.reason.Load(); first == nil || errors.Is(*first, errLeaseLost) {
-		s.reason.CompareAndSwap(first, &reason)
-	}
+	s.fail(reason)
 	s.cancel()
 }
 
 // err returns why the session stopped by itself, if it did.
-func (s *session) err() error {
-	if reason := s.reason.Load(); reason != nil {
-		return *reason
-	}
-	return nil
-}
-
-func (s *session) wakeFetcher() { broker.Wake(s.changed) }
+func (s *session) err() error { return context.Cause(s.failed) }
 
 // release forgets a message, and reports whether it was held.
 func (s *session) release(d *delivery) bool {
-	wasHeld := s.held.remove(d)
-	if wasHeld && d.isSuspect() {
-		close(d.released)
-	}
-	s.wakeFetcher()
-	return wasHeld
+	defer s.changed.Wake()
+	return s.held.remove(d)
 }
 
 // handBack lets another process have a message at once.
@@ -124,7 +107,7 @@ func (s *session) handBack(d *delivery) {
 		<-s.fetchEnded // Or the last fetch would bring it straight back.
 	}
 	s.handedBack.Store(true)
-	if wasHeld := s.release(d); wasHeld {
+	if s.release(d) {
 		_ = d.reply(replyNak) // If it is lost, the message comes again after AckWait.
 	}
 }

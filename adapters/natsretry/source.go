@@ -1,18 +1,15 @@
 package natsretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/stage"
 )
 
 const (
@@ -28,8 +25,7 @@ type source struct {
 	js    jetstream.JetStream
 	names settingNames
 
-	deadLetters  *letterWriter // only Run sets it
-	poisonCaught atomic.Bool   // see checkPoison
+	deadLetters *letterWriter // only Run sets it
 
 	// open sets these.
 	conn     *nats.Conn
@@ -66,20 +62,15 @@ func (s *source) open(ctx context.Context) error {
 	if err := s.validate(); err != nil {
 		return err
 	}
-	s.conn = s.js.Conn()
-
-	policy := untilAnswered
-	policy.AttemptTimeout = setUpTimeout
-	policy.Hooks.ShouldRetry = func(ctx context.Context, e hooks.Event) (bool, error) {
-		silent := errors.Is(e.Err, context.DeadlineExceeded) || hasCode(e.Err, temporaryCodes...)
-		again := silent && (s.conn.IsReconnecting() || e.Elapsed < maxSetUpSilence)
-		if again && e.Number == 1 {
-			s.log().WarnContext(ctx, "natsretry: the server does not answer; trying again", "error", e.Err)
-		}
-		return again, nil
-	}
-	_, err := stage.Do(hiddenDeadline{ctx}, policy, func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, s.setUp(ctx) })
-	return err
+	s.conn, s.MaxBytes, s.MaxDeliveries = s.js.Conn(), cmp.Or(s.MaxBytes, defaultMaxBytes), cmp.Or(s.MaxDeliveries, defaultMaxDeliveries)
+	began := time.Now()
+	return s.retry(ctx, "the server does not answer; trying again", func() (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
+		defer cancel()
+		err := s.setUp(ctx)
+		silent := errors.Is(err, context.DeadlineExceeded) || hasCode(err, temporaryCodes...)
+		return silent && (s.conn.IsReconnecting() || time.Since(began) < maxSetUpSilence), err
+	})
 }
 
 func (s *source) setUp(ctx context.Context) (err error) {
@@ -96,6 +87,31 @@ func (s *source) setUp(ctx context.Context) (err error) {
 		}
 	}
 	return s.openConsumer(ctx)
+}
+
+// versionKey is in the metadata of every stream that a server of 2.11 or later holds.
+const versionKey = "_nats.ver"
+
+// checkVersion refuses a server that would ignore a setting which the consumer needs.
+func (s *source) checkVersion() error {
+	const refusal = "%s needs NATS server %s or later, and the server %s"
+	connected := s.conn.ConnectedServerVersion()
+	switch {
+	case s.Exclusive && olderThan(connected, 2, 11):
+		return fmt.Errorf(refusal, s.names.exclusive, "2.11", "is "+connected)
+	case s.Exclusive && s.stream.CachedInfo().Config.Metadata[versionKey] == "": // As behind a newer leaf node.
+		return fmt.Errorf(refusal, s.names.exclusive, "2.11", "that holds the stream is older")
+	case len(s.Filter) > 1 && olderThan(connected, 2, 10):
+		return fmt.Errorf(refusal, "a Filter of several subjects", "2.10", "is "+connected)
+	}
+	return nil
+}
+
+// olderThan reports false for a version that it cannot read.
+func olderThan(version string, major, minor int) bool {
+	var hasMajor, hasMinor int
+	_, err := fmt.Sscanf(version, "%d.%d", &hasMajor, &hasMinor)
+	return err == nil && (hasMajor < major || hasMajor == major && hasMinor < minor)
 }
 
 // settings returns the consumer's, as of the last look.

@@ -251,10 +251,8 @@ func TestAMessageIsNotTakenForPoisonOnARecordOfStopsThatMayBeOld(t *testing.T) {
 	r.consumer(jetstream.ConsumerConfig{AckWait: time.Hour})
 	r.redeliver(2)
 	js := r.connect(network.url)
-	c := config(settings{Priority: func(jetstream.Msg) int { // It is asked between the fetch and the call.
-		network.mute()
-		return 0
-	}})
+	network.last.Store("CONSUMER.MSG.NEXT")
+	c := config(settings{})
 	c.MaxDeliveries = 2
 	r.runOn(js, succeed, c).awaitCalls(1)
 	network.connectTo("")

@@ -22,6 +22,7 @@ type wire struct {
 	stall sync.RWMutex    // while it is locked, what the server sends is delayed
 	delay time.Duration   // of each write of the server, on new connections
 	muted atomic.Bool     // what the clients send is lost
+	last  atomic.Value    // if set, a text after which it is muted
 	log   strings.Builder // what the clients have sent
 }
 
@@ -87,6 +88,9 @@ type unlessMuted struct {
 func (u unlessMuted) Write(p []byte) (int, error) {
 	if u.wire.muted.Load() {
 		return len(p), nil
+	}
+	if last, _ := u.wire.last.Load().(string); last != "" && strings.Contains(string(p), last) {
+		u.wire.mute()
 	}
 	return u.to.Write(p)
 }

@@ -1,9 +1,0 @@
-package broker
-
-// Wake signals on a channel with room for one, unless a signal is there already.
-func Wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
