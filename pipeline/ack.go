@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
@@ -47,9 +46,12 @@ func (s Stream[T]) Ack(a Acks[T]) Stream[T] {
 		if a.Done == nil {
 			r.refuse(errors.New("Acks.Done is nil"))
 		}
-		step := newAckStep(r, sc, a)
-		r.trackers = append(r.trackers, step)
+		step := &ackStep[T]{Acks: a, step: newStep[T](r, sc, "ack", "")}
+		step.settled = newQueue[*ackRecord[T]](r, maxUnacknowledged, 1, tracking{})
+		step.watches.OnEnd = func(*itemctx.Watch[int]) { r.sweeper.sweep() }
+		r.finishers = append(r.finishers, step.finish)
 		return flow[T]{func(emit emitter[T]) {
+			step.settled.serve(step.answer)
 			upstream.each(func(value T, parent *token) { step.admit(value, parent, emit) })
 		}, upstream.or(tracking{tracked: true, acknowledged: true, ownContexts: a.Context != nil})}
 	}}
@@ -60,34 +62,24 @@ const maxUnacknowledged = 1 << 16
 
 type ackStep[T any] struct {
 	Acks[T]
-	transformStep[T]
-	onDone, onReturn callback
-	settled          *queue[*ackRecord[T]]
-	caller           sync.WaitGroup // the goroutine that calls Done and Return
+	step[T]
+	settled  *queue[*ackRecord[T]] // each with the token of its weight; see owner.settle
+	answered []*ackRecord[T]       // space for the records that go back to the pool
 
 	_        cacheLinePad
 	admitted int
-	watches  watchList
 	records  pool[ackRecord[T]]
+
+	mu      sync.Mutex
+	watches itemctx.Watches[int] // of the values' contexts, with how many values have each
 }
 
 type ackRecord[T any] struct {
 	token
 	step   *ackStep[T]
 	value  T
-	weight *token          // see owner.settle
-	watch  *watch          // of token.ctx
-	joined *itemctx.Joined // token.ctx, if the value had a context already
-}
-
-func newAckStep[T any](r *run, sc scope, a Acks[T]) *ackStep[T] {
-	step := newTransformStep[T](r, sc, "ack")
-	return &ackStep[T]{
-		Acks: a, transformStep: step,
-		onDone: callback{step: step.name, name: "Done"}, onReturn: callback{step: step.name, name: "Return"},
-		settled: newQueue[*ackRecord[T]](r, maxUnacknowledged, 1, tracking{}),
-		watches: watchList{watches: itemctx.Watches[atomic.Int64]{OnEnd: func(*watch) { r.sweeper.sweep() }}},
-	}
+	watch  *itemctx.Watch[int] // of token.ctx
+	joined *itemctx.Joined     // token.ctx, if the value had a context already
 }
 
 func (s *ackStep[T]) admit(value T, parent *token, emit emitter[T]) {
@@ -105,7 +97,7 @@ func (s *ackStep[T]) admit(value T, parent *token, emit emitter[T]) {
 
 // setContext reports false if the value has failed, because Context panicked.
 func (s *ackStep[T]) setContext(record *ackRecord[T]) bool {
-	own, ok := apply(&s.transformStep, s.Context, record.value, &record.token)
+	own, ok := apply(&s.step, s.Context, record.value, &record.token)
 	if own == nil {
 		return ok
 	}
@@ -113,73 +105,72 @@ func (s *ackStep[T]) setContext(record *ackRecord[T]) bool {
 		record.joined = &itemctx.Joined{Own: own, Other: record.ctx}
 		own = record.joined
 	}
-	record.ctx, record.watch = own, s.watches.add(own)
+	s.mu.Lock()
+	record.ctx, record.watch = own, s.watches.Watch(own)
+	record.watch.Users++
+	s.mu.Unlock()
 	return true
 }
 
 func (r *ackRecord[T]) settle(weight *token) {
 	weight.share(1)
-	r.weight = weight
-	r.step.settled.add(r, nil)
+	r.step.settled.add(r, weight)
 }
 
-func (r *ackRecord[T]) addOrigins(set *originSet) bool { return r.addOrigin(set, r.value) }
-
-func (s *ackStep[T]) start() {
-	var records []*ackRecord[T]
-	s.caller.Go(func() {
-		s.settled.eachBatch(func(batch []entry[*ackRecord[T]]) {
-			records = records[:0]
-			for _, e := range batch {
-				records = append(records, e.value)
-			}
-			s.answer(records)
-		})
-	})
-}
+func (r *ackRecord[T]) origin() any { return r.value }
 
 // answer gives settled values to Done and Return, and then releases what they held.
-func (s *ackStep[T]) answer(records []*ackRecord[T]) {
-	done := make([]T, 0, len(records))
+func (s *ackStep[T]) answer(batch []entry[*ackRecord[T]]) {
+	done := make([]T, 0, len(batch))
 	var returned []T
-	uses := 0 // of one watch, in a row
-	for i, record := range records {
-		if uses++; i+1 == len(records) || records[i+1].watch != record.watch {
-			s.watches.remove(record.watch, uses)
-			uses = 0
-		}
-		record.joined.End()
-		if record.ending() == finished {
-			done = append(done, record.value)
+	for _, e := range batch {
+		if e.value.ending() == finished {
+			done = append(done, e.value.value)
 		} else if s.Return != nil {
-			returned = append(returned, record.value)
+			returned = append(returned, e.value.value)
 		}
+	}
+	if s.Context != nil {
+		s.endContexts(batch)
 	}
 	// Deferred, so that Goexit in Done skips nothing.
-	defer s.recycle(records)
-	defer s.call(&s.onReturn, s.Return, returned)
-	s.call(&s.onDone, s.Done, done)
+	defer s.recycle(batch)
+	defer s.call("Return", s.Return, returned)
+	s.call("Done", s.Done, done)
 }
 
-func (s *ackStep[T]) call(c *callback, fn func(context.Context, []T) error, values []T) {
+func (s *ackStep[T]) endContexts(batch []entry[*ackRecord[T]]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range batch {
+		if w := e.value.watch; w != nil {
+			if w.Users--; w.Users == 0 {
+				s.watches.Forget(w)
+			}
+			e.value.joined.End()
+		}
+	}
+}
+
+func (s *ackStep[T]) call(name string, fn func(context.Context, []T) error, values []T) {
 	if len(values) > 0 {
-		s.run.acknowledge(c, func(ctx context.Context) error { return fn(ctx, values) })
+		s.acknowledge(name, func(ctx context.Context) error { return fn(ctx, values) })
 	}
 }
 
-func (s *ackStep[T]) recycle(records []*ackRecord[T]) {
-	for _, record := range records {
-		record.parent.release(record.ending(), record.weight)
-		record.weight.release(finished, nil)
+func (s *ackStep[T]) recycle(batch []entry[*ackRecord[T]]) {
+	s.answered = s.answered[:0]
+	for _, e := range batch {
+		e.value.parent.release(e.value.ending(), e.token)
+		e.token.release(finished, nil)
+		s.answered = append(s.answered, e.value)
 	}
-	s.records.put(records...)
+	s.records.put(s.answered...)
 }
 
 func (s *ackStep[T]) finish() {
-	s.settled.close()
-	s.caller.Wait()
-	s.watches.remove(s.watches.last, 1)
+	s.settled.finish()
 	if s.Close != nil {
-		s.run.acknowledge(&callback{step: s.name, name: "Close"}, s.Close)
+		s.acknowledge("Close", s.Close)
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-
-	"github.com/retrypipe/retrypipe/internal/lines"
 )
 
 // checkpoint is the file of ReadFile, as JSON.
@@ -36,27 +34,6 @@ var (
 // to the sum, so that a line break which has moved changes it too.
 func addToSum(sum uint32, text []byte) uint32 {
 	return crc32.Update(sum+uint32(len(text)), castagnoli, text)
-}
-
-// resume reads past the lines that the named checkpoint covers, and returns how many
-// they are. It proves that the checkpoint can be written.
-func (f *textFile) resume(name string) (skipped int64, err error) {
-	c, err := readCheckpoint(name, f.info)
-	if err != nil {
-		return 0, err
-	}
-	for ; f.lines.Number < c.Line && (err == nil || errors.Is(err, lines.ErrTooLong)); skipped++ {
-		_, err = f.next()
-	}
-	switch ended := err == io.EOF; { //nolint:errorlint // An error that only wraps EOF is no clean end.
-	case !f.wanted():
-		return skipped, nil
-	case err != nil && !ended && !errors.Is(err, lines.ErrTooLong):
-		return 0, err
-	case ended || f.lines.Number != c.Line || f.sum != c.Sum:
-		return 0, fmt.Errorf("it is for another file, or the first %d lines have changed; delete it to start again", c.Line)
-	}
-	return skipped, writeCheckpoint(name, c.Line, c.Sum)
 }
 
 // readCheckpoint returns the start of the input if the file is missing or empty.

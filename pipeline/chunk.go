@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -39,7 +38,7 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 			r.refuse(fmt.Errorf("Chunking.Linger is %v; it must be 0 or more", c.Linger))
 		}
 		r.refuse(guard.NotNil("Chunking.Clock", c.Clock))
-		step := &chunkStep[T]{Chunking: c, run: r}
+		step := &chunkStep[T]{Chunking: c}
 		if c.Linger == 0 && (upstream.acknowledged || upstream.weighed) {
 			step.Linger = time.Second
 		}
@@ -61,7 +60,6 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 // chunkStep is a Chunk. Values stay in its queue until their chunk leaves.
 type chunkStep[T any] struct {
 	Chunking
-	run    *run
 	values *queue[T]
 }
 
@@ -70,7 +68,7 @@ func (s *chunkStep[T]) each(emit emitter[[]T]) {
 	timer := alarm.New(alarm.NewTimeline(s.Clock), wake)
 	var taken, rest []entry[T]
 	open := true
-	s.run.runToEnd(func() {
+	s.values.run.runToEnd(func() {
 		for open {
 			for len(rest) > 0 {
 				n := alikeAtFront(rest)
@@ -79,11 +77,9 @@ func (s *chunkStep[T]) each(emit emitter[[]T]) {
 				emit(values, t)
 			}
 			s.gather(&timer, woken)
+			s.values.sweep() // The sweeper may still be on its way.
 			taken, open = s.values.take(s.Size, taken[:0])
 			rest = taken
-			if s.values.isSwept {
-				rest = s.values.withoutEnded(rest) // A sweep may be on its way.
-			}
 		}
 	})
 }
@@ -119,33 +115,31 @@ func alikeAtFront[T any](entries []entry[T]) int {
 
 // newChunk moves the entries into a chunk, and returns it with its token.
 func newChunk[T any](entries []entry[T]) ([]T, *token) {
-	values := make([]T, len(entries))
-	var parts []*token
-	for i := range entries {
-		values[i] = entries[i].value
-		if t := entries[i].token; t != nil {
-			parts = append(slices.Grow(parts, len(entries)-i), t)
-		}
+	defer clear(entries)
+	values, isTracked := make([]T, len(entries)), false
+	for i, e := range entries {
+		values[i], isTracked = e.value, isTracked || e.token != nil
 	}
-	clear(entries)
-	if parts == nil {
+	if !isTracked {
 		return values, nil
 	}
-	record := &chunkRecord{parts: parts, hasUntracked: len(parts) < len(values)}
-	record.owner = record
-	record.flags.Store(parts[0].flags.Load() & flagHeldBack)
-	if !record.hasUntracked {
-		record.setContext()
+	record := &chunkRecord{parts: make([]*token, len(entries))}
+	for i, e := range entries {
+		record.parts[i] = e.token
 	}
+	record.owner = record
+	if entries[0].token.has(flagHeldBack) {
+		record.flags.Or(flagHeldBack)
+	}
+	record.setContext()
 	return values, &record.token
 }
 
 // chunkRecord owns the token of a chunk.
 type chunkRecord struct {
 	token
-	parts        []*token // of the values that are tracked
-	hasUntracked bool
-	endCtx       func() // frees token.ctx, if the values have different contexts
+	parts  []*token
+	endCtx func() // frees token.ctx, if the values have different contexts
 }
 
 // setContext gives the chunk a context that ends when those of all its values have.
@@ -153,7 +147,7 @@ func (r *chunkRecord) setContext() {
 	var contexts []context.Context
 	for _, part := range r.parts {
 		switch {
-		case part.ctx == nil:
+		case part.context() == nil:
 			return
 		case len(contexts) == 0 || !itemctx.Same(part.ctx, contexts[len(contexts)-1]):
 			contexts = append(contexts, part.ctx)
@@ -172,13 +166,4 @@ func (r *chunkRecord) settle(weight *token) {
 	for _, part := range r.parts {
 		part.release(r.ending(), weight)
 	}
-}
-
-func (r *chunkRecord) addOrigins(set *originSet) (found bool) {
-	for _, part := range r.parts {
-		partHas := part.owner.addOrigins(set)
-		found, set.isPartial = found || partHas, set.isPartial || !partHas
-	}
-	set.isPartial = set.isPartial || r.hasUntracked
-	return found
 }

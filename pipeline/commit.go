@@ -49,12 +49,12 @@ func (s Stream[T]) commit(kind string, c Commits[T]) Stream[T] {
 			r.refuse(fmt.Errorf("Commits.Every is %v; it must be 0 or more", c.Every))
 		}
 		r.refuse(guard.NotNil("Commits.Clock", c.Clock))
-		step := &commitStep[T]{Commits: c, transformStep: newTransformStep[T](r, sc, kind), partitions: map[string]*partition[T]{}}
-		step.onSave = callback{step: step.name, name: "Save"}
+		step := &commitStep[T]{Commits: c, step: newStep[T](r, sc, kind, ""), partitions: map[string]*partition[T]{}}
 		step.woken, step.wake = alarm.Signal()
-		r.trackers = append(r.trackers, step)
+		r.finishers = append(r.finishers, step.finish)
 		r.addClock(c.Clock, 0)
 		return flow[T]{func(emit emitter[T]) {
+			step.saver.Go(step.saveWhenDue)
 			upstream.each(func(value T, parent *token) { step.admit(value, parent, emit) })
 		}, upstream.or(tracking{tracked: true, acknowledged: true})}
 	}}
@@ -62,27 +62,25 @@ func (s Stream[T]) commit(kind string, c Commits[T]) Stream[T] {
 
 // commitStep is a Commit. Each of its partitions is in one of three states:
 //
-//   - waiting: its first record has flagAwaited, and makes it ready when it is settled;
+//   - waiting: its first record makes it ready when that is finished;
 //   - ready: the saver is about to look at it;
 //   - resting: it was saved less than Every ago, and the saver will look at it again then.
 type commitStep[T any] struct {
 	Commits[T]
-	transformStep[T]
-	onSave callback
-	saver  sync.WaitGroup // the goroutine that calls Save
-	woken  <-chan struct{}
-	wake   func() // signals woken
+	step[T]
+	saver sync.WaitGroup // the goroutine that calls Save
+	woken <-chan struct{}
+	wake  func() // signals woken
 
 	// savesNoMore is set when a value of no known partition was cut off. No later value
 	// may be saved, as it might pass that one.
 	savesNoMore bool
-	records     pool[commitRecord[T]]
 
 	mu         sync.Mutex
 	partitions map[string]*partition[T]
 	latest     *partition[T] // of the last value; it spares most values the map
 	ready      []*partition[T]
-	spent      []*commitRecord[T] // space for the records that go back to the pool
+	records    pool[commitRecord[T]]
 	isEnding   bool
 }
 
@@ -93,7 +91,7 @@ func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
 			name = s.Partition(value)
 			return nil
 		}, func(err error) {
-			if !s.run.fail(s.scope, newFailure(s.name, value, err, 1, hooks.Panicked), parent) {
+			if accepted := s.fail(value, parent, err, hooks.Panicked); !accepted {
 				s.savesNoMore = true
 			}
 		})
@@ -103,44 +101,9 @@ func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
 	case s.savesNoMore:
 		emit(value, parent)
 	default:
-		record := s.records.get()
-		record.adopt(record, parent)
-		record.value = value
-		s.append(name, record)
-		emit(value, &record.token)
+		emit(value, s.append(name, value, parent))
 	}
 }
-
-func (s *commitStep[T]) append(name string, record *commitRecord[T]) {
-	s.mu.Lock()
-	if s.latest == nil || s.latest.name != name {
-		s.latest = s.partitions[name]
-	}
-	if s.latest == nil {
-		s.latest = &partition[T]{step: s, name: name}
-		s.partitions[name] = s.latest
-		record.flags.Or(flagAwaited)
-	}
-	s.latest.append(record)
-	s.mu.Unlock()
-}
-
-func (s *commitStep[T]) compactAll() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, p := range s.partitions {
-		p.compact()
-	}
-}
-
-func (s *commitStep[T]) makeReady(p *partition[T]) {
-	s.mu.Lock()
-	s.ready = append(s.ready, p)
-	s.mu.Unlock()
-	s.wake()
-}
-
-func (s *commitStep[T]) start() { s.saver.Go(s.saveWhenDue) }
 
 // saveWhenDue saves partitions until the pipeline ends or a save fails.
 func (s *commitStep[T]) saveWhenDue() {
@@ -159,7 +122,7 @@ func (s *commitStep[T]) saveWhenDue() {
 			ready = append(ready, resting[0])
 		}
 		for _, p := range ready {
-			if !s.advanceOrWait(p) {
+			if !p.advance() {
 				continue
 			}
 			if !s.save(p) {
@@ -175,28 +138,10 @@ func (s *commitStep[T]) saveWhenDue() {
 	}
 }
 
-// advanceOrWait reports whether p has a value to save. If not, p is left waiting, or
-// forgotten if it is empty.
-func (s *commitStep[T]) advanceOrWait(p *partition[T]) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p.advance()
-	switch {
-	case p.isUnsaved:
-	case len(p.records) == 0:
-		delete(s.partitions, p.name)
-		s.latest = nil
-	case isFinished(p.records[0].flags.Or(flagAwaited)):
-		p.advance() // It was finished just before the flag was set.
-	}
-	return p.isUnsaved
-}
-
 func (s *commitStep[T]) save(p *partition[T]) bool {
-	saved := s.run.acknowledge(&s.onSave, func(ctx context.Context) error { return s.Save(ctx, p.position) })
+	saved := s.acknowledge("Save", func(ctx context.Context) error { return s.Save(ctx, *p.unsaved) })
 	if saved {
-		var zero T
-		p.position, p.isUnsaved = zero, false
+		p.unsaved = nil
 	}
 	return saved
 }
@@ -208,7 +153,7 @@ func (s *commitStep[T]) finish() {
 	s.wake()
 	s.saver.Wait()
 	for _, name := range slices.Sorted(maps.Keys(s.partitions)) {
-		if p := s.partitions[name]; s.advanceOrWait(p) {
+		if p := s.partitions[name]; p.advance() {
 			s.save(p)
 		}
 	}

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"slices"
-	"sync"
 )
 
 // DeadLetters gives fn the failures of the steps before it, back to the previous
@@ -37,8 +36,11 @@ func (s Stream[T]) DeadLetterBatches(fn func(context.Context, []Failure) error) 
 		sc.deadLetters = d
 		upstream := s.plan(r, sc)
 		d.waiting = newQueue[Failure](r, maxWaitingLetters, 1, tracking{ownContexts: upstream.ownContexts})
-		r.letterBatches = append(r.letterBatches, d)
-		return upstream
+		r.letterQueues = append(r.letterQueues, d.waiting)
+		return flow[T]{func(emit emitter[T]) {
+			d.waiting.serve(func(letters []entry[Failure]) { d.post(letters, nil) })
+			upstream.each(emit)
+		}, upstream.tracking}
 	}}
 }
 
@@ -51,7 +53,6 @@ type deadLetters struct {
 	broken bool // store has failed; guarded by run.letterLock
 
 	waiting *queue[Failure] // nil for DeadLetters
-	writer  sync.WaitGroup  // the goroutine that empties waiting
 }
 
 // fail takes an item that a step gave up on, with its token. It reports false if the
@@ -62,7 +63,8 @@ func (r *run) fail(sc scope, f Failure, t *token) (accepted bool) {
 		return false
 	}
 	r.progress.gaveUp.Add(1)
-	switch d, goesToDead := sc.deadLetters, t.passFailure(f); {
+	f.Origins = t.origins()
+	switch d, goesToDead := sc.deadLetters, t.passFailure(&f); {
 	case d == nil && goesToDead:
 		t.release(finished, nil)
 		return true
@@ -109,22 +111,9 @@ func (d *deadLetters) post(letters []entry[Failure], abort <-chan struct{}) (sto
 	failures := make([]Failure, len(letters))
 	for i, l := range letters {
 		failures[i] = l.value
-		failures[i].Origins = l.token.origins()
 	}
 	return !d.broken && try(func() error { return d.store(r.sinkCtx, failures) }, func(err error) {
 		d.broken = true
 		r.stop("dead letters", err, closeSink)
 	})
-}
-
-func (d *deadLetters) start() {
-	d.writer.Go(func() {
-		d.waiting.eachBatch(func(letters []entry[Failure]) { d.post(letters, nil) })
-	})
-}
-
-// finish returns once the last letter is stored or listed as unfinished.
-func (d *deadLetters) finish() {
-	d.waiting.close()
-	d.writer.Wait()
 }

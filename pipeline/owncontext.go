@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-
-	"github.com/retrypipe/retrypipe/internal/itemctx"
 )
 
 // When a value's own context ends, the value is dropped wherever it waits:
@@ -44,10 +42,10 @@ func (r *run) drop(f Failure, t *token) {
 	}
 }
 
-// discard drops a value if its own context has ended, and reports whether it did. During
+// dropIfEnded drops a value if its own context has ended, and reports whether it did. During
 // a stop it does not, so that the value goes on to where it is listed as unfinished.
 // It runs no code of the user's and never waits for room, so a queue's lock may be held.
-func (r *run) discard(t *token) bool {
+func (r *run) dropIfEnded(t *token) bool {
 	if !t.hasEnded() || r.isStopping() {
 		return false
 	}
@@ -79,40 +77,4 @@ func (s *sweeper) wait() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queues = nil
-}
-
-// watchList watches the contexts of the unsettled values. One goroutine
-// adds, and any may remove.
-type watchList struct {
-	last *watch // has one more use, so that the next value with its context needs no lock
-
-	mu      sync.Mutex
-	watches itemctx.Watches[atomic.Int64]
-}
-
-// A watch counts the uses of a context.
-type watch = itemctx.Watch[atomic.Int64]
-
-// add returns the watch of ctx, for remove.
-func (l *watchList) add(ctx context.Context) *watch {
-	if l.last == nil || !itemctx.Same(ctx, l.last.Context) {
-		l.remove(l.last, 1)
-		l.mu.Lock()
-		l.last = l.watches.Watch(ctx)
-		l.last.Users.Add(1)
-		l.mu.Unlock()
-	}
-	l.last.Users.Add(1)
-	return l.last
-}
-
-func (l *watchList) remove(w *watch, uses int) {
-	if w == nil {
-		return
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w.Users.Add(int64(-uses)) == 0 {
-		l.watches.Forget(w)
-	}
 }

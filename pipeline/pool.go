@@ -52,3 +52,10 @@ func (p *pool[Record]) put(records ...*Record) {
 	p.returned = append(p.returned, records...)
 	p.mu.Unlock()
 }
+
+// putOwn is put for a caller that cannot overlap with get.
+func (p *pool[Record]) putOwn(record *Record) {
+	var zero Record
+	*record = zero
+	p.ready = append(p.ready, record)
+}

@@ -29,8 +29,6 @@ type counter struct {
 	bytes    int64
 }
 
-func (c *counter) addOrigins(*originSet) bool { return false }
-
 func (c *counter) settle(*token) {
 	if c.ending() == finished {
 		c.progress.values.Add(1)

@@ -22,8 +22,9 @@ type queue[T any] struct {
 	demands   []*demand // are told when it gets shorter
 	backlogAt int       // the length at which they count it as a backlog
 
-	ready <-chan struct{}
-	wake  func() // signals ready
+	ready  <-chan struct{}
+	wake   func()         // signals ready
+	server sync.WaitGroup // the goroutine of serve
 
 	mu      sync.Mutex
 	entries []entry[T] // those before head have been taken
@@ -32,8 +33,9 @@ type queue[T any] struct {
 	wanted  int           // the length that the reader waits for; 0 if it does not wait
 	room    chan struct{} // closed to wake the writers; nil if none waits
 
-	// If isSwept, the reader claims the entries of its batch one by one, which is quicker
+	// If isClaimed, the reader claims the entries of its batch one by one, which is quicker
 	// than the lock (BenchmarkStep). While it is blocked, a sweep can take back the rest.
+	isClaimed bool
 	batch     []entry[T]
 	_         cacheLinePad
 	unclaimed atomic.Int64 // how many, at the end of batch
@@ -69,9 +71,7 @@ func (q *queue[T]) len() int { return len(q.entries) - q.head }
 func (q *queue[T]) push(value T, t *token) {
 	q.mu.Lock()
 	if q.len() >= q.limit {
-		q.unlockAndWait(t.done())
-		// The length is not checked again, or a fast writer could keep a slow one out for ever.
-		q.mu.Lock()
+		q.unlockToWait(t.done()) // The length is not checked again, or a fast writer could keep a slow one out for ever.
 	}
 	q.insert(value, t)
 	q.mu.Unlock()
@@ -95,10 +95,8 @@ func (q *queue[T]) addAll(values []T, tokenOf func(int) *token) {
 
 // insert needs the lock, so that a context that ends is seen either here or by its sweep.
 func (q *queue[T]) insert(value T, t *token) {
-	if q.isSwept {
-		if dropped := q.run.discard(t); dropped {
-			return
-		}
+	if q.isSwept && q.run.dropIfEnded(t) {
+		return
 	}
 	q.entries = append(q.entries, entry[T]{value, t})
 	if q.wanted > 0 && q.len() >= q.wanted {
@@ -110,19 +108,20 @@ func (q *queue[T]) insert(value T, t *token) {
 // waitForRoom returns once the queue has room, or abort is closed.
 func (q *queue[T]) waitForRoom(abort <-chan struct{}) {
 	q.mu.Lock()
-	if q.len() < q.limit {
-		q.mu.Unlock()
-		return
+	defer q.mu.Unlock()
+	if q.len() >= q.limit {
+		q.unlockToWait(abort)
 	}
-	q.unlockAndWait(abort)
 }
 
-func (q *queue[T]) unlockAndWait(abort <-chan struct{}) {
+// unlockToWait lets go of the lock until the writers are woken, or abort is closed.
+func (q *queue[T]) unlockToWait(abort <-chan struct{}) {
 	if q.room == nil {
 		q.room = make(chan struct{})
 	}
 	room := q.room
 	q.mu.Unlock()
+	defer q.mu.Lock()
 	select {
 	case <-room:
 	case <-abort:
@@ -166,22 +165,6 @@ func (q *queue[T]) await(n int, interrupt <-chan struct{}) int {
 func (q *queue[T]) take(n int, buffer []entry[T]) (_ []entry[T], open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.takeLocked(n, buffer)
-}
-
-// takeBatch is take for a reader that claims its entries.
-func (q *queue[T]) takeBatch(buffer []entry[T]) (_ []entry[T], open bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	buffer, open = q.takeLocked(q.limit, buffer)
-	if q.isSwept {
-		q.batch = buffer
-		q.unclaimed.Store(int64(len(buffer)))
-	}
-	return buffer, open
-}
-
-func (q *queue[T]) takeLocked(n int, buffer []entry[T]) (_ []entry[T], open bool) {
 	if q.head == 0 && len(q.entries) <= n {
 		buffer, q.entries = q.entries, buffer
 	} else {
@@ -192,6 +175,10 @@ func (q *queue[T]) takeLocked(n int, buffer []entry[T]) (_ []entry[T], open bool
 	}
 	if q.head >= q.len() {
 		q.entries, q.head = slices.Delete(q.entries, 0, q.head), 0
+	}
+	if q.isClaimed {
+		q.batch = buffer
+		q.unclaimed.Store(int64(len(buffer)))
 	}
 	q.wakeWriters(q.limit / 2) // Not sooner, so that each writer can add many values.
 	return buffer, len(buffer) > 0 || q.writers > 0
@@ -212,6 +199,7 @@ func (q *queue[T]) wakeWriters(length int) {
 func (q *queue[T]) each(emit emitter[T]) {
 	var batch []entry[T]
 	next, open, isSwept := 0, true, q.isSwept
+	q.isClaimed = isSwept
 	q.run.runToEnd(func() {
 		for open {
 			for next < len(batch) && (!isSwept || q.unclaimed.Add(-1) >= 0) {
@@ -220,7 +208,7 @@ func (q *queue[T]) each(emit emitter[T]) {
 				next++
 				emit(e.value, e.token)
 			}
-			batch, open = q.takeBatch(batch[:0])
+			batch, open = q.take(q.limit, batch[:0])
 			next = 0
 			if len(batch) == 0 {
 				q.await(1, nil)
@@ -229,20 +217,31 @@ func (q *queue[T]) each(emit emitter[T]) {
 	})
 }
 
-// eachBatch is the loop of a reader that handles all the entries at hand in one call.
-func (q *queue[T]) eachBatch(handle func([]entry[T])) {
-	q.run.runToEnd(func() {
-		var batch []entry[T]
-		for open := true; open; clear(batch) {
-			q.await(1, nil)
-			batch, open = q.take(q.limit, batch[:0])
-			handle(batch)
-		}
+// serve starts a reader that handles all the entries at hand in one call.
+func (q *queue[T]) serve(handle func([]entry[T])) {
+	q.server.Go(func() {
+		q.run.runToEnd(func() {
+			var batch []entry[T]
+			for open := true; open; clear(batch) {
+				q.await(1, nil)
+				batch, open = q.take(q.limit, batch[:0])
+				handle(batch)
+			}
+		})
 	})
+}
+
+// finish closes a queue that is served, and returns once its last entries are handled.
+func (q *queue[T]) finish() {
+	q.close()
+	q.server.Wait()
 }
 
 // sweep drops the values whose own contexts have ended.
 func (q *queue[T]) sweep() {
+	if !q.isSwept {
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if n := int(q.unclaimed.Swap(0)); n > 0 {
@@ -250,18 +249,7 @@ func (q *queue[T]) sweep() {
 		q.entries = slices.Insert(q.entries, q.head, rest...)
 		clear(rest)
 	}
-	q.entries = q.entries[:q.head+len(q.withoutEnded(q.entries[q.head:]))]
+	kept := slices.DeleteFunc(q.entries[q.head:], func(e entry[T]) bool { return q.run.dropIfEnded(e.token) })
+	q.entries = q.entries[:q.head+len(kept)]
 	q.wakeWriters(q.limit - 1)
-}
-
-// withoutEnded drops the entries whose own contexts have ended, and moves the others to the front.
-func (q *queue[T]) withoutEnded(entries []entry[T]) []entry[T] {
-	kept := entries[:0]
-	for _, e := range entries {
-		if dropped := q.run.discard(e.token); !dropped {
-			kept = append(kept, e)
-		}
-	}
-	clear(entries[len(kept):])
-	return kept
 }

@@ -1,23 +1,18 @@
 package pipeline
 
 import (
-	"bufio"
-	"compress/gzip"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
-	"sync"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/lines"
 	"github.com/retrypipe/retrypipe/internal/meter"
 )
 
-// ReadFile returns the lines of a file, as [Lines] does, also if it is compressed with
-// gzip. An error in reading it, such as for a gzip file that is cut short, stops the
-// pipeline once the lines before it are finished.
+// ReadFile returns the lines of a file, as [Lines] does. An error in reading it, such as for
+// a gzip file that is cut short, stops the pipeline once the lines before it are finished.
 //
 // If checkpoint is not "", that file says how far the lines are finished, as by
 // [Stream.Commit], and the next run starts there. After a crash, about the last second's
@@ -29,171 +24,112 @@ import (
 // A failure's origins are [Line]s. A line over 128 MiB is a failure of "readfile-1".
 func ReadFile(path, checkpoint string) Stream[Line] {
 	return Stream[Line]{func(r *run, sc scope) flow[Line] {
-		f := &fileSource{transformStep: newTransformStep[Line](r, sc, "readfile"), path: path, checkpoint: checkpoint}
-		r.trackers = append(r.trackers, f)
+		f := &fileSource{step: newStep[Line](r, sc, "readfile", ""), path: path, checkpoint: checkpoint}
+		r.finishers = append(r.finishers, f.reportError) // in case a line was cut off
 		read := Stream[fileLine]{func(*run, scope) flow[fileLine] { return flow[fileLine]{each: f.each} }}
 		committed := read.commit("checkpoint", Commits[fileLine]{Save: f.save}).plan(r, sc)
 		return flow[Line]{func(emit emitter[Line]) {
 			committed.each(func(line fileLine, t *token) {
-				if line.Text != "" {
+				switch {
+				case line.marksError:
+					t.release(finished, nil)
+				case f.lines.TooLong != nil:
+					f.fail(line.Line, t, fmt.Errorf("%s: %w", path, f.lines.TooLong), hooks.Declined)
+				default:
 					emit(line.Line, t)
-				} else {
-					f.fail(line.Line, t, f.tooLong, hooks.Declined)
 				}
 			})
 		}, committed.tracking}
 	}}
 }
 
-// fileLine is a line with the checksum of the lines up to it. One that is too long has no text.
+// fileLine is a position in the file.
 type fileLine struct {
 	Line
-	sum uint32
+	sum uint32 // of the lines up to this one
+	// marksError is set in a repeat of the last line before an error. The pipeline stops when
+	// that is saved. A stop any sooner would cut off whole lines, at every run.
+	marksError bool
 }
 
 // fileSource is one run of ReadFile.
 type fileSource struct {
-	transformStep[Line]
+	step[Line]
 	path, checkpoint string
-	tooLong          error // of the line that is being emitted
-
-	mu          sync.Mutex
-	saved, last int   // line numbers; last is that of the last line before err
-	err         error // from reading, until it is reported
+	lines            *lines.Scanner
+	last             fileLine // that was emitted
+	err              error    // from reading, until it is reported
 }
 
 func (f *fileSource) each(emit emitter[fileLine]) {
-	last, err := f.read(emit)
-	if err != nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.last, f.err = last, fmt.Errorf("reading %s: %w", f.path, err)
-		f.reportIfFinished()
+	if err := f.read(emit); err != nil {
+		f.err, f.last.marksError = fmt.Errorf("reading %s: %w", f.path, err), true
+		emit(f.last, nil)
 	}
 }
 
-// read emits the lines after the checkpoint, and returns the number of the last one.
-func (f *fileSource) read(emit emitter[fileLine]) (last int, err error) {
-	file, err := openText(f.path, func() bool { return wanted(f.run, f.scope.until) })
+// read emits the lines after the checkpoint.
+func (f *fileSource) read(emit emitter[fileLine]) error {
+	file, err := os.Open(f.path)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer file.Close()
-	shown := f.run.progress.meter
-	shown.Add(meter.Counts{TotalBytes: file.info.Size()})
-	if f.checkpoint != "" {
-		skipped, err := file.resume(f.checkpoint)
-		if err != nil {
-			return 0, fmt.Errorf("the checkpoint %s: %w", f.checkpoint, err)
-		}
-		shown.Add(meter.Counts{Skipped: skipped, SkippedBytes: file.advance()})
+	info, err := file.Stat()
+	if err != nil {
+		return err
 	}
-	for {
-		text, err := file.next()
-		switch {
-		case err == nil:
-		case err == io.EOF: //nolint:errorlint // An error that only wraps EOF is no clean end.
-			return last, nil
-		case errors.Is(err, lines.ErrTooLong):
-			f.tooLong = fmt.Errorf("%s: %w", f.path, err)
-		default:
-			return last, err
-		}
+	f.lines = lines.NewScanner(file, maxLine, func() bool { return wanted(f.run, f.scope.until) })
+	skipped, err := f.resume(info)
+	if err != nil {
+		return fmt.Errorf("the checkpoint %s: %w", f.checkpoint, err)
+	}
+	shown, counted := f.run.progress.meter, f.lines.Offset()
+	shown.Add(meter.Counts{TotalBytes: info.Size(), Skipped: skipped, SkippedBytes: counted})
+	for f.lines.Scan() {
 		var counter *token
 		if shown != nil {
-			counter = f.run.progress.counter(file.advance())
+			size := max(f.lines.Offset()-counted, 0)
+			counter, counted = f.run.progress.counter(size), counted+size
 		}
-		last = file.lines.Number
-		emit(fileLine{Line{last, string(text)}, file.sum}, counter)
+		f.last.Line, f.last.sum = Line{f.lines.Number, string(f.lines.Text)}, addToSum(f.last.sum, f.lines.Text)
+		emit(f.last, counter)
 	}
+	return f.lines.Err
+}
+
+// resume reads past the lines that the checkpoint covers, and returns how many they are.
+// It proves that the checkpoint can be written.
+func (f *fileSource) resume(input os.FileInfo) (skipped int64, err error) {
+	if f.checkpoint == "" {
+		return 0, nil
+	}
+	c, err := readCheckpoint(f.checkpoint, input)
+	for ; err == nil && f.lines.Number < c.Line && f.lines.Scan(); skipped++ {
+		f.last.sum = addToSum(f.last.sum, f.lines.Text)
+	}
+	switch {
+	case err != nil || f.lines.Err != nil || !wanted(f.run, f.scope.until):
+		return skipped, cmp.Or(err, f.lines.Err)
+	case f.lines.IsAtEnd || f.lines.Number != c.Line || f.last.sum != c.Sum:
+		return 0, fmt.Errorf("it is for another file, or the first %d lines have changed; delete it to start again", c.Line)
+	}
+	return skipped, writeCheckpoint(f.checkpoint, c.Line, c.Sum)
 }
 
 func (f *fileSource) save(_ context.Context, line fileLine) error {
-	if f.checkpoint != "" {
-		if err := writeCheckpoint(f.checkpoint, line.Number, line.sum); err != nil {
-			return err
-		}
+	if line.marksError {
+		defer f.reportError()
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.saved = line.Number
-	f.reportIfFinished()
-	return nil
+	if f.checkpoint == "" || line.Number == 0 {
+		return nil
+	}
+	return writeCheckpoint(f.checkpoint, line.Number, line.sum)
 }
 
-// reportIfFinished needs the lock. A stop any sooner would cut off whole lines, at every run.
-func (f *fileSource) reportIfFinished() {
-	if f.err != nil && f.saved >= f.last {
+func (f *fileSource) reportError() {
+	if f.err != nil {
 		f.run.stop(f.name, f.err, keepSinkOpen)
 		f.err = nil
 	}
-}
-
-func (*fileSource) start() {}
-
-func (f *fileSource) finish() {
-	f.last = 0
-	f.reportIfFinished()
-}
-
-// textFile is an open file, and how far it has been read.
-type textFile struct {
-	*os.File
-	info    os.FileInfo
-	lines   *lines.Reader
-	wanted  func() bool
-	sum     uint32 // of the lines so far
-	fetched int64  // bytes from the disk
-	counted int64  // of those, by advance
-}
-
-func openText(path string, wanted func() bool) (*textFile, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	f := &textFile{File: file, wanted: wanted}
-	raw := bufio.NewReader(f)
-	var text io.Reader = raw
-	f.info, err = file.Stat()
-	if magic, _ := raw.Peek(2); err == nil && string(magic) == "\x1f\x8b" {
-		text, err = gzip.NewReader(raw)
-	}
-	if err != nil {
-		return nil, errors.Join(explainEOF(err), file.Close())
-	}
-	f.lines = lines.NewReader(text, maxLine, wanted)
-	return f, nil
-}
-
-func (f *textFile) Read(p []byte) (int, error) {
-	n, err := f.File.Read(p)
-	f.fetched += int64(n)
-	return n, err
-}
-
-// next is [lines.Reader.Next], with the line's number in an error.
-func (f *textFile) next() ([]byte, error) {
-	text, err := f.lines.Next()
-	if err == nil || errors.Is(err, lines.ErrTooLong) {
-		f.sum = addToSum(f.sum, text)
-	}
-	if err != nil && err != io.EOF { //nolint:errorlint // as above
-		err = fmt.Errorf("line %d: %w", f.lines.Number, explainEOF(err))
-	}
-	return text, err
-}
-
-// advance returns about how many bytes of the file the lines since its last call took.
-func (f *textFile) advance() int64 {
-	n := max(int64(float64(f.fetched)*f.lines.Used())-f.counted, 0)
-	f.counted += n
-	return n
-}
-
-func explainEOF(err error) error {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("the gzip file is cut short: %w", err)
-	}
-	return err
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/guard"
+	"github.com/retrypipe/retrypipe/stage"
 )
 
 // Queue is the client of a queue that hands out values and wants an answer for each,
@@ -78,11 +79,14 @@ func (q *Queue[T]) validate() error {
 func Receive[T any](q Queue[T]) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
 		r.refuse(q.validate())
-		s := &receiver[T]{Queue: q, transformStep: newTransformStep[T](r, sc, "receive"), isReceiving: true}
+		s := &receiver[T]{
+			Queue: q, step: newStep[T](r, sc, "receive", ""), isReceiving: true,
+			dones: caller[T]{name: "Done", fn: q.Done}, deads: caller[T]{name: "Dead"},
+			returns: caller[T]{name: "Return", fn: q.Return}, extends: caller[T]{name: "Extend", fn: q.Extend},
+			leases: map[*delivery[T]]bool{}, lastTrouble: map[string]time.Duration{},
+		}
 		s.woken, s.demand.wake = alarm.Signal()
-		s.lastTrouble = map[string]time.Duration{}
-		s.initCallers()
-		r.trackers = append(r.trackers, s)
+		r.finishers = append(r.finishers, s.finish)
 		return flow[T]{s.each, tracking{tracked: true, acknowledged: true, ownContexts: true, demands: []*demand{&s.demand}}}
 	}}
 }
@@ -98,7 +102,7 @@ const (
 // out, and receive_lease.go the time between.
 type receiver[T any] struct {
 	Queue[T]
-	transformStep[T]
+	step[T]
 	line alarm.Timeline
 
 	demand     demand
@@ -112,17 +116,9 @@ type receiver[T any] struct {
 
 	mu                             sync.Mutex
 	dones, deads, returns, extends caller[T]
-	leases                         list.List                // of *delivery, in the order of arrival
+	leases                         map[*delivery[T]]bool    // those that are renewed
 	lastTrouble                    map[string]time.Duration // by what it was in
 	isReceiving                    bool                     // Receive may still be called, or be running
-}
-
-func (s *receiver[T]) start() {
-	s.line = alarm.NewTimeline(s.run.clock)
-	s.running, s.end = context.WithCancel(context.WithoutCancel(s.run.ctx))
-	if s.Lease > 0 {
-		s.goroutines.Go(s.keepLeases)
-	}
 }
 
 func (s *receiver[T]) finish() {
@@ -134,6 +130,11 @@ func (s *receiver[T]) finish() {
 }
 
 func (s *receiver[T]) each(emit emitter[T]) {
+	s.line = alarm.NewTimeline(s.run.clock)
+	s.running, s.end = context.WithCancel(context.WithoutCancel(s.run.ctx))
+	if s.Lease > 0 {
+		s.goroutines.Go(s.keepLeases)
+	}
 	defer s.endReceiving()
 	ctx, cancel := s.run.sourceContext(s.scope)
 	defer cancel()
@@ -204,19 +205,14 @@ func (s *receiver[T]) receive(ctx context.Context, n int) (values []T, err error
 
 // emitAll emits every delivery, also during a stop, so that each is answered.
 func (s *receiver[T]) emitAll(rest []*delivery[T], emit emitter[T]) {
-	var next *delivery[T] // taken from rest, and not yet emitted
 	s.run.runToEnd(func() {
-		for next != nil || len(rest) > 0 {
-			isSuspect := false
-			if next == nil {
-				next, rest = rest[0], rest[1:]
-				isSuspect = s.isSuspect(next.value)
-			}
+		for len(rest) > 0 {
+			d := rest[0]
+			isSuspect := s.Deliveries != nil && !s.run.isStopping() && s.isSuspect(d.value)
 			if isSuspect {
-				s.awaitAnswers(len(rest) + 1)
+				s.awaitAnswers(len(rest))
 			}
-			d := next
-			next = nil
+			rest = rest[1:]
 			emit(d.value, &d.token)
 			if isSuspect {
 				s.awaitAnswers(len(rest))
@@ -226,10 +222,10 @@ func (s *receiver[T]) emitAll(rest []*delivery[T], emit emitter[T]) {
 }
 
 func (s *receiver[T]) isSuspect(value T) (suspect bool) {
-	return s.Deliveries != nil && try(func() error {
-		suspect = s.Deliveries(value) >= suspectFrom
-		return nil
-	}, func(err error) { s.run.stop(s.name, fmt.Errorf("Deliveries: %w", err), keepSinkOpen) }) && suspect
+	guard.Run(func() { suspect = s.Deliveries(value) >= suspectFrom }, func(p *guard.Panic) {
+		s.run.stop(s.name, fmt.Errorf("Deliveries: %w", (*stage.PanicError)(p)), keepSinkOpen)
+	})
+	return suspect
 }
 
 // awaitAnswers waits until only the values that were not emitted are unanswered, for at most aloneLimit.

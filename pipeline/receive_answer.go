@@ -26,32 +26,13 @@ const (
 
 // caller makes the calls of Done, Dead, Return or Extend.
 type caller[T any] struct {
-	callback
-	fn      func(context.Context, []*delivery[T]) error
-	size    int // of a full call
+	name    string
+	fn      func(context.Context, []T) error // nil for Dead
 	waiting []*delivery[T]
 	running int
 }
 
-func (s *receiver[T]) initCallers() {
-	init := func(c *caller[T], name string, fn func(context.Context, []T) error) {
-		c.step, c.name, c.size = s.name, name, cmp.Or(s.MaxBatch, math.MaxInt)
-		c.fn = func(ctx context.Context, batch []*delivery[T]) error {
-			values := make([]T, len(batch))
-			for i, d := range batch {
-				values[i] = d.value
-			}
-			return fn(ctx, values)
-		}
-	}
-	init(&s.dones, "Done", s.Done)
-	init(&s.returns, "Return", s.Return)
-	init(&s.extends, "Extend", s.Extend)
-	s.deads.step, s.deads.name, s.deads.size = s.name, "Dead", 1
-	s.deads.fn = func(ctx context.Context, one []*delivery[T]) error { return s.Dead(ctx, one[0].value, *one[0].failure) }
-}
-
-func (d *delivery[T]) addOrigins(set *originSet) bool { return d.addOrigin(set, d.value) }
+func (d *delivery[T]) origin() any { return d.value }
 
 // keepFailure notes that a part of the value has failed, and reports whether Dead will hear of it.
 func (d *delivery[T]) keepFailure(f *Failure) bool {
@@ -68,12 +49,11 @@ func (d *delivery[T]) settle(weight *token) {
 	weight.share(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d.weight = weight
-	d.flags.Or(flagSettled)
+	d.weight, d.isSettled = weight, true
 	c := &s.dones
 	if d.ending() == cutOff {
 		c = &s.returns
-		s.endLease(d)
+		delete(s.leases, d)
 	} else if d.failure != nil {
 		c = &s.deads
 	}
@@ -87,16 +67,15 @@ func (s *receiver[T]) dispatch(c *caller[T]) {
 	if c == &s.returns && (s.extends.running > 0 || s.isReceiving && s.run.ctx.Err() != nil) {
 		return
 	}
-	for len(c.waiting) >= c.size && c.running < maxCalls || len(c.waiting) > 0 && c.running < maxPartialCalls {
-		n := min(len(c.waiting), c.size)
+	size := cmp.Or(s.MaxBatch, math.MaxInt)
+	if c == &s.deads {
+		size = 1
+	}
+	for len(c.waiting) >= size && c.running < maxCalls || len(c.waiting) > 0 && c.running < maxPartialCalls {
+		n := min(len(c.waiting), size)
 		batch := slices.Clone(c.waiting[:n])
 		clear(c.waiting[:n])
 		c.waiting = c.waiting[n:]
-		if c == &s.extends {
-			if batch = slices.DeleteFunc(batch, func(d *delivery[T]) bool { return d.lease == nil || d.hasEnded() }); len(batch) == 0 {
-				continue
-			}
-		}
 		c.running++
 		s.goroutines.Go(func() {
 			defer s.endCall(c)
@@ -119,7 +98,7 @@ func (s *receiver[T]) endCall(c *caller[T]) {
 
 // answer calls Done, Dead or Return until each value has had its answer, or is given up.
 func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
-	defer func() { s.forget(batch...) }()
+	defer func() { s.forgetIf(batch, func(int, *delivery[T]) bool { return true }) }()
 	failing := int64(0) // what this call has added to s.failing
 	setFailing := func(n int64) {
 		s.failing.Add(n - failing)
@@ -128,7 +107,7 @@ func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
 	defer setFailing(0)
 	for calls, tries := 1, 0; ; calls++ {
 		if c == &s.returns { // With its lease lost, a value may be another consumer's.
-			batch = s.forgetIf(batch, func(_ int, d *delivery[T]) bool { return s.Return == nil || s.leaseIsOver(d) })
+			batch = s.forgetIf(batch, func(_ int, d *delivery[T]) bool { return s.Return == nil || s.isOver(d, s.line.Now()) })
 		}
 		if len(batch) == 0 {
 			return
@@ -149,7 +128,7 @@ func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
 			return
 		}
 		if err := clockutil.Sleep(ctx, s.run.clock, retryPause(calls)); err != nil && s.run.ackContext().Err() != nil {
-			s.run.failAck(ctx, &c.callback, cmp.Or(whole, cmp.Or(errs...)))
+			s.failAck(ctx, c.name, cmp.Or(whole, cmp.Or(errs...)))
 			return
 		}
 	}
@@ -159,7 +138,16 @@ func (s *receiver[T]) answer(c *caller[T], batch []*delivery[T]) {
 // call. It logs the latter, or stops the pipeline if that is fatal.
 func (s *receiver[T]) call(ctx context.Context, c *caller[T], batch []*delivery[T]) (errs []error, whole error) {
 	errs = make([]error, len(batch))
-	try(func() error { return c.fn(ctx, batch) }, func(err error) {
+	try(func() error {
+		values := make([]T, len(batch))
+		for i, d := range batch {
+			values[i] = d.value
+		}
+		if c == &s.deads {
+			return s.Dead(ctx, values[0], *batch[0].failure)
+		}
+		return c.fn(ctx, values)
+	}, func(err error) {
 		switch some, isBatch := errors.AsType[*stage.BatchError](err); {
 		case !isBatch || isPanic(err):
 			whole = err
@@ -173,7 +161,7 @@ func (s *receiver[T]) call(ctx context.Context, c *caller[T], batch []*delivery[
 			}
 		}
 		if isFatal(whole) {
-			s.run.failAck(ctx, &c.callback, whole)
+			s.failAck(ctx, c.name, whole)
 		} else if whole != nil && s.running.Err() == nil {
 			s.warn(c.name, whole)
 		}
@@ -207,25 +195,17 @@ func isPanic(err error) bool {
 // retryPause returns the pause after some calls in a row that brought nothing: from 10 ms to 5 s.
 func retryPause(calls int) time.Duration { return 10 * time.Millisecond << min(calls-1, 9) }
 
-// forgetIf forgets the deliveries for which isOver reports true, and returns the others.
+// forgetIf ends the deliveries that get no more calls, and returns the others. isOver has the lock.
 func (s *receiver[T]) forgetIf(batch []*delivery[T], isOver func(int, *delivery[T]) bool) (rest []*delivery[T]) {
+	s.mu.Lock()
 	var over []*delivery[T]
 	for i, d := range batch {
 		if isOver(i, d) {
 			over = append(over, d)
+			delete(s.leases, d)
 		} else {
 			rest = append(rest, d)
 		}
-	}
-	s.forget(over...)
-	return rest
-}
-
-// forget ends deliveries that get no more calls.
-func (s *receiver[T]) forget(over ...*delivery[T]) {
-	s.mu.Lock()
-	for _, d := range over {
-		s.endLease(d)
 	}
 	s.mu.Unlock()
 	for _, d := range over {
@@ -234,4 +214,5 @@ func (s *receiver[T]) forget(over ...*delivery[T]) {
 	}
 	s.unanswered.Add(-int64(len(over)))
 	s.demand.wake()
+	return rest
 }

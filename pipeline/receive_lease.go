@@ -2,9 +2,9 @@ package pipeline
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/clockutil"
@@ -23,12 +23,12 @@ type delivery[T any] struct {
 	value T
 
 	// The receiver's lock guards the rest.
-	failure *Failure      // the first, if Queue.Dead wants it
-	weight  *token        // see owner.settle
-	lease   *list.Element // nil without Queue.Lease
-	since   time.Duration // the start of the lease
-	cancel  context.CancelCauseFunc
-	renews  bool // it waits for Extend, or is in a call of it
+	failure   *Failure // the first, if Queue.Dead wants it
+	weight    *token   // see owner.settle
+	isSettled bool
+	since     time.Duration // the start of the lease
+	renewAt   time.Duration // Never while it waits for Extend, or is in a call of it
+	cancel    context.CancelCauseFunc
 }
 
 // newDeliveries starts the leases of values that were just received.
@@ -38,86 +38,66 @@ func (s *receiver[T]) newDeliveries(values []T) []*delivery[T] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, value := range values {
-		d := &delivery[T]{from: s, value: value, since: now}
+		d := &delivery[T]{from: s, value: value, since: now, renewAt: instant.After(now, s.Lease/3)}
 		d.adopt(d, s.run.progress.counter(0))
 		if s.Lease > 0 {
 			d.ctx, d.cancel = context.WithCancelCause(context.Background())
-			d.lease = s.leases.PushBack(d)
+			s.leases[d] = true
 		}
 		deliveries[i] = d
 	}
 	return deliveries
 }
 
-// keepLeases looks at all leases whenever one is due, but at most 100 times in a lease.
-// So it needs one timer, and the values that are due at about the same time share a call.
+// keepLeases renews the leases that are due, and drops the values whose leases are over.
+// It looks at all of them at once, so that those due at about the same time share a call.
 func (s *receiver[T]) keepLeases() {
-	for wait := s.Lease / 3; clockutil.Sleep(s.running, s.run.clock, max(wait, s.Lease/100)) == nil; {
-		var anyLost bool
-		if wait, anyLost = s.checkLeases(); anyLost {
-			s.dropLost()
-		}
-	}
-}
-
-// checkLeases renews the leases that are due, and drops the values that have a tenth of
-// theirs left. It returns how long until it has more to do.
-func (s *receiver[T]) checkLeases() (wait time.Duration, anyLost bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now, wait := s.line.Now(), s.Lease/3 // No later value is due sooner.
-	for e := s.leases.Front(); e != nil; e = e.Next() {
-		d := e.Value.(*delivery[T])
-		renewIn, dropIn := instant.After(d.since, s.Lease/3)-now, s.timeLeft(d, now)
-		switch {
-		case d.hasEnded():
-			continue
-		case dropIn <= 0:
-			d.cancel(errLeaseLost)
-			anyLost = true
-			continue
-		case s.Extend == nil:
-		case renewIn > 0:
-			wait = min(wait, renewIn)
-		default:
-			wait = min(wait, s.Lease/20) // to try again if the call fails
-			if !d.renews {
-				d.renews, s.extends.waiting = true, append(s.extends.waiting, d)
+	const looksInALease = 120
+	for clockutil.Sleep(s.running, s.run.clock, s.Lease/looksInALease) == nil {
+		var lost []*delivery[T]
+		s.mu.Lock()
+		now := s.line.Now()
+		for d := range s.leases {
+			if s.isOver(d, now) {
+				lost = append(lost, d)
+			} else if s.Extend != nil && now >= d.renewAt {
+				d.renewAt, s.extends.waiting = instant.Never, append(s.extends.waiting, d)
 			}
 		}
-		wait = min(wait, dropIn)
-	}
-	s.dispatch(&s.extends)
-	return wait, anyLost
-}
-
-// endLease stops renewing a lease. It needs the lock.
-func (s *receiver[T]) endLease(d *delivery[T]) {
-	if d.lease != nil {
-		s.leases.Remove(d.lease)
-		d.lease = nil
+		s.dispatch(&s.extends)
+		s.mu.Unlock()
+		s.drop(lost)
 	}
 }
 
-// timeLeft returns how long a value may still be used: until a tenth of its lease is left.
-func (s *receiver[T]) timeLeft(d *delivery[T], now time.Duration) time.Duration {
-	return instant.After(d.since, s.Lease-s.Lease/10) - now
+// isOver reports whether a lease is lost, or has only a tenth left. It needs the lock.
+func (s *receiver[T]) isOver(d *delivery[T], now time.Duration) bool {
+	return d.hasEnded() || s.Lease > 0 && now-d.since >= s.Lease-s.Lease/10
 }
 
-func (s *receiver[T]) leaseIsOver(d *delivery[T]) bool {
+// drop takes values whose leases are lost out of the pipeline.
+func (s *receiver[T]) drop(lost []*delivery[T]) {
+	if len(lost) == 0 {
+		return
+	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return d.hasEnded() || s.Lease > 0 && s.timeLeft(d, s.line.Now()) <= 0
-}
-
-// dropLost takes the values whose leases were just lost out of the pipeline.
-func (s *receiver[T]) dropLost() {
+	for _, d := range lost {
+		delete(s.leases, d)
+		d.cancel(errLeaseLost)
+	}
+	s.mu.Unlock()
 	s.warn("Lease", errLeaseLost)
 	s.run.sweeper.sweep()
 }
 
 // extend makes one call of Extend.
 func (s *receiver[T]) extend(batch []*delivery[T]) {
+	s.mu.Lock()
+	batch = slices.DeleteFunc(batch, func(d *delivery[T]) bool { return !s.leases[d] })
+	s.mu.Unlock()
+	if len(batch) == 0 {
+		return
+	}
 	parent := &itemctx.Joined{Own: s.run.ackContext(), Other: s.running}
 	defer parent.End()
 	ctx := alarm.WithTimeout(parent, s.run.clock, s.Lease/4)
@@ -125,25 +105,24 @@ func (s *receiver[T]) extend(batch []*delivery[T]) {
 	began := s.line.Now()
 	errs, whole := s.call(ctx, &s.extends, batch)
 
-	anyLost, firstErr := false, error(nil)
+	var lost []*delivery[T]
+	var firstErr error
+	againAt := instant.After(s.line.Now(), s.Lease/20)
 	s.mu.Lock()
 	for i, d := range batch {
-		d.renews = false
+		d.renewAt = againAt
 		switch {
 		case whole != nil:
 		case errs[i] == nil:
-			d.since = began
-		case !d.has(flagSettled): // Otherwise Done may have come first.
+			d.since, d.renewAt = began, instant.After(began, s.Lease/3)
+		case !d.isSettled: // Otherwise Done may have come first.
 			firstErr = cmp.Or(firstErr, errs[i])
 			if strategy.IsPermanent(errs[i]) {
-				d.cancel(errLeaseLost)
-				anyLost = true
+				lost = append(lost, d)
 			}
 		}
 	}
 	s.mu.Unlock()
 	s.warn("Extend", firstErr)
-	if anyLost {
-		s.dropLost()
-	}
+	s.drop(lost)
 }

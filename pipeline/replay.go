@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/retrypipe/retrypipe/internal/lines"
 	"github.com/retrypipe/retrypipe/internal/roundtrip"
 )
 
@@ -30,27 +31,26 @@ const maxReplayLine = 256 << 20
 // not decode as a T.
 func Replay[T any](r io.Reader, stage string) Stream[T] {
 	stage = string([]rune(stage)) // as JSON wrote it, should it not be UTF-8
-	return lineSource(r, "replay", maxReplayLine, func(file *lineFile, yield func(T) bool) error {
+	return lineSource(r, "replay", maxReplayLine, func(in *lines.Scanner, yield func(T) bool, reject func(string, error)) error {
 		steps := map[string]bool{}
-		err := file.each(func(text []byte) error {
-			step, item, err := parseFailure[T](text, stage)
-			if step != "" {
-				steps[step] = true
-			}
+		for in.Scan() {
+			step, item, err := parseFailure[T](in.Text, stage)
+			steps[step] = true
 			switch {
+			case in.TooLong != nil:
+				reject("", in.TooLong)
 			case errors.Is(err, errNotJSON), errors.Is(err, errAltered):
-				file.reject(string(bytes.TrimSpace(text)), err)
+				reject(string(bytes.TrimSpace(in.Text)), in.At(err))
 			case err != nil:
-				return err
+				return in.At(err)
 			case step == stage:
 				yield(item)
 			}
-			return nil
-		}, func(tooLong error) { file.reject("", tooLong) })
-		if err == nil && file.wanted() && len(steps) > 0 && !steps[stage] {
-			return fmt.Errorf("replay: no failure is from the step %q; they are from %q", stage, slices.Sorted(maps.Keys(steps)))
 		}
-		return err
+		if delete(steps, ""); in.IsAtEnd && len(steps) > 0 && !steps[stage] {
+			return fmt.Errorf("no failure is from the step %q; they are from %q", stage, slices.Sorted(maps.Keys(steps)))
+		}
+		return in.Err
 	})
 }
 
@@ -131,16 +131,13 @@ func (l *failureLine) unmarshalItem(data []byte, item any) error {
 // each to how JSON writes its float64.
 func largeIntegers(data []byte) map[string]string {
 	const safeDigits = 15
-	var found map[string]string
+	found := map[string]string{}
 	for digits := range bytes.FieldsFuncSeq(data, func(r rune) bool { return (r < '0' || r > '9') && r != '.' }) {
 		if len(digits) <= safeDigits || bytes.Contains(digits, []byte(".")) {
 			continue
 		}
 		float, _ := strconv.ParseFloat(string(digits), 64)
 		if written, _ := json.Marshal(float); !bytes.Equal(written, digits) {
-			if found == nil {
-				found = map[string]string{}
-			}
 			found[string(digits)] = string(written)
 		}
 	}

@@ -3,9 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -20,27 +17,24 @@ type run struct {
 	cancel context.CancelCauseFunc
 
 	// These are filled in while the streams are planned.
-	steps         []step
-	invalid       error
-	stages        []stageStarter
-	trackers      []tracker // from the sources on
-	sweeper       sweeper
-	letterBatches []*deadLetters
+	names        []string       // of the steps
+	numbered     map[string]int // how many steps of each kind have a number for a name
+	invalid      error
+	stages       []stageStarter
+	letterQueues []*queue[Failure] // of DeadLetterBatches
+	finishers    []func()          // make the last acknowledgements and wait for them; from the sources on
+	sweeper      sweeper
 	shutdown
 
 	flows      sync.WaitGroup // the goroutines that move values
 	sources    atomic.Int32   // that are running
 	sinkClosed atomic.Bool
+	failedAcks sync.Map // of the step and the function
 	progress   progress
 	letterLock chan struct{} // full while a function stores dead letters
 
 	mu sync.Mutex
 	stopRecord
-}
-
-type step struct {
-	name     string
-	numbered string // the kind of step, if its name was made from that
 }
 
 // stageStarter is a stage that has been planned.
@@ -50,18 +44,8 @@ type stageStarter interface {
 	stats() stage.Stats
 }
 
-// tracker is an Ack or a Commit.
-type tracker interface {
-	start()
-	// finish makes the last calls, and waits for them. By then no value is left in
-	// the pipeline, and the trackers after this one have finished.
-	finish()
-}
-
-const sinkName = "sink"
-
 func newRun(ctx context.Context) *run {
-	r := &run{parent: ctx, letterLock: make(chan struct{}, 1)}
+	r := &run{parent: ctx, numbered: map[string]int{}, letterLock: make(chan struct{}, 1)}
 	r.progress.meter, ctx = meter.Claim(ctx)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r
@@ -82,58 +66,33 @@ func refused[T any](problem string) Stream[T] {
 	}}
 }
 
-// register returns the name of a step: its own, or its kind and a number.
-func (r *run) register(kind, name string) string {
-	added := step{name: name}
-	if name == "" {
-		number := 1
-		for _, s := range r.steps {
-			if s.numbered == kind {
-				number++
-			}
-		}
-		added = step{kind + "-" + strconv.Itoa(number), kind}
-	}
-	if added.name == sinkName || slices.ContainsFunc(r.steps, func(s step) bool { return s.name == added.name }) {
-		r.refuse(fmt.Errorf("two steps are named %q; a failure could not say where to replay it", added.name))
-	}
-	r.steps = append(r.steps, added)
-	return added.name
-}
-
 // start starts every stage or none, before any source runs.
 func (r *run) start() error {
 	if r.invalid != nil {
-		return fmt.Errorf("pipeline: %w", r.invalid)
+		return r.invalid
 	}
 	for i, s := range r.stages {
 		if err := s.start(); err != nil {
 			for _, started := range r.stages[:i] {
 				started.abort()
 			}
-			return fmt.Errorf("pipeline: %w", err)
+			return err
 		}
 	}
 	r.watchForStop()
-	for _, t := range r.trackers {
-		t.start()
-	}
-	for _, d := range r.letterBatches {
-		d.start()
-	}
 	return nil
 }
 
-// finish waits until no value is left, and ends the trackers from the sink back.
+// finish waits until no value is left, and ends the acknowledgements from the sink back.
 func (r *run) finish() {
 	r.flows.Wait()
-	for _, d := range r.letterBatches {
-		d.finish()
+	for _, q := range r.letterQueues {
+		q.finish()
 	}
 	r.sweeper.wait()
 	r.noteFlowsEnded()
-	for _, t := range r.trackers {
-		defer t.finish() // Deferred, so that Goexit in one does not skip the others.
+	for _, finish := range r.finishers {
+		defer finish() // Deferred, so that Goexit in one does not skip the others.
 	}
 }
 

@@ -3,9 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -46,7 +44,7 @@ func (s *shutdown) addClock(c clock.Clock, grace time.Duration) {
 // watchForStop makes the contexts, and starts a goroutine to end them if any outlives a stop.
 func (r *run) watchForStop() {
 	r.sinkCtx, r.noteFlowsEnded, r.stopWatching = r.ctx, func() {}, func() {}
-	if r.grace == 0 && len(r.trackers) == 0 {
+	if r.grace == 0 && len(r.finishers) == 0 {
 		return
 	}
 	running, endRun := context.WithCancel(context.WithoutCancel(r.ctx))
@@ -92,31 +90,8 @@ func (s *shutdown) renewAckContext(parent context.Context) {
 	s.ackCtx, s.cancelAck = context.WithCancelCause(parent)
 }
 
-// callback is one of the user's functions that acknowledge values.
-type callback struct {
-	step, name string
-	failed     atomic.Bool // only its first error is reported
-}
-
 func (s *shutdown) ackContext() context.Context {
 	s.ackMu.Lock()
 	defer s.ackMu.Unlock()
 	return s.ackCtx
-}
-
-// acknowledge makes a call of c, and reports whether it succeeded. An error stops the pipeline.
-func (r *run) acknowledge(c *callback, call func(context.Context) error) bool {
-	ctx := r.ackContext()
-	return try(func() error { return call(ctx) }, func(err error) { r.failAck(ctx, c, err) })
-}
-
-// failAck stops the pipeline because a call of c, with ctx, has failed.
-func (r *run) failAck(ctx context.Context, c *callback, err error) {
-	if c.failed.Swap(true) {
-		return
-	}
-	if errors.Is(context.Cause(ctx), errAckTimeout) {
-		err = fmt.Errorf("%w: %w", errAckTimeout, err)
-	}
-	r.stop(c.step, fmt.Errorf("%s: %w", c.name, err), closeSink)
 }

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -65,8 +66,8 @@ func (s Stream[T]) runInto(ctx context.Context, k *sink[T], err *error) {
 	r := newRun(ctx)
 	defer r.cancel(nil)
 	values := s.plan(r, scope{})
-	*err = r.start()
-	if *err != nil {
+	if refusal := r.start(); refusal != nil {
+		*err = fmt.Errorf("pipeline: %w", refusal)
 		return
 	}
 	k.run = r
@@ -129,7 +130,7 @@ func (k *sink[T]) take(value T, t *token) {
 		return
 	}
 	// An error after the value's own context has ended is taken for the result of that.
-	if dropped := r.discard(t); !dropped {
+	if !r.dropIfEnded(t) {
 		k.fail(value, t, err, hooks.CallbackFailed)
 	}
 }

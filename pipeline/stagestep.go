@@ -15,9 +15,7 @@ import (
 // stageStep joins a stage to the pipeline. The goroutine of the flow before it sends
 // the items, and that of the flow after it receives the results.
 type stageStep[In, Out any] struct {
-	run       *run
-	scope     scope
-	name      string
+	step[In]
 	stage     *stage.Stage[In, Out]
 	isOrdered bool
 	options   port.Options
@@ -39,7 +37,7 @@ type stageStep[In, Out any] struct {
 func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tracking) *stageStep[In, Out] {
 	info := port.InfoOf(st)
 	s := &stageStep[In, Out]{
-		run: r, scope: sc, name: r.register("stage", st.Name()), stage: st, isOrdered: info.Ordered,
+		step: newStep[In](r, sc, "stage", st.Name()), stage: st, isOrdered: info.Ordered,
 		options: port.Options{Tagged: t.tracked, DefaultBreaker: t.acknowledged},
 	}
 	if t.ownContexts {

@@ -29,10 +29,6 @@ const (
 	// flagHeldBack: the value follows one that was cut off in an Ordered stage, so no
 	// stage or sink may take it.
 	flagHeldBack
-	// flagSettled: the token has had its last release. Not every owner sets it.
-	flagSettled
-	// flagAwaited: Commit must be told when this token is settled.
-	flagAwaited
 )
 
 // owner is the record that a token is embedded in.
@@ -41,8 +37,6 @@ type owner interface {
 	// of a MaxWeight further on, whose value that release finished. An owner that acts
 	// later shares it until then, so that the value weighs until it is acknowledged.
 	settle(weight *token)
-	// addOrigins adds the values at the first Ack or Commit, and reports whether there are any.
-	addOrigins(*originSet) bool
 }
 
 // ending is how a holder is done with a value.
@@ -95,61 +89,56 @@ func (t *token) releaseShare(how ending, weight *token) {
 	}
 }
 
+// origin is an owner whose value can be among [Failure.Origins].
+type origin interface{ origin() any }
+
 // origins returns [Failure.Origins]. Only a holder may call it.
-func (t *token) origins() []any {
-	if t == nil {
-		return nil
+func (t *token) origins() (values []any) {
+	seen := map[origin]bool{}
+	for _, o := range t.appendOrigins(nil) {
+		if !seen[o] {
+			seen[o], values = true, append(values, o.origin())
+		}
 	}
-	var set originSet
-	t.owner.addOrigins(&set)
-	return set.values
+	return values
 }
 
-// passFailure tells the origins of a failed value, and reports whether each has a
-// Queue.Dead that will store the failure. Only a holder may call it.
-func (t *token) passFailure(f Failure) (stored bool) {
-	var set originSet
-	if t == nil || !t.owner.addOrigins(&set) {
+func (t *token) appendOrigins(list []origin) []origin {
+	if t == nil {
+		return list
+	}
+	before := len(list)
+	list = t.parent.appendOrigins(list)
+	switch o := t.owner.(type) {
+	case *chunkRecord:
+		for _, part := range o.parts {
+			list = part.appendOrigins(list)
+		}
+	case origin:
+		if len(list) == before { // Only the first counts.
+			list = append(list, o)
+		}
+	}
+	return list
+}
+
+// passFailure tells the Receives that a failed value was made from, and reports whether all
+// of it is from those whose Queue.Dead will store the failure. Only a holder may call it.
+func (t *token) passFailure(f *Failure) bool {
+	if t == nil {
 		return false
 	}
-	f.Origins, stored = set.values, !set.isPartial
-	for origin := range set.seen {
-		d, ok := origin.owner.(interface{ keepFailure(*Failure) bool })
-		stored = ok && d.keepFailure(&f) && stored
-	}
-	return stored
-}
-
-// addParentOrigins is [owner.addOrigins] for the token that t holds.
-func (t *token) addParentOrigins(set *originSet) bool {
-	return t.parent != nil && t.parent.owner.addOrigins(set)
-}
-
-// addOrigin is [owner.addOrigins] for an Ack or a Commit, at which t's value was the one given.
-func (t *token) addOrigin(set *originSet, value any) bool {
-	if !t.addParentOrigins(set) && set.isNew(t) {
-		if line, ok := value.(fileLine); ok {
-			value = line.Line
+	switch o := t.owner.(type) {
+	case *chunkRecord:
+		stored := true
+		for _, part := range o.parts {
+			stored = part.passFailure(f) && stored
 		}
-		set.values = append(set.values, value)
+		return stored
+	case interface{ keepFailure(*Failure) bool }:
+		return o.keepFailure(f)
 	}
-	return true
-}
-
-// originSet gathers origins, each once.
-type originSet struct {
-	values    []any
-	seen      map[*token]bool
-	isPartial bool // some value of a chunk has no origin
-}
-
-func (s *originSet) isNew(t *token) bool {
-	if s.seen == nil {
-		s.seen = map[*token]bool{}
-	}
-	seen := s.seen[t]
-	s.seen[t] = true
-	return !seen
+	return t.parent.passFailure(f)
 }
 
 // heldBack owns a token that only adds flagHeldBack to its parent.
@@ -162,5 +151,4 @@ func holdBack(parent *token) *token {
 	return &h.token
 }
 
-func (h *heldBack) settle(weight *token)           { h.parent.release(h.ending(), weight) }
-func (h *heldBack) addOrigins(set *originSet) bool { return h.addParentOrigins(set) }
+func (h *heldBack) settle(weight *token) { h.parent.release(h.ending(), weight) }

@@ -22,7 +22,7 @@ func (s Stream[T]) MaxWeight(limit int, weight func(T) int) Stream[T] {
 		if limit < 0 {
 			r.refuse(fmt.Errorf("the limit of MaxWeight is %d; it must be 0 or more", limit))
 		}
-		step := newTransformStep[T](r, sc, "maxweight")
+		step := newStep[T](r, sc, "maxweight", "")
 		bound := &weightBound{run: r, limit: uint64(limit)}
 		bound.freed, bound.wake = alarm.Signal()
 		return flow[T]{func(emit emitter[T]) {
@@ -47,11 +47,10 @@ type weightBound struct {
 	freed <-chan struct{}
 	wake  func() // signals freed
 
-	_           cacheLinePad
-	admitted    uint64
-	lastLeft    uint64 // an earlier reading of left
-	compactedAt uint64 // an earlier value of admitted
-	records     pool[weightRecord]
+	_        cacheLinePad
+	admitted uint64
+	lastLeft uint64 // an earlier reading of left
+	records  pool[weightRecord]
 
 	left      atomic.Uint64
 	isWaiting atomic.Bool
@@ -68,12 +67,11 @@ type weightRecord struct {
 func (b *weightBound) admit(weight uint64, parent *token) *token {
 	if !b.fits(weight) {
 		b.wait(weight, parent)
-		if dropped := b.run.discard(parent); dropped {
+		if b.run.dropIfEnded(parent) {
 			return nil
 		}
 	}
 	b.admitted += weight
-	b.compactCommits()
 	record := b.records.get()
 	record.adopt(record, parent)
 	record.bound, record.weight = b, weight
@@ -106,21 +104,6 @@ func (b *weightBound) wait(weight uint64, t *token) {
 	}
 }
 
-// compactCommits makes each Commit let go of its finished values from time to time.
-// By itself it does so by their count, which says nothing of their size.
-func (b *weightBound) compactCommits() {
-	const worthFreeing = 1 << 20
-	if b.admitted-b.compactedAt < max(b.limit/4, worthFreeing) {
-		return
-	}
-	b.compactedAt = b.admitted
-	for _, t := range b.run.trackers {
-		if commit, ok := t.(interface{ compactAll() }); ok {
-			commit.compactAll()
-		}
-	}
-}
-
 // settle is called twice for a value with a parent: when it is finished or dropped,
 // and when the acknowledgements that followed from that have returned.
 func (r *weightRecord) settle(next *token) {
@@ -141,5 +124,3 @@ func (r *weightRecord) settle(next *token) {
 		b.wake()
 	}
 }
-
-func (r *weightRecord) addOrigins(set *originSet) bool { return r.addParentOrigins(set) }

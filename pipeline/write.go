@@ -15,48 +15,34 @@ import (
 // next: a writer with a Flush method is flushed, and a regular file is synced. If a
 // crash has cut the file's last line short, the first letter starts a new one.
 func WriteFailures(w io.Writer) func(context.Context, Failure) error {
-	out := &failureWriter{w: w}
-	if file, ok := w.(*os.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			out.file, out.midLine = file, endsMidLine(file.Name(), info)
+	var mu sync.Mutex
+	midLine, store := false, func() error { return nil } // midLine: what has been written may not end with a newline
+	switch w := w.(type) {
+	case interface{ Flush() error }:
+		store = w.Flush
+	case *os.File:
+		if info, err := w.Stat(); err == nil && info.Mode().IsRegular() {
+			midLine, store = endsMidLine(w.Name(), info), w.Sync
 		}
 	}
 	return func(_ context.Context, f Failure) error {
-		if err := out.write(f); err != nil {
+		line, err := f.MarshalJSON()
+		mu.Lock()
+		defer mu.Unlock()
+		if midLine {
+			line = append([]byte("\n"), line...)
+		}
+		if err == nil {
+			_, err = w.Write(append(line, '\n'))
+		}
+		if midLine = err != nil; err == nil {
+			err = store()
+		}
+		if err != nil {
 			return fmt.Errorf("writing a failure: %w", err)
 		}
 		return nil
 	}
-}
-
-type failureWriter struct {
-	mu      sync.Mutex
-	w       io.Writer
-	file    *os.File // w, if that is a regular file
-	midLine bool     // what has been written may not end with a newline
-}
-
-func (w *failureWriter) write(f Failure) error {
-	line, err := f.MarshalJSON()
-	if err != nil {
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.midLine {
-		line = append([]byte("\n"), line...)
-	}
-	_, err = w.w.Write(append(line, '\n'))
-	w.midLine = err != nil
-	switch buffered, isBuffered := w.w.(interface{ Flush() error }); {
-	case err != nil:
-		return err
-	case isBuffered:
-		return buffered.Flush()
-	case w.file != nil:
-		return w.file.Sync()
-	}
-	return nil
 }
 
 // endsMidLine reports whether a file's last line may lack its newline. It opens the

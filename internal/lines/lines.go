@@ -1,10 +1,11 @@
-// Package lines reads the lines of a text file, however it was saved: in UTF-8 or,
-// with a byte order mark, in UTF-16, and with LF, CRLF or CR as its line end.
+// Package lines reads the lines of a text file, however it was saved: plain or in gzip,
+// in UTF-8 or, with a byte order mark, in UTF-16, and with LF, CRLF or CR as its line end.
 package lines
 
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -13,126 +14,139 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ErrTooLong is matched by the error for a line over the limit.
-var ErrTooLong = errors.New("it is over the limit")
+const (
+	bufferSize    = 64 << 10
+	byteOrderMark = "\uFEFF"
+)
 
-// Reader returns the lines of a file that are not blank.
-type Reader struct {
-	Number int // of the line that Next returned or failed at, from 1
+// Scanner reads the lines of a file that are not blank.
+type Scanner struct {
+	Number  int    // from 1
+	Text    []byte // valid until the next Scan
+	TooLong error  // in place of Text, for a line over the limit
+	IsAtEnd bool   // Scan has read the whole file
+	Err     error  // from the file. The part of a line that came before it is no line.
 
-	source   *stickyReader // of in
-	in       *bufio.Reader
-	limit    int
-	end      byte   // of a line; zero until the start of the file has been read
-	long     []byte // holds a line that does not fit the buffer of in
-	skipping bool   // the rest of a line over the limit is still to be passed
-	goOn     func() bool
+	in           *bufio.Reader
+	stored, text *source // the bytes of the file, and those of in
+	end          byte    // of a line
+	limit        int
+	goOn         func() bool
+	long         []byte // holds a line that does not fit the buffer of in
+	readErr      error  // of the last read of in
 }
 
-const bufferSize = 64 << 10
-
-// NewReader returns a reader of lines of up to limit bytes. It ends early, as if
-// at the end of the file, once goOn reports false.
-func NewReader(r io.Reader, limit int, goOn func() bool) *Reader {
-	reader := &Reader{limit: limit, goOn: goOn}
-	reader.readFrom(r)
-	return reader
-}
-
-func (r *Reader) readFrom(source io.Reader) {
-	r.source = &stickyReader{r: source}
-	r.in = bufio.NewReaderSize(r.source, bufferSize)
-}
-
-// Used returns the share of the text read so far that has been returned as lines.
-func (r *Reader) Used() float64 {
-	return float64(r.source.total-int64(r.in.Buffered())) / float64(max(r.source.total, 1))
-}
-
-// Next returns a line, which is valid until the next call, or io.EOF. After
-// [ErrTooLong] it goes on with the following line. Any other error comes from the
-// file, and the part of a line that was read before it is not returned.
-func (r *Reader) Next() ([]byte, error) {
-	if r.end == 0 {
-		r.detectFormat()
+// NewScanner returns a scanner of lines of up to limit bytes. It ends early, as if at the
+// end of the file, once goOn reports false. It waits for no more input than the first LF.
+func NewScanner(file io.Reader, limit int, goOn func() bool) *Scanner {
+	s := &Scanner{limit: limit, goOn: goOn}
+	s.readFrom(file, nil)
+	s.stored = s.text
+	if s.startsWith("\x1f\x8b") {
+		s.readFrom(gzip.NewReader(s.in))
 	}
-	for r.goOn() {
-		if r.skipping {
-			_, err := r.in.ReadSlice(r.end)
-			r.skipping = errors.Is(err, bufio.ErrBufferFull)
+	if s.startsWith("\xff\xfe") || s.startsWith("\xfe\xff") {
+		s.readFrom(transform.NewReader(s.in, unicode.BOMOverride(transform.Nop)), nil)
+	}
+	s.end = s.lineEnd()
+	return s
+}
+
+func (s *Scanner) readFrom(r io.Reader, err error) {
+	s.text = &source{r: r, err: err}
+	s.in = bufio.NewReaderSize(s.text, bufferSize)
+}
+
+// startsWith waits for a second byte only if the first matches.
+func (s *Scanner) startsWith(mark string) bool {
+	start, _ := s.in.Peek(1)
+	if string(start) == mark[:1] {
+		start, _ = s.in.Peek(len(mark))
+	}
+	return string(start) == mark
+}
+
+// lineEnd returns CR only if a full buffer, or the whole file, has no LF.
+func (s *Scanner) lineEnd() byte {
+	for seen := 0; ; seen = s.in.Buffered() {
+		_, err := s.in.Peek(seen + 1)
+		start, _ := s.in.Peek(s.in.Buffered())
+		switch {
+		case bytes.IndexByte(start[seen:], '\n') >= 0:
+			return '\n'
+		case err != nil && bytes.IndexByte(bytes.TrimSuffix(start, []byte("\r")), '\r') >= 0:
+			return '\r'
+		case err != nil:
+			return '\n'
+		}
+	}
+}
+
+// Scan moves to the next line, and reports whether there is one.
+func (s *Scanner) Scan() bool {
+	for s.goOn() {
+		if s.isMidLine() { // This is the rest of a line over the limit.
+			_, s.readErr = s.in.ReadSlice(s.end)
 			continue
 		}
-		r.Number++
-		line, err := r.read()
-		if err != nil || len(bytes.TrimSpace(line)) > 0 {
-			return line, err
-		}
-	}
-	return nil, io.EOF
-}
-
-const byteOrderMark = "\uFEFF"
-
-func (r *Reader) read() ([]byte, error) {
-	line, err := r.in.ReadSlice(r.end)
-	if errors.Is(err, bufio.ErrBufferFull) {
-		line, err = r.readLong(line)
-	}
-	r.skipping = errors.Is(err, bufio.ErrBufferFull)
-	if err != nil && !r.skipping && (err != io.EOF || len(line) == 0) { //nolint:errorlint // An error that only wraps EOF is no clean end.
-		return nil, err
-	}
-	// Any line may have a mark, since files are often joined.
-	line = bytes.Trim(bytes.TrimPrefix(line, []byte(byteOrderMark)), "\r\n")
-	if r.skipping || len(line) > r.limit {
-		r.long = nil
-		return nil, fmt.Errorf("%w of %d MiB, and starts with %.40q", ErrTooLong, r.limit>>20, line)
-	}
-	return line, nil
-}
-
-// readLong reads on from the first piece of a line, to its end or past the limit.
-func (r *Reader) readLong(piece []byte) ([]byte, error) {
-	r.long = append(r.long[:0], piece...)
-	err := bufio.ErrBufferFull
-	for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len(byteOrderMark+"\r\n") {
-		piece, err = r.in.ReadSlice(r.end)
-		r.long = append(r.long, piece...)
-	}
-	return r.long, err
-}
-
-// detectFormat finds the encoding and the line end. It waits for no more input than
-// the first LF. CR is the line end only if a full buffer, or the whole file, has no LF.
-func (r *Reader) detectFormat() {
-	// The decoder copies each byte twice, and waits for three. No UTF-8 starts with these.
-	if first, _ := r.in.Peek(1); len(first) > 0 && first[0] >= 0xfe {
-		r.readFrom(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)))
-	}
-	r.end = '\n'
-	for seen := 0; ; seen = r.in.Buffered() {
-		_, err := r.in.Peek(seen + 1)
-		start, _ := r.in.Peek(r.in.Buffered())
-		if bytes.IndexByte(start[seen:], '\n') >= 0 {
-			return
-		}
-		if err != nil {
-			if bytes.IndexByte(bytes.TrimSuffix(start, []byte("\r")), '\r') >= 0 {
-				r.end = '\r'
+		s.Number++
+		line := s.read()
+		switch isEnd := s.readErr == io.EOF; { //nolint:errorlint // An error that only wraps EOF is no clean end.
+		case isEnd && len(line) == 0:
+			s.IsAtEnd = true
+			return false
+		case s.readErr != nil && !isEnd && !s.isMidLine():
+			if s.text != s.stored && errors.Is(s.readErr, io.ErrUnexpectedEOF) {
+				s.readErr = fmt.Errorf("the gzip file is cut short: %w", s.readErr)
 			}
-			return
+			s.Err = s.At(s.readErr)
+			return false
+		}
+		// Any line may have a mark, since files are often joined.
+		s.Text, s.TooLong = bytes.Trim(bytes.TrimPrefix(line, []byte(byteOrderMark)), "\r\n"), nil
+		if s.isMidLine() || len(s.Text) > s.limit {
+			s.TooLong = s.At(fmt.Errorf("it is over the limit of %d MiB, and starts with %.40q", s.limit>>20, s.Text))
+			s.Text, s.long = nil, nil
+		}
+		if s.TooLong != nil || len(bytes.TrimSpace(s.Text)) > 0 {
+			return true
 		}
 	}
+	return false
 }
 
-// stickyReader repeats the first error of r, which bufio reports only once.
-type stickyReader struct {
+func (s *Scanner) isMidLine() bool { return errors.Is(s.readErr, bufio.ErrBufferFull) }
+
+// read returns a line with its end, or a part of it that is over the limit.
+func (s *Scanner) read() (line []byte) {
+	if line, s.readErr = s.in.ReadSlice(s.end); !s.isMidLine() {
+		return line
+	}
+	s.long = append(s.long[:0], line...)
+	for s.isMidLine() && len(s.long) <= s.limit+len(byteOrderMark+"\r\n") {
+		line, s.readErr = s.in.ReadSlice(s.end)
+		s.long = append(s.long, line...)
+	}
+	return s.long
+}
+
+// At puts the number of the line before err.
+func (s *Scanner) At(err error) error { return fmt.Errorf("line %d: %w", s.Number, err) }
+
+// Offset returns about how many bytes of the file the lines so far took.
+func (s *Scanner) Offset() int64 {
+	used := s.text.total - int64(s.in.Buffered())
+	return int64(float64(s.stored.total) * float64(used) / float64(max(s.text.total, 1)))
+}
+
+// source counts the bytes of r. It repeats the first error, which bufio reports only once.
+type source struct {
 	r     io.Reader
 	err   error
 	total int64
 }
 
-func (s *stickyReader) Read(p []byte) (n int, err error) {
+func (s *source) Read(p []byte) (n int, err error) {
 	if s.err == nil {
 		n, s.err = s.r.Read(p)
 		s.total += int64(n)

@@ -19,20 +19,18 @@ const limit = 1 << 20
 
 // readAll returns each line or error after its number.
 func readAll(r io.Reader) (all []string) {
-	in := lines.NewReader(r, limit, func() bool { return true })
-	for {
-		line, err := in.Next()
-		switch {
-		case err == nil:
-			all = append(all, fmt.Sprintf("%d %s", in.Number, line))
-		case errors.Is(err, lines.ErrTooLong):
+	in := lines.NewScanner(r, limit, func() bool { return true })
+	for in.Scan() {
+		if in.TooLong == nil {
+			all = append(all, fmt.Sprintf("%d %s", in.Number, in.Text))
+		} else {
 			all = append(all, fmt.Sprint(in.Number, " too long"))
-		case errors.Is(err, io.EOF):
-			return all
-		default:
-			return append(all, fmt.Sprint(in.Number, " ", err))
 		}
 	}
+	if in.Err != nil {
+		all = append(all, fmt.Sprint(in.Number, " ", errors.Unwrap(in.Err)))
+	}
+	return all
 }
 
 func inUTF16(order binary.ByteOrder, text string) string {
