@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/stage"
@@ -30,7 +29,6 @@ type stageStep[In, Out any] struct {
 	// stage's results while the next step is blocked. So the sender waits for room by
 	// itself, and one more goroutine moves the results to a queue as they come.
 	results *queue[stage.Result[In, Out]]
-	hasRoom <-chan struct{}
 	room    int // items that can be sent without asking again; belongs to the sender
 }
 
@@ -43,7 +41,7 @@ func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tra
 	if t.ownContexts {
 		// A low MaxPending is there to bound memory, so add little to it.
 		s.results = newQueue[stage.Result[In, Out]](r, min(handOff, st.MaxPending()/16+1), 1, t)
-		s.hasRoom, s.options.OnRoom = alarm.Signal()
+		s.options.NeverWait = true
 		s.options.Context = func(tag port.Tag) context.Context { return tag.(*token).context() }
 	}
 	if len(t.demands) > 0 {
@@ -117,7 +115,7 @@ func (s *stageStep[In, Out]) waitForRoom(t *token) bool {
 		s.room = min(s.port.Room(), handOff)
 		if s.room == 0 {
 			select {
-			case <-s.hasRoom:
+			case <-s.port.RoomSignal():
 			case <-t.done():
 			case <-s.run.ctx.Done():
 			}
