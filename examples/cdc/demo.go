@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
+	"github.com/retrypipe/retrypipe/clockutil"
 )
 
 const demoPartitions = 4
@@ -89,75 +91,64 @@ func committedRecords(broker *kfake.Cluster, group, topic string) (n int) {
 	return n
 }
 
-// deadLetters returns the first n letters of a topic.
-func deadLetters(ctx context.Context, brokers []string, topic string, n int) (letters []*kgo.Record, err error) {
-	reader, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumeTopics(topic))
+// deadLetters returns all that a topic of one partition has.
+func deadLetters(ctx context.Context, broker *kfake.Cluster, topic string) (letters []*kgo.Record, err error) {
+	reader, err := kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...), kgo.ConsumeTopics(topic))
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
-	for len(letters) < n && err == nil {
+	for len(letters) < int(broker.PartitionInfo(topic, 0).HighWatermark) && err == nil {
 		fetches := reader.PollFetches(ctx)
 		letters, err = append(letters, fetches.Records()...), fetches.Err()
 	}
 	return letters, err
 }
 
-func header(r *kgo.Record, key string) string {
-	for _, h := range r.Headers {
-		if h.Key == key {
-			return string(h.Value)
-		}
-	}
-	return ""
-}
-
-// A demo is the broker and the account service that stand in for real ones.
-type demo struct {
-	settings
-	broker  *kfake.Cluster
-	service *flakyService
-	out     io.Writer
-}
-
-// run keeps s running for as long as play takes.
-func (d demo) run(ctx context.Context, s syncer) error {
-	ctx, stop := context.WithCancel(ctx)
-	played := make(chan error, 1)
-	go func() {
-		defer stop()
-		played <- d.play(ctx, s)
-	}()
-	err := runUntil(ctx, s)
-	stop()
-	if playErr := <-played; !errors.Is(playErr, context.Canceled) {
-		return errors.Join(err, playErr)
-	}
-	return err
-}
-
-// play writes the records, and takes the service down after a third of them. Once
-// all are committed, it prints the dead letters.
-func (d demo) play(ctx context.Context, s syncer) error {
-	if err := s.producer.ProduceSync(ctx, demoRecords(d.topic, d.records)...).FirstErr(); err != nil {
+// demo starts a broker with made-up records, and runs work until all are committed. It takes
+// the service down after a third of them, and at the end prints the dead letters.
+func demo(ctx context.Context, s settings, service *flakyService, out io.Writer, work func(context.Context, settings) error) error {
+	broker, err := startBroker(s.topic, s.topic+".dead")
+	if err != nil {
 		return err
 	}
-	await := func(happened func() bool) {
-		for !happened() && ctx.Err() == nil {
-			time.Sleep(20 * time.Millisecond)
+	defer broker.Close()
+	s.brokers = broker.ListenAddrs()[0]
+	producer, err := kgo.NewClient(kgo.SeedBrokers(s.brokers))
+	if err != nil {
+		return err
+	}
+	defer producer.Close()
+	if err := producer.ProduceSync(context.WithoutCancel(ctx), demoRecords(s.topic, s.records)...).FirstErr(); err != nil {
+		return err
+	}
+
+	working, stop := context.WithCancel(ctx)
+	outage := sync.OnceFunc(func() {
+		fmt.Fprintf(out, "the account service is down for %v\n", s.outage)
+		service.down.Store(true)
+		time.AfterFunc(s.outage, func() { service.down.Store(false) })
+	})
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		defer stop()
+		err = work(working, s)
+	})
+	for committedRecords(broker, s.group, s.topic) < s.records && clockutil.Sleep(working, nil, 20*time.Millisecond) == nil {
+		if service.requests.Load() > int64(s.records/3) {
+			outage()
 		}
 	}
-	allCommitted := func() bool { return committedRecords(d.broker, d.group, d.topic) == d.records }
-	await(func() bool { return s.table.saved.Load() >= int64(d.records/3) || allCommitted() })
+	stop()
+	worker.Wait()
 
-	fmt.Fprintf(d.out, "the account service is down for %v\n", d.outage)
-	d.service.down.Store(true)
-	time.AfterFunc(d.outage, func() { d.service.down.Store(false) })
-	await(allCommitted)
-
-	letters, err := deadLetters(ctx, d.broker.ListenAddrs(), s.dead, int(d.broker.PartitionInfo(s.dead, 0).HighWatermark))
+	letters, readErr := deadLetters(context.WithoutCancel(ctx), broker, s.topic+".dead")
 	for _, letter := range letters {
-		fmt.Fprintf(d.out, "dead letter from %s: %s\n", header(letter, kafkaretry.HeaderStage), header(letter, kafkaretry.HeaderError))
+		headers := map[string][]byte{}
+		for _, h := range letter.Headers {
+			headers[h.Key] = h.Value
+		}
+		fmt.Fprintf(out, "dead letter from %s: %s\n", headers[kafkaretry.HeaderStage], headers[kafkaretry.HeaderError])
 	}
-	return err
+	return errors.Join(err, readErr)
 }

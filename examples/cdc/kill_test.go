@@ -152,7 +152,7 @@ func TestThrough8KillsARebalanceAndAnOutageTheTableEndsAsASerialRunLeavesIt(t *t
 	require.Positive(t, killsWithFinishedRanges)
 
 	require.Equal(t, wantOrders, readOrders(t, w.db))
-	letters, err := deadLetters(t.Context(), w.broker.ListenAddrs(), "orders.dead", int(w.broker.PartitionInfo("orders.dead", 0).HighWatermark))
+	letters, err := deadLetters(t.Context(), w.broker, "orders.dead")
 	require.NoError(t, err)
 	gotLetters := map[string]bool{} // A kill may repeat a letter.
 	for _, letter := range letters {

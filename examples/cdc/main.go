@@ -20,6 +20,8 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
@@ -29,9 +31,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/retrypipe/retrypipe/adapters/kafkaretry"
 	"github.com/retrypipe/retrypipe/adapters/statuspage"
 )
 
@@ -42,18 +41,15 @@ type settings struct {
 	records                         int
 }
 
-func (s settings) deadTopic() string { return s.topic + ".dead" }
-
 func main() {
-	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	defer cancel()
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP) //nolint:govet // The signals end with the process.
 	s, err := parseFlags(os.Args[1:])
 	if err == nil {
 		err = run(ctx, s, os.Stdout)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "cdc:", err)
-		os.Exit(1) //nolint:gocritic // The signals end with the process.
+		os.Exit(1)
 	}
 }
 
@@ -92,16 +88,6 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 		defer server.Close()
 		s.accounts = server.URL
 	}
-	if s.brokers != "" {
-		return withSyncer(s, out, func(syncer syncer) error { return runUntil(ctx, syncer) })
-	}
-
-	broker, err := startBroker(s.topic, s.deadTopic())
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	s.brokers = broker.ListenAddrs()[0]
 	if s.db == "" {
 		dir, err := os.MkdirTemp("", "cdc")
 		if err != nil {
@@ -110,47 +96,29 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 		defer os.RemoveAll(dir)
 		s.db = filepath.Join(dir, "orders.db")
 	}
-	return withSyncer(s, out, func(syncer syncer) error { return demo{s, broker, service, out}.run(ctx, syncer) })
-}
-
-// withSyncer opens the parts, calls use, and closes them.
-func withSyncer(s settings, out io.Writer, use func(syncer) error) error {
+	page := statuspage.New(statuspage.Config{Hosts: []string{s.status}, Describe: func(item any) string { return fmt.Sprint("order ", item.(Row).ID) }})
+	if s.status != "" {
+		// The page has no log-in, so an address with no host, such as ":8080", is on loopback only.
+		if strings.HasPrefix(s.status, ":") {
+			s.status = "127.0.0.1" + s.status
+		}
+		listener, err := net.Listen("tcp", s.status)
+		if err != nil {
+			return fmt.Errorf("-status: %w", err)
+		}
+		fmt.Fprintf(out, "the status page is at http://%s/\n", listener.Addr())
+		server := &http.Server{Handler: page, ReadHeaderTimeout: 10 * time.Second}
+		defer server.Close()
+		go server.Serve(listener) //nolint:errcheck // The pipeline goes on without its page.
+	}
 	table, err := openTable(s.db)
 	if err != nil {
 		return err
 	}
 	defer table.db.Close()
-
-	brokers := kgo.SeedBrokers(strings.Fields(strings.ReplaceAll(s.brokers, ",", " "))...)
-	producer, err := kgo.NewClient(brokers)
-	if err != nil {
-		return fmt.Errorf("-brokers: %w", err)
+	defer func() { fmt.Fprintf(out, "saved %d changes\n", table.saved.Load()) }()
+	if s.brokers != "" {
+		return syncTable(ctx, s, table, page)
 	}
-	defer producer.Close()
-	source := kafkaretry.Config{Client: []kgo.Opt{brokers}, Group: s.group, Topics: []string{s.topic}, CommitEvery: s.commitEvery}
-	if s.instance != "" {
-		source.Client = append(source.Client, kgo.InstanceID(s.instance))
-	}
-
-	page := statuspage.New(statuspage.Config{Describe: describe, Hosts: []string{s.status}})
-	if s.status != "" {
-		server, err := serve(page, s.status, out)
-		if err != nil {
-			return err
-		}
-		defer server.Close()
-	}
-
-	err = use(syncer{source: source, accounts: newAccounts(s.accounts), table: table, producer: producer, dead: s.deadTopic(), page: page})
-	fmt.Fprintf(out, "saved %d changes\n", table.saved.Load())
-	return err
-}
-
-// runUntil stops s when ctx ends. What has not finished 10 seconds later, as in an
-// outage, is cut off, and Kafka delivers it again.
-func runUntil(ctx context.Context, s syncer) error {
-	work, cutOff := context.WithCancel(context.WithoutCancel(ctx))
-	defer cutOff()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(10*time.Second, cutOff) })()
-	return s.run(work, ctx.Done())
+	return demo(ctx, s, service, out, func(ctx context.Context, s settings) error { return syncTable(ctx, s, table, page) })
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -12,30 +14,36 @@ import (
 	"github.com/retrypipe/retrypipe/stage"
 )
 
-// A syncer keeps a table up to date with a topic of changes.
-type syncer struct {
-	source   kafkaretry.Config
-	accounts *accounts
-	table    *table
-	producer *kgo.Client // for dead letters
-	dead     string      // their topic
-	page     *statuspage.Page
-}
+// syncTable keeps a table up to date with a topic of changes. When stop ends, it finishes the records that it
+// has taken. What has not finished 10 seconds later, as in an outage, is cut off, and Kafka delivers it again.
+func syncTable(stop context.Context, s settings, table *table, page *statuspage.Page) error {
+	ctx, cutOff := context.WithCancel(context.WithoutCancel(stop))
+	defer cutOff()
+	defer context.AfterFunc(stop, func() { time.AfterFunc(10*time.Second, cutOff) })()
 
-// run works until stop is closed, and then finishes the records that it has taken.
-func (s syncer) run(ctx context.Context, stop <-chan struct{}) error {
-	enrich := stage.Retry(s.accounts.addRegion, stage.Config[Row]{
+	brokers := kgo.SeedBrokers(strings.Fields(strings.ReplaceAll(s.brokers, ",", " "))...)
+	producer, err := kgo.NewClient(brokers) // for dead letters
+	if err != nil {
+		return fmt.Errorf("-brokers: %w", err)
+	}
+	defer producer.Close()
+	source := kafkaretry.Config{Client: []kgo.Opt{brokers}, Group: s.group, Topics: []string{s.topic}, CommitEvery: s.commitEvery}
+	if s.instance != "" {
+		source.Client = append(source.Client, kgo.InstanceID(s.instance))
+	}
+
+	enrich := stage.Retry(addRegion(s.accounts), stage.Config[Row]{
 		Name: "enrich", Key: Row.Account, Workers: 512, Adaptive: true,
 		Policy: stage.Policy{MaxAttempts: 10, AttemptTimeout: 10 * time.Second},
 	})
-	save := stage.RetryBatch(s.table.upsert,
+	save := stage.RetryBatch(table.upsert,
 		stage.Batching[Row]{Size: 500, Linger: 100 * time.Millisecond, SameKey: true, Isolate: true},
 		stage.Config[Row]{Name: "save", Key: Row.Account})
-	defer s.page.Add("enrich", enrich)()
-	defer s.page.Add("save", save)()
+	defer page.Add("enrich", enrich)()
+	defer page.Add("save", save)()
 
-	records := kafkaretry.Consume(s.source).Until(stop)
+	records := kafkaretry.Consume(source).Until(stop.Done())
 	rows := pipeline.Then(pipeline.Parse(records, parse), enrich)
 	saved := pipeline.Then(rows, save)
-	return saved.DeadLetterBatches(kafkaretry.DeadLetterBatches(s.producer, s.dead)).Drain(ctx)
+	return saved.DeadLetterBatches(kafkaretry.DeadLetterBatches(producer, s.topic+".dead")).Drain(ctx)
 }

@@ -55,7 +55,8 @@ func (t *table) upsert(ctx context.Context, rows []Row) ([]struct{}, error) {
 		} else {
 			_, err = tx.ExecContext(ctx, `INSERT OR REPLACE INTO orders VALUES (?, ?, ?, ?, ?)`, row.ID, row.AccountID, row.Region, row.Status, row.Cents)
 		}
-		if violatesConstraint(err) {
+		// The high bits of a code say which kind of constraint.
+		if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code()&0xff == sqlite3.SQLITE_CONSTRAINT {
 			return nil, strategy.Permanent(err) // Isolate finds the row.
 		} else if err != nil {
 			return nil, err
@@ -66,9 +67,4 @@ func (t *table) upsert(ctx context.Context, rows []Row) ([]struct{}, error) {
 	}
 	t.saved.Add(int64(len(rows)))
 	return nil, nil
-}
-
-func violatesConstraint(err error) bool {
-	failure, found := errors.AsType[*sqlite.Error](err)
-	return found && failure.Code()&0xff == sqlite3.SQLITE_CONSTRAINT // The high bits say which kind.
 }

@@ -8,6 +8,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -18,6 +19,8 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -26,7 +29,6 @@ import (
 
 	"github.com/retrypipe/retrypipe/adapters/natsretry"
 	"github.com/retrypipe/retrypipe/adapters/natsretry/internal/local"
-	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/stage"
 	"github.com/retrypipe/retrypipe/strategy"
 )
@@ -56,22 +58,6 @@ func work(ctx context.Context, js jetstream.JetStream, charge func(context.Conte
 	})
 }
 
-// charger stands for a payment service.
-func charger(out *log.Logger, worker int) func(context.Context, jetstream.Msg) error {
-	return func(ctx context.Context, m jetstream.Msg) error {
-		time.Sleep(50 * time.Millisecond)
-		switch order := string(m.Data()); {
-		case strings.HasSuffix(order, "0"):
-			return strategy.Permanent(errors.New("the card is refused"))
-		case stage.AttemptNumber(ctx) < 3 && rand.N(3) == 0:
-			return errors.New("the payment service is busy")
-		default:
-			out.Printf("worker %d charged %s (attempt %d)", worker, order, stage.AttemptNumber(ctx))
-			return nil
-		}
-	}
-}
-
 func run(ctx context.Context, w io.Writer, url string) error {
 	if url == "" {
 		dir, err := os.MkdirTemp("", "natsretry")
@@ -96,58 +82,55 @@ func run(ctx context.Context, w io.Writer, url string) error {
 		return err
 	}
 
-	var streams []jetstream.Stream
-	for _, c := range []jetstream.StreamConfig{
-		{Name: "EXAMPLE_ORDERS", Subjects: []string{"example.orders"}, Retention: jetstream.WorkQueuePolicy},
-		{Name: "EXAMPLE_DEAD", Subjects: []string{"example.dead"}},
-	} {
-		stream, err := js.CreateStream(ctx, c)
-		if err != nil {
+	for _, name := range []string{"orders", "dead"} {
+		c := jetstream.StreamConfig{Name: "EXAMPLE_" + strings.ToUpper(name), Subjects: []string{"example." + name}}
+		if _, err := js.CreateStream(ctx, c); err != nil {
 			return err
 		}
 		defer js.DeleteStream(context.WithoutCancel(ctx), c.Name) //nolint:errcheck // The next run would use it again.
-		streams = append(streams, stream)
 	}
-	return share(ctx, log.New(w, "", 0), js, streams[0], streams[1])
-}
-
-// share publishes the orders, and runs the workers until none is left.
-func share(ctx context.Context, out *log.Logger, js jetstream.JetStream, queue, dead jetstream.Stream) error {
 	for i := range orders {
 		if _, err := js.Publish(ctx, "example.orders", fmt.Appendf(nil, "order %d", i+1)); err != nil {
 			return err
 		}
 	}
-	working, stop := context.WithCancel(ctx)
-	defer stop()
-	ended := make(chan error)
-	for i := range workers {
-		go func() {
-			err := work(working, js, charger(out, i+1))
-			stop()
-			ended <- err
-		}()
-	}
-	for clockutil.Sleep(working, nil, 50*time.Millisecond) == nil {
-		if info, err := queue.Info(working); err == nil && info.State.Msgs == 0 {
-			stop()
-		}
-	}
-	var err error
-	for range workers {
-		err = errors.Join(err, <-ended)
-	}
-	return errors.Join(err, listDead(ctx, out, dead))
+	return share(ctx, log.New(w, "", 0), js)
 }
 
-func listDead(ctx context.Context, out *log.Logger, dead jetstream.Stream) error {
-	for seq := uint64(1); ; seq++ {
-		m, err := dead.GetMsg(ctx, seq)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		} else if err != nil {
-			return err
+// share runs the workers until every order is charged or dead.
+func share(ctx context.Context, out *log.Logger, js jetstream.JetStream) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var ended atomic.Int32
+	report := func(format string, values ...any) {
+		if out.Printf(format, values...); ended.Add(1) == orders {
+			stop()
 		}
-		out.Printf("dead: %s, %s: %s", m.Data, m.Header.Get(natsretry.HeaderOutcome), m.Header.Get(natsretry.HeaderError))
 	}
+	_, err := js.Conn().Subscribe("example.dead", func(m *nats.Msg) {
+		report("dead: %s, %s: %s", m.Data, m.Header.Get(natsretry.HeaderOutcome), m.Header.Get(natsretry.HeaderError))
+	})
+	if err != nil {
+		return err
+	}
+	var machines sync.WaitGroup
+	errs := make([]error, workers)
+	for i := range workers {
+		charge := func(ctx context.Context, m jetstream.Msg) error { // It stands for a payment service.
+			time.Sleep(50 * time.Millisecond)
+			if bytes.HasSuffix(m.Data(), []byte("0")) {
+				return strategy.Permanent(errors.New("the card is refused"))
+			} else if stage.AttemptNumber(ctx) < 3 && rand.N(3) == 0 {
+				return errors.New("the payment service is busy")
+			}
+			report("worker %d charged %s (attempt %d)", i+1, m.Data(), stage.AttemptNumber(ctx))
+			return nil
+		}
+		machines.Go(func() {
+			errs[i] = work(ctx, js, charge)
+			stop()
+		})
+	}
+	machines.Wait()
+	return errors.Join(errs...)
 }
