@@ -25,12 +25,7 @@ func Sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
 	woken, wake := alarm.Signal()
 	a := alarm.New(alarm.NewTimeline(c), wake)
 	defer a.Stop()
-	due := instant.After(a.Now(), d)
-	for {
-		armed := a.Set(due)
-		if !armed { // The time has come.
-			return nil
-		}
+	for due := instant.After(a.Now(), d); a.Set(due); {
 		select {
 		case <-woken:
 			a.Stop()
@@ -38,4 +33,5 @@ func Sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
 			return ctx.Err()
 		}
 	}
+	return nil
 }

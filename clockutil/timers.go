@@ -68,8 +68,7 @@ func (t *Timers[T]) Schedule(value T, d time.Duration) Handle {
 func (t *Timers[T]) Reschedule(h Handle, d time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	removed := t.remove(h)
-	if !removed {
+	if !t.remove(h) {
 		return false
 	}
 	t.add(h.id, d)
@@ -80,8 +79,7 @@ func (t *Timers[T]) Reschedule(h Handle, d time.Duration) bool {
 func (t *Timers[T]) Cancel(h Handle) (value T, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	removed := t.remove(h)
-	if !removed {
+	if !t.remove(h) {
 		return value, false
 	}
 	t.arm()
@@ -161,11 +159,7 @@ func (t *Timers[T]) release(id slab.ID) T {
 
 // arm sets the clock's timer for the earliest value, if a Next is waiting.
 func (t *Timers[T]) arm() {
-	if t.waiters == 0 {
-		return
-	}
-	armed := t.alarm.Set(t.wheel.Next())
-	if !armed { // The value is due already.
+	if t.waiters > 0 && !t.alarm.Set(t.wheel.Next()) { // The value is due already.
 		t.wake()
 	}
 }

@@ -45,60 +45,44 @@ type Hooks struct {
 func Chain(all ...Hooks) Hooks {
 	var chain Hooks
 	for _, h := range all {
-		chain = Hooks{
-			ShouldRetry: chainShouldRetry(chain.ShouldRetry, h.ShouldRetry),
-			OnRetry:     chainOnRetry(chain.OnRetry, h.OnRetry),
-			OnSuccess:   chainNotify(chain.OnSuccess, h.OnSuccess),
-			OnGiveUp:    chainNotify(chain.OnGiveUp, h.OnGiveUp),
-		}
+		chain = chain.then(h)
 	}
 	return chain
 }
 
-type (
-	shouldRetryFunc = func(context.Context, Event) (bool, error)
-	onRetryFunc     = func(context.Context, Event) error
-	notifyFunc      = func(context.Context, Event)
-)
-
-func chainShouldRetry(first, second shouldRetryFunc) shouldRetryFunc {
-	if first == nil || second == nil {
-		return nonNil(first, second)
-	}
-	return func(ctx context.Context, e Event) (bool, error) {
-		if retry, err := first(ctx, e); !retry || err != nil {
-			return false, err
-		}
-		return second(ctx, e)
-	}
-}
-
-func chainOnRetry(first, second onRetryFunc) onRetryFunc {
-	if first == nil || second == nil {
-		return nonNil(first, second)
-	}
-	return func(ctx context.Context, e Event) error {
-		if err := first(ctx, e); err != nil {
-			return err
-		}
-		return second(ctx, e)
+func (h Hooks) then(next Hooks) Hooks {
+	return Hooks{
+		ShouldRetry: join(h.ShouldRetry, next.ShouldRetry, func(ctx context.Context, e Event) (bool, error) {
+			if retry, err := h.ShouldRetry(ctx, e); !retry || err != nil {
+				return false, err
+			}
+			return next.ShouldRetry(ctx, e)
+		}),
+		OnRetry: join(h.OnRetry, next.OnRetry, func(ctx context.Context, e Event) error {
+			if err := h.OnRetry(ctx, e); err != nil {
+				return err
+			}
+			return next.OnRetry(ctx, e)
+		}),
+		OnSuccess: notifyBoth(h.OnSuccess, next.OnSuccess),
+		OnGiveUp:  notifyBoth(h.OnGiveUp, next.OnGiveUp),
 	}
 }
 
-func chainNotify(first, second notifyFunc) notifyFunc {
-	if first == nil || second == nil {
-		return nonNil(first, second)
-	}
-	return func(ctx context.Context, e Event) {
+func notifyBoth(first, second func(context.Context, Event)) func(context.Context, Event) {
+	return join(first, second, func(ctx context.Context, e Event) {
 		first(ctx, e)
 		second(ctx, e)
-	}
+	})
 }
 
-// nonNil returns the one of first and second that is not nil, if there is one.
-func nonNil[F shouldRetryFunc | onRetryFunc | notifyFunc](first, second F) F {
-	if first != nil {
+// join returns both, which calls first and second, unless one of those is nil.
+func join[F func(context.Context, Event) | func(context.Context, Event) error | func(context.Context, Event) (bool, error)](first, second, both F) F {
+	switch {
+	case first == nil:
+		return second
+	case second == nil:
 		return first
 	}
-	return second
+	return both
 }

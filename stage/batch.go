@@ -1,9 +1,10 @@
 package stage
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -43,19 +44,11 @@ type BatchError struct {
 }
 
 func (e *BatchError) Error() string {
-	failed, first := 0, error(nil)
-	for _, err := range e.Errs {
-		if err == nil {
-			continue
-		}
-		if failed++; first == nil {
-			first = err
-		}
-	}
-	if first == nil {
+	failed := slices.DeleteFunc(slices.Clone(e.Errs), func(err error) bool { return err == nil })
+	if len(failed) == 0 {
 		return fmt.Sprintf("none of %d items failed", len(e.Errs))
 	}
-	return fmt.Sprintf("%d of %d items failed; the first: %v", failed, len(e.Errs), first)
+	return fmt.Sprintf("%d of %d items failed; the first: %v", len(failed), len(e.Errs), failed[0])
 }
 
 // RetryBatch returns a stage that calls fn with several items at a time. fn owns
@@ -74,26 +67,17 @@ func (e *BatchError) Error() string {
 // random draw and one budget token, so that they come back together. The limiter
 // and the budget count calls. For the breaker, a call with any success is a success.
 func RetryBatch[In, Out any](fn func(context.Context, []In) ([]Out, error), b Batching[In], c Config[In]) *Stage[In, Out] {
-	s := newStage[In, Out](c, b)
-	s.batchFn, s.invalid = fn, b.validate(c.maxPending())
-	if fn == nil {
-		s.invalid = errNilFunc
-	}
-	return s
+	return newStage(nil, fn, b, c)
 }
 
 func (b *Batching[In]) validate(maxPending int) error {
-	switch {
-	case b.Size < 1 || b.Size > maxPending:
+	if b.Size < 1 || b.Size > maxPending {
 		return fmt.Errorf("Batching.Size is %d; it must be from 1 to MaxPending, %d", b.Size, maxPending)
-	case b.Linger < 0:
-		return negative("Batching.Linger", b.Linger)
-	case b.MaxWeight < 0:
-		return negative("Batching.MaxWeight", b.MaxWeight)
-	case b.Weight == nil && b.MaxWeight > 0:
-		return fmt.Errorf("Batching.MaxWeight is %d without Batching.Weight; it needs one", b.MaxWeight)
-	case b.Weight != nil && b.MaxWeight == 0:
-		return errors.New("Batching.Weight is set without Batching.MaxWeight; it needs one")
 	}
-	return nil
+	return cmp.Or(
+		notNegative("Batching.Linger", b.Linger),
+		notNegative("Batching.MaxWeight", b.MaxWeight),
+		needs("Batching.MaxWeight", b.MaxWeight, "Batching.Weight", b.Weight != nil),
+		needs("Batching.Weight", b.Weight != nil, "Batching.MaxWeight", b.MaxWeight != 0),
+	)
 }

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -19,8 +20,9 @@ type BreakerConfig struct {
 	// Cooldown is the time between probes. Zero means a tenth of the outage so far,
 	// from 100 ms up to 30 seconds.
 	Cooldown time.Duration
-	// MaxHold is how long an item is held with no success, not counting its regular
-	// backoffs or the time behind its key. Zero means 1 hour.
+	// MaxHold is how long an item is held. If its attempts are used, it counts from the first
+	// failure. Otherwise it is the time with no success, without the item's regular backoffs
+	// and the time behind its key. Zero means 1 hour.
 	MaxHold time.Duration
 	// Clock times these. Nil means real time.
 	Clock clock.Clock
@@ -44,19 +46,22 @@ type BreakerConfig struct {
 //
 // An item that has used its attempts is held, and called again after its last delay, so
 // its attempts can pass MaxAttempts. One that is never shown to be bad or healthy ends as
-// Expired after MaxHold, with [ErrBreakerOpen], unless its attempts are [Unlimited]. A batch
-// that fails as a whole is halved before any of its items gives up. MaxElapsed, Deadline,
-// a budget and ShouldRetry still apply. [Stage.Call] and MaxAttempts 1 get no added attempts.
+// Expired once MaxHold has passed since its first failure, with [ErrBreakerOpen], unless its
+// attempts are [Unlimited]. A batch that fails as a whole is halved before any of its items
+// gives up. MaxElapsed, Deadline, a budget and ShouldRetry still apply. [Stage.Call] and
+// MaxAttempts 1 get no added attempts.
 //
 // The zero Breaker has the default settings.
 type Breaker struct {
 	config BreakerConfig
 	stages watchers
 
+	started sync.Once
+	line    alarm.Timeline
+
 	// A stage holds mu for as long as it holds its own lock.
 	mu    sync.Mutex
 	state breaker.Breaker
-	line  *alarm.Timeline // nil until a stage has started
 }
 
 // NoBreaker never opens, and holds nothing. It turns a default breaker off.
@@ -93,12 +98,8 @@ func (b *Breaker) validate() error {
 
 // timeline returns the timeline that all the stages of b share for it.
 func (b *Breaker) timeline() alarm.Timeline {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.line == nil {
-		b.line = new(alarm.NewTimeline(b.config.Clock))
-	}
-	return *b.line
+	b.started.Do(func() { b.line = alarm.NewTimeline(b.config.Clock) })
+	return b.line
 }
 
 func (c *BreakerConfig) plain() breaker.Config {
@@ -106,15 +107,13 @@ func (c *BreakerConfig) plain() breaker.Config {
 }
 
 func (c *BreakerConfig) validate(name string) error {
-	switch {
-	case c.Threshold < 0:
-		return negative(name+".Threshold", c.Threshold)
-	case c.Cooldown < 0:
-		return negative(name+".Cooldown", c.Cooldown)
-	case c.MaxHold < 0:
-		return negative(name+".MaxHold", c.MaxHold)
-	case guard.HoldsNil(c.Clock):
-		return guard.NilSetting(name+".Clock", c.Clock)
+	if c == nil {
+		return nil
 	}
-	return nil
+	return cmp.Or(
+		notNegative(name+".Threshold", c.Threshold),
+		notNegative(name+".Cooldown", c.Cooldown),
+		notNegative(name+".MaxHold", c.MaxHold),
+		guard.NotNil(name+".Clock", c.Clock),
+	)
 }

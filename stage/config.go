@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/engine"
@@ -142,49 +143,51 @@ type Quota[In any] struct {
 func (c Config[In]) Validate() error { return c.named(c.validate()) }
 
 func (c *Config[In]) validate() error {
+	g, q := &c.Group, &c.Quota
 	switch {
-	case c.Workers < 0:
-		return negative("Workers", c.Workers)
-	case c.MaxPending < 0:
-		return negative("MaxPending", c.MaxPending)
-	case c.Grace < 0:
-		return negative("Grace", c.Grace)
-	case c.Dedupe && c.Key == nil:
-		return errors.New("Dedupe is set without Key; it needs one")
 	case c.Dedupe && c.Ordered:
 		return errors.New("Dedupe and Ordered are both set; a replacement has no place in the input order")
-	case guard.HoldsNil(c.Limiter):
-		return guard.NilSetting("Limiter", c.Limiter)
-	case guard.HoldsNil(c.Journal):
-		return guard.NilSetting("Journal", c.Journal)
-	case c.Group.Breaker != nil && c.Breaker != nil && c.Breaker != NoBreaker:
+	case g.Breaker != nil && c.Breaker != nil && c.Breaker != NoBreaker:
 		return errors.New("Breaker and Group.Breaker are both set; a call can go through only one breaker")
-	case c.Group.Breaker != nil && c.Group.Breaker.Clock != nil && c.Group.Breaker.Clock != c.Policy.Clock:
+	case g.Breaker != nil && g.Breaker.Clock != nil && g.Breaker.Clock != c.Policy.Clock:
 		return errors.New("Group.Breaker.Clock is set; the breakers of groups follow Policy.Clock")
 	}
-	return cmp.Or(c.Group.validate(), c.Quota.validate(), c.Breaker.validate(), c.Policy.validate())
+	return cmp.Or(
+		notNegative("Workers", c.Workers),
+		notNegative("MaxPending", c.MaxPending),
+		notNegative("Grace", c.Grace),
+		needs("Dedupe", c.Dedupe, "Key", c.Key != nil),
+		guard.NotNil("Limiter", c.Limiter),
+		guard.NotNil("Journal", c.Journal),
+		notNegative("Group.Workers", g.Workers),
+		notNegative("Group.Every", g.Every),
+		notNegative("Group.MaxBacklog", g.MaxBacklog),
+		needs("Group.Workers", g.Workers, "Group.Of", g.Of != nil),
+		needs("Group.Every", g.Every, "Group.Of", g.Of != nil),
+		needs("Group.MaxBacklog", g.MaxBacklog, "Group.Of", g.Of != nil),
+		needs("Group.Breaker", g.Breaker != nil, "Group.Of", g.Of != nil),
+		g.Breaker.validate("Group.Breaker"),
+		guard.NotNil("Quota.Limiter", q.Limiter),
+		needs("Quota.Cost", q.Cost != nil, "Quota.Limiter", q.Limiter != nil),
+		needs("Quota.Limiter", q.Limiter != nil, "Quota.Cost", q.Cost != nil),
+		c.Breaker.validate(),
+		c.Policy.validate(),
+	)
 }
 
-func (g *Grouping[In]) validate() error {
-	switch {
-	case g.Workers < 0:
-		return negative("Group.Workers", g.Workers)
-	case g.Every < 0:
-		return negative("Group.Every", g.Every)
-	case g.MaxBacklog < 0:
-		return negative("Group.MaxBacklog", g.MaxBacklog)
-	case g.Of == nil && g.Workers > 0:
-		return fmt.Errorf("Group.Workers is %d without Group.Of; it needs one", g.Workers)
-	case g.Of == nil && g.Every > 0:
-		return fmt.Errorf("Group.Every is %v without Group.Of; it needs one", g.Every)
-	case g.Of == nil && g.MaxBacklog > 0:
-		return fmt.Errorf("Group.MaxBacklog is %d without Group.Of; it needs one", g.MaxBacklog)
-	case g.Of == nil && g.Breaker != nil:
-		return errors.New("Group.Breaker is set without Group.Of; it needs one")
-	case g.Breaker != nil:
-		return g.Breaker.validate("Group.Breaker")
+func notNegative[N int | time.Duration](setting string, value N) error {
+	if value < 0 {
+		return fmt.Errorf("%s is %v; it must be 0 or more", setting, value)
 	}
 	return nil
+}
+
+// needs refuses a setting that is on without the one that it depends on.
+func needs[T bool | int | time.Duration](setting string, value T, other string, hasOther bool) error {
+	if value == *new(T) || hasOther {
+		return nil
+	}
+	return fmt.Errorf("%s is %s without %s; it needs one", setting, strings.Replace(fmt.Sprint(value), "true", "set", 1), other)
 }
 
 // wait waits for the cost of an item. A limiter would refuse more than its burst at once.
@@ -198,18 +201,6 @@ func (q *Quota[In]) wait(ctx context.Context, item In) error {
 		}
 	}
 	return q.Limiter.WaitN(ctx, cost)
-}
-
-func (q *Quota[In]) validate() error {
-	switch {
-	case guard.HoldsNil(q.Limiter):
-		return guard.NilSetting("Quota.Limiter", q.Limiter)
-	case q.Cost != nil && q.Limiter == nil:
-		return errors.New("Quota.Cost is set without Quota.Limiter; it needs one")
-	case q.Cost == nil && q.Limiter != nil:
-		return errors.New("Quota.Limiter is set without Quota.Cost; it needs one")
-	}
-	return nil
 }
 
 // named puts the stage's name before err, if there is one.

@@ -18,32 +18,19 @@ func AttemptNumber(ctx context.Context) int {
 	return n
 }
 
-// attemptContext adds the attempt's number to a context.
-type attemptContext struct {
-	context.Context
-	number any // an int, converted once
-}
-
-func (c *attemptContext) Value(key any) any {
-	if key == (attemptKey{}) {
-		return c.number
-	}
-	return c.Context.Value(key)
-}
-
 // attemptContexts keeps the contexts of the first attempt numbers, so that a call
 // allocates none.
 type attemptContexts struct {
 	parent context.Context
-	cached [8]*attemptContext
+	cached [8]context.Context
 }
 
 func (a *attemptContexts) get(attempt int) context.Context {
 	if attempt >= len(a.cached) {
-		return &attemptContext{a.parent, attempt}
+		return context.WithValue(a.parent, attemptKey{}, attempt)
 	}
 	if a.cached[attempt] == nil {
-		a.cached[attempt] = &attemptContext{a.parent, attempt}
+		a.cached[attempt] = context.WithValue(a.parent, attemptKey{}, attempt)
 	}
 	return a.cached[attempt]
 }

@@ -33,8 +33,8 @@ func (s *Stage[In, Out]) Items() (items []Status[In]) {
 	s.control(func(r *run[In, Out]) {
 		items = make([]Status[In], 0, r.engine.Pending())
 		for id := range r.engine.LastID() {
-			if status, _, live := r.statusOf(id + 1); live {
-				items = append(items, status)
+			if status, live := r.engine.Status(id + 1); live {
+				items = append(items, r.statusOf(id+1, &status))
 			}
 		}
 	})
@@ -46,13 +46,7 @@ func (s *Stage[In, Out]) Items() (items []Status[In]) {
 // stage, so that one status page can serve them all.
 func (s *Stage[In, Out]) Scan() iter.Seq[Status[any]] {
 	return func(yield func(Status[any]) bool) {
-		for page := range s.pages {
-			for i := range page {
-				if !yield(page[i].untyped()) {
-					return
-				}
-			}
-		}
+		s.scan(func(_ itemRef, status Status[any]) bool { return yield(status) })
 	}
 }
 

@@ -44,26 +44,28 @@ type Decision struct {
 // and Item. The caller also waits, calls OnSuccess and OnGiveUp, and reports
 // successes to the budget.
 func (p Policy) Decide(ctx context.Context, e hooks.Event) Decision {
-	d, _ := p.decide(ctx, &e)
+	d, _ := p.decide(ctx, &failure{Event: e})
 	return d
 }
 
-func (p *Policy) decide(ctx context.Context, e *hooks.Event) (_ Decision, again bool) {
-	f := failureFacts{counted: e.Number, backoffs: e.Number - 1, deadline: p.deadlineOf(ctx)}
-	if delay, again := strategy.IsAgain(e.Err); again {
+// decide is Decide for a failure of which only the event is filled in.
+func (p *Policy) decide(ctx context.Context, f *failure) (_ Decision, again bool) {
+	p.completeEvent(&f.Event, f.Number)
+	f.backoffs, f.deadline = f.Number-1, p.deadlineOf(ctx)
+	if delay, again := strategy.IsAgain(f.Err); again {
 		if ctx.Err() != nil {
 			return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, nil)}, true
 		}
-		return p.planAgain(e, delay, f.deadline), true
+		return p.planAgain(f, delay), true
 	}
-	f.hint, _ = strategy.Hint(e.Err)
-	if e.Number >= p.maxAttempts() {
+	f.hint, _ = strategy.Hint(f.Err)
+	if f.Number >= p.maxAttempts() {
 		f.next = engine.NextGiveUp
 	}
-	if d := p.mayRetry(ctx, e, &f); d.Outcome != hooks.Pending {
+	if d := p.mayRetry(ctx, f); d.Outcome != hooks.Pending {
 		return d, false
 	}
-	return p.planRetry(ctx, e, &f), false
+	return p.planRetry(ctx, f), false
 }
 
 // deadlineOf returns the deadline of a caller, or zero. Contexts know only the real clock.
@@ -74,39 +76,39 @@ func (p *Policy) deadlineOf(ctx context.Context) time.Time {
 	return time.Time{}
 }
 
-// failureFacts is what is known of a failed attempt, beside its event.
-type failureFacts struct {
+// failure is what is known of a failed attempt.
+type failure struct {
+	hooks.Event
 	next     engine.Next
-	counted  int           // the attempts that count towards MaxAttempts
 	backoffs int           // the delays that the strategy has chosen so far
 	repeated time.Duration // the delay, unless next is NextRetry
 	hint     time.Duration
-	deadline time.Time        // of the item or its caller; zero if there is none
-	batch    *batchRetryState // nil unless several items failed in one call
+	deadline time.Time   // of the item or its caller; zero if there is none
+	paid     func() bool // the one budget token of the items that failed in one call; nil for an item alone
 }
 
 // mayRetry runs steps 1 and 2 of Decide.
-func (p *Policy) mayRetry(ctx context.Context, e *hooks.Event, f *failureFacts) Decision {
-	p.completeEvent(e, f.counted)
+func (p *Policy) mayRetry(ctx context.Context, f *failure) Decision {
 	switch {
 	case ctx.Err() != nil:
-		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
-	case strategy.IsPermanent(e.Err):
-		return Decision{Outcome: hooks.Declined, Err: e.Err}
+		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, f.Err)}
+	case strategy.IsPermanent(f.Err):
+		return Decision{Outcome: hooks.Declined, Err: f.Err}
 	case f.next == engine.NextGiveUp:
-		return Decision{Outcome: hooks.Exhausted, Err: e.Err}
+		return Decision{Outcome: hooks.Exhausted, Err: f.Err}
 	case p.Hooks.ShouldRetry == nil:
 		return Decision{}
 	}
-	switch retry, err := p.Hooks.ShouldRetry(ctx, *e); {
+	switch retry, err := p.Hooks.ShouldRetry(ctx, f.Event); {
 	case err != nil:
-		return callbackFailed(ctx, e, err)
+		return callbackFailed(ctx, f, err)
 	case !retry:
-		return Decision{Outcome: hooks.Declined, Err: e.Err}
+		return Decision{Outcome: hooks.Declined, Err: f.Err}
 	}
 	return Decision{}
 }
 
+// completeEvent is told how many attempts count towards MaxAttempts.
 func (p *Policy) completeEvent(e *hooks.Event, counted int) {
 	e.RetriesLeft = max(p.maxAttempts()-counted-1, 0)
 	e.Delay, e.Outcome = 0, hooks.Pending
@@ -117,52 +119,60 @@ func (p *Policy) completeEvent(e *hooks.Event, counted int) {
 
 // planRetry runs steps 3 and 4 of Decide. Only a regular retry asks the strategy and costs
 // budget, and OnRetry does not run for an item that a breaker will hold.
-func (p *Policy) planRetry(ctx context.Context, e *hooks.Event, f *failureFacts) Decision {
+func (p *Policy) planRetry(ctx context.Context, f *failure) Decision {
 	if f.hint > p.maxRetryAfter() {
-		return Decision{Outcome: hooks.Expired, Err: e.Err}
+		return Decision{Outcome: hooks.Expired, Err: f.Err}
 	}
 	delay, regular := f.repeated, f.next == engine.NextRetry
 	if regular {
 		var err error
-		if delay, err = p.backoff(e.Attempt, f.backoffs+1); err != nil {
-			return callbackFailed(ctx, e, err)
+		if delay, err = p.backoff(f.Attempt, f.backoffs+1); err != nil {
+			return callbackFailed(ctx, f, err)
 		}
 	}
 	delay = instant.After(delay, f.hint)
 	switch {
-	case p.passesMaxElapsed(e, delay):
-		return Decision{Outcome: hooks.Expired, Err: e.Err}
-	case p.passesDeadline(f.deadline, delay):
-		return Decision{Outcome: hooks.Expired, Err: interrupted(errNoTimeToRetry, e.Err)}
+	case p.passesMaxElapsed(f, delay):
+		return Decision{Outcome: hooks.Expired, Err: f.Err}
+	case p.passesDeadline(f, delay):
+		return Decision{Outcome: hooks.Expired, Err: interrupted(errNoTimeToRetry, f.Err)}
 	case f.next == engine.NextHold:
 		return Decision{Delay: delay}
-	case regular && p.Budget != nil && !f.batch.pay(p):
-		return Decision{Outcome: hooks.OverBudget, Err: e.Err}
+	case regular && p.Budget != nil && !p.pay(f.paid):
+		return Decision{Outcome: hooks.OverBudget, Err: f.Err}
 	}
 	if p.Hooks.OnRetry != nil {
-		e.Delay = delay
-		if err := p.Hooks.OnRetry(ctx, *e); err != nil {
-			return callbackFailed(ctx, e, err)
+		f.Delay = delay
+		if err := p.Hooks.OnRetry(ctx, f.Event); err != nil {
+			return callbackFailed(ctx, f, err)
 		}
 	}
 	return Decision{Delay: delay}
 }
 
+// pay takes a token from the budget, or the shared one, and reports whether there was one.
+func (p *Policy) pay(shared func() bool) bool {
+	if shared != nil {
+		return shared()
+	}
+	return p.Budget.Withdraw(alarm.OrReal(p.Clock).Now())
+}
+
 // planAgain decides about a call that has said Again. The error that it may give does not
 // wrap the call's, or a stage around this one would poll too.
-func (p *Policy) planAgain(e *hooks.Event, delay time.Duration, deadline time.Time) Decision {
-	if p.passesMaxElapsed(e, delay) || p.passesDeadline(deadline, delay) {
+func (p *Policy) planAgain(f *failure, delay time.Duration) Decision {
+	if p.passesMaxElapsed(f, delay) || p.passesDeadline(f, delay) {
 		return Decision{Outcome: hooks.Expired, Err: errNoTimeToRetry}
 	}
 	return Decision{Delay: delay}
 }
 
-func (p *Policy) passesMaxElapsed(e *hooks.Event, delay time.Duration) bool {
-	return p.MaxElapsed > 0 && instant.After(e.Elapsed, delay) > p.MaxElapsed
+func (p *Policy) passesMaxElapsed(f *failure, delay time.Duration) bool {
+	return p.MaxElapsed > 0 && instant.After(f.Elapsed, delay) > p.MaxElapsed
 }
 
-func (p *Policy) passesDeadline(deadline time.Time, delay time.Duration) bool {
-	return !deadline.IsZero() && delay >= alarm.OrReal(p.Clock).Until(deadline)
+func (p *Policy) passesDeadline(f *failure, delay time.Duration) bool {
+	return !f.deadline.IsZero() && delay >= alarm.OrReal(p.Clock).Until(f.deadline)
 }
 
 // backoff asks the strategy for its delay of the given number.
@@ -179,18 +189,17 @@ func (p *Policy) backoff(a strategy.Attempt, number int) (time.Duration, error) 
 	return delay, err
 }
 
-func callbackFailed(ctx context.Context, e *hooks.Event, err error) Decision {
+func callbackFailed(ctx context.Context, f *failure, err error) Decision {
 	if ctx.Err() != nil {
-		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, e.Err)}
+		return Decision{Outcome: hooks.Canceled, Err: canceled(ctx, f.Err)}
 	}
 	return Decision{Outcome: hooks.CallbackFailed, Err: err}
 }
 
 // report tells the hooks how an item ended. e is its last attempt.
-func (p *Policy) report(ctx context.Context, e *hooks.Event, counted int, outcome hooks.Outcome, err error) {
+func (p *Policy) report(ctx context.Context, e *hooks.Event, outcome hooks.Outcome, err error) {
 	if hook := p.hookFor(outcome); hook != nil {
-		p.completeEvent(e, counted)
-		e.Outcome, e.Err = outcome, err
+		e.Outcome, e.Err, e.Delay = outcome, err, 0
 		hook(ctx, *e)
 	}
 }

@@ -28,7 +28,7 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 		line = alarm.NewTimeline(p.Clock)
 	}
 
-	var e hooks.Event
+	var e failure
 	for {
 		e.Number++
 		var value T
@@ -49,14 +49,15 @@ func Do[T any](ctx context.Context, p Policy, task func(ctx context.Context, att
 				p.Budget.Deposit()
 			}
 			if timed {
-				p.report(ctx, &e, e.Number, hooks.Succeeded, nil)
+				p.completeEvent(&e.Event, e.Number)
+				p.report(ctx, &e.Event, hooks.Succeeded, nil)
 			}
 			return value, nil
 		}
 
 		d, again := p.decide(ctx, &e)
 		if d.Outcome != hooks.Pending {
-			p.report(ctx, &e, e.Number, d.Outcome, d.Err)
+			p.report(ctx, &e.Event, d.Outcome, d.Err)
 			return none, d.Err
 		}
 		e.Previous = d.Delay

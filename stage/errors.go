@@ -40,7 +40,6 @@ var (
 	errNoTimeToCall  = fmt.Errorf("stage: a call would end too late: %w", context.DeadlineExceeded)
 
 	errOwnCall     = errors.New("Call or CallAll was called from the stage's own function, and could wait for itself")
-	errNilFunc     = errors.New("fn is nil")
 	errNilStrategy = errors.New("it holds a nil value; leave it unset for the default")
 )
 
@@ -57,9 +56,6 @@ func (e *PanicError) Unwrap() error {
 	err, _ := e.Value.(error)
 	return err
 }
-
-// newPanicError describes what recover has returned, where nil stands for runtime.Goexit.
-func newPanicError(value any) *PanicError { return (*PanicError)(guard.Recovered(value)) }
 
 // try runs the user's code, and returns its panic.
 func try(f func()) *PanicError { return (*PanicError)(guard.Try(f)) }
@@ -84,38 +80,28 @@ func canceled(ctx context.Context, last error) error {
 	return interrupted(reason, last)
 }
 
-const lastAttempt = "last attempt"
-
 // interrupted returns an error that matches reason, and last, which is the
 // error of the item's last attempt or nil.
 func interrupted(reason, last error) error {
 	if last == nil {
 		return reason
 	}
-	return &compoundError{reason, last, lastAttempt}
+	return &compoundError{reason, last, "last attempt"}
 }
 
-// stoppedError is the error of an item that a stop cut off. It matches what its
-// parts match, except ErrWithdrawn: a journal would take the item for withdrawn,
+// stoppedError is the error of an item that a stop cut off. It matches what the error
+// inside matches, except ErrWithdrawn: a journal would take the item for withdrawn,
 // and drop it, if the user's own error happened to wrap that.
-type stoppedError struct{ compoundError }
+type stoppedError struct{ error }
 
-func (e *stoppedError) Unwrap() []error {
-	return []error{notWithdrawn(e.lead), notWithdrawn(e.detail)}
+func (e *stoppedError) As(target any) bool { return errors.As(e.error, target) }
+func (e *stoppedError) Is(target error) bool {
+	return target != ErrWithdrawn && errors.Is(e.error, target)
 }
 
-func notWithdrawn(err error) error {
-	if errors.Is(err, ErrWithdrawn) {
-		return &maskedError{err}
+func (e *stoppedError) Unwrap() error {
+	if errors.Is(e.error, ErrWithdrawn) {
+		return nil
 	}
-	return err
-}
-
-// maskedError matches what err matches, except ErrWithdrawn.
-type maskedError struct{ err error }
-
-func (e *maskedError) Error() string      { return e.err.Error() }
-func (e *maskedError) As(target any) bool { return errors.As(e.err, target) }
-func (e *maskedError) Is(target error) bool {
-	return target != ErrWithdrawn && errors.Is(e.err, target)
+	return e.error
 }

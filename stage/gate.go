@@ -1,8 +1,6 @@
 package stage
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -33,35 +31,17 @@ func (g *Gate) set(paused bool) {
 type watcher interface{ wake() }
 
 // watchers is the stages that share a Gate or a Breaker.
-type watchers struct {
-	mu  sync.Mutex
-	set map[watcher]struct{}
-}
+type watchers struct{ set sync.Map }
 
-func (ws *watchers) add(w watcher) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	if ws.set == nil {
-		ws.set = map[watcher]struct{}{}
-	}
-	ws.set[w] = struct{}{}
-}
-
-func (ws *watchers) remove(w watcher) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	delete(ws.set, w)
-}
+func (ws *watchers) add(w watcher)    { ws.set.Store(w, w) }
+func (ws *watchers) remove(w watcher) { ws.set.Delete(w) }
 
 // notify wakes the stages, except one, which may be nil. That takes their locks, so
 // the caller must hold none.
 func (ws *watchers) notify(except watcher) {
-	ws.mu.Lock()
-	list := slices.Collect(maps.Keys(ws.set))
-	ws.mu.Unlock()
-	for _, w := range list {
+	for w := range ws.set.Range {
 		if w != except {
-			w.wake()
+			w.(watcher).wake()
 		}
 	}
 }

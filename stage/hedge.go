@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -59,12 +58,10 @@ const (
 // share it, since it holds the latencies and the count of extra calls. If fn is nil
 // or h is invalid, it returns a permanent error that names the setting.
 func Hedge[In, Out any](fn func(context.Context, In) (Out, error), h Hedging) func(context.Context, In) (Out, error) {
-	err := h.validate()
-	if fn == nil {
-		err = errors.New("stage: the function of Hedge is nil")
-	}
-	if err != nil {
-		return func(context.Context, In) (none Out, _ error) { return none, strategy.Permanent(err) }
+	if err := h.validate(fn != nil); err != nil {
+		return func(context.Context, In) (none Out, _ error) {
+			return none, strategy.Permanent(fmt.Errorf("stage: %w", err))
+		}
 	}
 	ratio := min(cmp.Or(h.Ratio, defaultHedgeRatio), 1)
 	policy := &hedgePolicy{timeline: alarm.NewTimeline(h.Clock), after: h.After, ratio: ratio, saved: 1 - ratio}
@@ -74,16 +71,14 @@ func Hedge[In, Out any](fn func(context.Context, In) (Out, error), h Hedging) fu
 	}
 }
 
-func (h Hedging) validate() error {
+func (h Hedging) validate(hasFunc bool) error {
 	switch {
-	case h.After < 0:
-		return fmt.Errorf("stage: Hedging.After is %v; it must be 0 or more", h.After)
+	case !hasFunc:
+		return errors.New("the function of Hedge is nil")
 	case !(h.Ratio >= 0): // also NaN
-		return fmt.Errorf("stage: Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
-	case guard.HoldsNil(h.Clock):
-		return guard.NilSetting("stage: Hedging.Clock", h.Clock)
+		return fmt.Errorf("Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
 	}
-	return nil
+	return cmp.Or(notNegative("Hedging.After", h.After), guard.NotNil("Hedging.Clock", h.Clock))
 }
 
 // hedgePolicy is what the calls of one hedged function share.
@@ -139,7 +134,7 @@ func (p *hedgePolicy) addLatency(began time.Duration) {
 }
 
 // hedgedCall is one call of a hedged function. The first call of fn runs on the
-// caller's goroutine, and the extra one on the alarm's.
+// caller's goroutine.
 type hedgedCall[In, Out any] struct {
 	policy *hedgePolicy
 	fn     func(context.Context, In) (Out, error)
@@ -157,9 +152,7 @@ type hedgedCall[In, Out any] struct {
 	value    Out
 	err      error
 
-	// These are about the extra call, and are read after it has ended.
-	panicked any
-	exited   bool // by runtime.Goexit
+	panicked *guard.Panic // of the extra call; it is read after that has ended
 }
 
 func (c *hedgedCall[In, Out]) run(ctx context.Context) (Out, error) {
@@ -171,32 +164,23 @@ func (c *hedgedCall[In, Out]) run(ctx context.Context) (Out, error) {
 	}()
 	c.began = c.policy.timeline.Now()
 	if delay := c.policy.begin(); delay > 0 {
-		c.mu.Lock()
-		c.alarm = alarm.New(c.policy.timeline, c.onAlarm)
-		c.setAlarm(instant.After(c.began, delay))
-		c.mu.Unlock()
+		c.alarm, c.due = alarm.New(c.policy.timeline, c.hedgeIfDue), instant.After(c.began, delay)
+		c.hedgeIfDue()
 	}
 
 	value, err := c.fn(c.ctx, c.item)
 	c.stopAlarm()
 	c.record(c.began, value, err)
 	c.extra.Wait()
-	switch {
-	case c.panicked != nil:
-		panic(c.panicked)
-	case c.exited:
-		runtime.Goexit()
+	if p := c.panicked; p != nil {
+		if p.Exited() {
+			runtime.Goexit()
+		} else if _, ok := p.Value.(runtime.Error); ok {
+			panic((*PanicError)(p))
+		}
+		panic(p.Value)
 	}
 	return c.value, c.err
-}
-
-// setAlarm needs c.mu.
-func (c *hedgedCall[In, Out]) setAlarm(due time.Duration) {
-	c.due = due
-	armed := c.alarm.Set(due)
-	if !armed {
-		go c.onAlarm()
-	}
 }
 
 func (c *hedgedCall[In, Out]) stopAlarm() {
@@ -206,53 +190,30 @@ func (c *hedgedCall[In, Out]) stopAlarm() {
 	c.alarm.Stop()
 }
 
-func (c *hedgedCall[In, Out]) onAlarm() {
-	start := c.claimExtra()
-	if !start {
-		return
-	}
-	defer c.extra.Done()
-	returned := false
-	defer func() {
-		if returned {
-			return
-		}
-		c.panicked = recover()
-		c.exited = c.panicked == nil
-		if _, ok := c.panicked.(runtime.Error); ok {
-			c.panicked = &PanicError{Value: c.panicked, Stack: debug.Stack()}
-		}
-		c.cancel()
-	}()
-	began := c.policy.timeline.Now()
-	value, err := c.fn(c.ctx, c.item)
-	c.record(began, value, err)
-	returned = true
-}
-
-// claimExtra reports whether to make the extra call now. If the policy refuses, it
-// sets the alarm to ask again when the call has run half as long again.
-func (c *hedgedCall[In, Out]) claimExtra() bool {
+// hedgeIfDue starts the extra call, or sets the alarm for it. If the policy refuses, it
+// asks again when the call has run half as long again.
+func (c *hedgedCall[In, Out]) hedgeIfDue() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.due == 0 || c.ctx.Err() != nil {
-		return false
-	}
 	c.alarm.Stop()
-	now := c.alarm.Now()
-	if now < c.due { // An alarm may ring early.
-		c.setAlarm(c.due)
-		return false
+	for c.due != 0 && c.ctx.Err() == nil && !c.alarm.Set(c.due) {
+		if now := c.alarm.Now(); c.policy.spend(c.refused) {
+			c.due = 0
+			c.extra.Go(func() { c.callExtra(now) })
+		} else {
+			c.due, c.refused = instant.After(now, (now-c.began)/2+1), true
+		}
 	}
-	granted := c.policy.spend(c.refused)
-	if !granted {
-		c.refused = true
-		c.setAlarm(instant.After(now, (now-c.began)/2+1))
-		return false
-	}
-	c.due = 0
-	c.extra.Add(1)
-	return true
+}
+
+func (c *hedgedCall[In, Out]) callExtra(began time.Duration) {
+	guard.Run(func() {
+		value, err := c.fn(c.ctx, c.item)
+		c.record(began, value, err)
+	}, func(p *guard.Panic) {
+		c.panicked = p
+		c.cancel()
+	})
 }
 
 // record keeps the result of a call if it is the better of the two. An answer cancels the other call.

@@ -135,7 +135,7 @@ func TestHedgeRaisesAPanicOfEitherCallInTheCaller(t *testing.T) {
 		defer func() {
 			raised, ok := recover().(*stage.PanicError)
 			require.True(t, ok)
-			require.Contains(t, string(raised.Stack), "onAlarm")
+			require.Contains(t, string(raised.Stack), "callExtra")
 		}()
 		_, _ = scriptedHedge(&running, slow)(t.Context(), 0) // The extra call indexes past the steps.
 	})

@@ -22,79 +22,39 @@ func Map[In, Out any](ctx context.Context, items []In, fn func(context.Context, 
 		refusal = errors.New("Dedupe is set; Map returns the result of every item")
 	}
 	c.Ordered = false // The results are in order anyway.
-	r, err := Retry(fn, c).launch(ctx, port.Options{Tagged: true}, throughPort, refusal)
+	r, err := Retry(fn, c).launch(ctx, port.Options{Tagged: true}, throughMap, refusal)
 	if err != nil {
-		results := resultsFor[In, Out](items)
-		refuse(results, err)
-		return results, err
+		return refuse(resultsFor[In, Out](items), err), err
 	}
-
 	meter.From(ctx).Add(meter.Counts{Total: int64(len(items))})
-	m := mapping[In, Out]{run: r, items: items, results: make([]Result[In, Out], len(items))}
-	if len(items) <= min(minInbox, r.config.maxPending()) && r.shortcuts.PlainItems {
-		m.send() // This cannot block, so it needs no goroutine.
+
+	results, next := make([]Result[In, Out], len(items)), 0
+	send := func() {
+		for open := true; open && next < len(items); {
+			next++ // first, since Send may not return
+			open = r.Send(items[next-1], &results[next-1])
+		}
+	}
+	if r.shortcuts.PlainItems { // Sending runs none of the user's code, which could end this goroutine.
+		r.feed(send)
 	} else {
-		r.goroutines.Go(m.send)
+		fed := make(chan struct{})
+		go r.feed(func() { send(); close(fed) })
+		<-fed
 	}
-	succeeded := 0
-	for results, tags := r.Receive(); len(results) > 0; results, tags = r.Receive() {
-		for i := range results {
-			*tags[i].(*Result[In, Out]) = results[i]
-			if results[i].Outcome == hooks.Succeeded {
-				succeeded++
-			}
-		}
+	r.awaitEnd()
+	if counts := r.progress(); counts.Finished-counts.GaveUp == int64(len(items)) {
+		return results, nil
 	}
-	if succeeded == len(items) {
-		return m.results, nil
-	}
-	return m.results, c.named(m.failure(len(items) - succeeded))
-}
 
-// mapping is one run of Map. The tag of each item points at its result.
-type mapping[In, Out any] struct {
-	run     *run[In, Out]
-	items   []In
-	results []Result[In, Out]
-	next    int // the first item that was not sent
-}
-
-func (m *mapping[In, Out]) send() {
-	returned := false
-	defer func() {
-		if !returned { // One of the user's functions has called runtime.Goexit.
-			m.next++
-			m.run.goroutines.Go(m.send)
+	failed, first := 0, 0
+	for i := len(results) - 1; i >= 0; i-- {
+		if results[i].Outcome == hooks.Pending { // It was never sent.
+			results[i] = Result[In, Out]{Input: items[i], Outcome: hooks.Canceled, Err: r.stopError()}
 		}
-	}()
-	tags := make([]port.Tag, min(len(m.items), 64))
-	if !m.run.shortcuts.PlainItems {
-		tags = tags[:min(len(tags), 1)]
-	}
-	for open := true; open && m.next < len(m.items); {
-		n := min(len(tags), len(m.items)-m.next)
-		for i := range n {
-			tags[i] = &m.results[m.next+i]
-		}
-		sent := m.run.SendAll(m.items[m.next:m.next+n], tags[:n])
-		m.next += sent
-		open = sent == n
-	}
-	m.run.CloseInput()
-	returned = true
-}
-
-// failure fills in the results of the items that were never started, and returns Map's error.
-func (m *mapping[In, Out]) failure(failed int) error {
-	first := -1
-	for i := range m.results {
-		result := &m.results[i]
-		if result.Outcome == hooks.Pending {
-			result.Input, result.Outcome, result.Err = m.items[i], hooks.Canceled, m.run.stopError()
-		}
-		if first < 0 && result.Err != nil {
-			first = i
+		if results[i].Err != nil {
+			failed, first = failed+1, i
 		}
 	}
-	return fmt.Errorf("%d of %d items failed; the first, at index %d: %w", failed, len(m.items), first, m.results[first].Err)
+	return results, c.named(fmt.Errorf("%d of %d items failed; the first, at index %d: %w", failed, len(items), first, results[first].Err))
 }

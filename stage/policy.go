@@ -60,20 +60,16 @@ func (p Policy) Validate() error {
 	return nil
 }
 
+// validate is part of every Do, so it calls nothing for a setting that is unset.
 func (p *Policy) validate() error {
-	switch {
-	case p.MaxAttempts == badAttemptLimit:
+	if p.MaxAttempts == badAttemptLimit {
 		return fmt.Errorf("Settings.Attempts must be %s", attemptLimitRule)
-	case p.MaxAttempts < 0:
-		return negative("MaxAttempts", p.MaxAttempts)
-	case p.AttemptTimeout < 0:
-		return negative("AttemptTimeout", p.AttemptTimeout)
-	case p.MaxElapsed < 0:
-		return negative("MaxElapsed", p.MaxElapsed)
-	case p.MaxRetryAfter < 0:
-		return negative("MaxRetryAfter", p.MaxRetryAfter)
-	case p.Clock != nil && guard.HoldsNil(p.Clock):
-		return guard.NilSetting("Policy.Clock", p.Clock)
+	}
+	if p.MaxAttempts < 0 || min(p.AttemptTimeout, p.MaxElapsed, p.MaxRetryAfter) < 0 || p.Clock != nil {
+		if err := cmp.Or(notNegative("MaxAttempts", p.MaxAttempts), notNegative("AttemptTimeout", p.AttemptTimeout),
+			notNegative("MaxElapsed", p.MaxElapsed), notNegative("MaxRetryAfter", p.MaxRetryAfter), guard.NotNil("Policy.Clock", p.Clock)); err != nil {
+			return err
+		}
 	}
 	if err := validateStrategy(p.Backoff); err != nil {
 		return fmt.Errorf("Policy.Backoff: %w", err)
@@ -100,10 +96,6 @@ func validateStrategy(s strategy.Strategy) error {
 		return s.Validate()
 	}
 	return nil
-}
-
-func negative[N int | time.Duration](setting string, value N) error {
-	return fmt.Errorf("%s is %v; it must be 0 or more", setting, value)
 }
 
 func (p *Policy) maxAttempts() int {

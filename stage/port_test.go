@@ -27,6 +27,17 @@ func openPort(t *testing.T, c config, o port.Options, b behaviour) portRig {
 	return portRig{d, s}
 }
 
+// SendAll sends items until one is refused, and returns how many were taken. tags may be nil.
+func (d portRig) SendAll(items []string, tags []port.Tag) int {
+	tags = append(tags, make([]port.Tag, len(items))...)
+	for i, item := range items {
+		if !d.Send(item, tags[i]) {
+			return i
+		}
+	}
+	return len(items)
+}
+
 // next returns the next n results, by tag.
 func (d portRig) next(n int) map[port.Tag]result {
 	all := map[port.Tag]result{}

@@ -25,8 +25,9 @@ const saveGrace = 30 * time.Second
 type usage uint8
 
 const (
-	throughPort     usage = iota // a pipeline, an adapter or Map
+	throughPort     usage = iota // a pipeline or an adapter
 	throughChannels              // Start and Submit
+	throughMap
 	throughWalk
 	throughCalls // Open, Call and CallAll
 )
@@ -56,7 +57,7 @@ type run[In, Out any] struct {
 	cancel, cancelCalls, cancelSaves context.CancelCauseFunc
 	endProgress                      func() // nil unless a progress line shows the run
 	skipWindDown                     func() bool
-	stopErr                          atomic.Pointer[error]
+	stopError                        func() error // why the stage was cancelled, which it must have been
 
 	goroutines       sync.WaitGroup // the workers and windDown
 	over             chan struct{}  // closed once every item has finished, and no more can come
@@ -77,6 +78,8 @@ type run[In, Out any] struct {
 	callers        callers
 	waitingForRoom list.List // of *roomWaiter
 	demand         demandWatch
+	toWake         []chan<- struct{} // see wakeLater
+	toStart        func()            // the goroutine that unlock starts, or nil
 
 	sawCancel, stopped bool
 	intakeOpen, ended  bool
@@ -104,20 +107,35 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 		r.byTag = map[port.Tag]engine.ID{}
 	}
 	r.timed = c.Policy.watchesTime() || r.hasJournal
-	r.engine = engine.New(r.engineConfig(s.workers))
+	r.engine = engine.New(r.engineConfig())
 	r.shortcuts = r.engine.Shortcuts()
 	c.Policy.MaxRetryAfter = cmp.Or(c.Policy.MaxRetryAfter, r.engine.DefaultMaxRetryAfter())
-	r.intakeOpen = use == throughChannels
-	r.initTimers()
-	r.initPool()
-	r.initInbox()
-	r.initOutlet()
+	r.timers.alarm = alarm.New(r.line, r.onTimer)
+	if r.breaker != nil {
+		r.timers.probeAlarm = new(alarm.New(r.breaker.timeline(), r.onTimer))
+		r.engine.SetBreakerTime(r.timers.probeAlarm.Now())
+	}
+	r.pool.seriesLength = firstSeries
+	if c.Group.Of != nil {
+		r.pool.seriesLength = 1 // A group's turn lasts a series only once calls have proved quick.
+	}
+	if use != throughCalls {
+		r.inbox.signal, r.outlet.readerSignal = make(chan struct{}, 1), make(chan struct{}, 1)
+		r.resizeInbox(minInbox)
+	}
+	if use == throughChannels {
+		r.intakeOpen, r.out = true, make(chan Result[In, Out])
+		if c.maxPending() > tightLimit {
+			r.out = make(chan Result[In, Out], resultBuffer)
+		}
+	}
 
 	shown, ctx := meter.Claim(ctx)
 	if use == throughChannels || use == throughCalls {
 		ctx = context.WithValue(ctx, r, true) // See isOwn.
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	r.stopError = sync.OnceValue(func() error { return canceled(r.ctx, nil) })
 	r.callCtx, r.cancelCalls = r.ctx, r.cancel
 	if c.Grace > 0 {
 		r.callCtx, r.cancelCalls = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -145,10 +163,10 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 }
 
 // engineConfig returns the settings that the engine follows.
-func (r *run[In, Out]) engineConfig(workers int) engine.Config {
+func (r *run[In, Out]) engineConfig() engine.Config {
 	c, b := r.config, r.batching
 	ec := engine.Config{
-		Workers: workers, MaxPending: c.maxPending(), MaxAttempts: c.Policy.MaxAttempts,
+		Workers: c.Workers, MaxPending: c.maxPending(), MaxAttempts: c.Policy.MaxAttempts,
 		Adaptive: c.Adaptive, Ordered: c.Ordered, Dedupe: c.Dedupe,
 		Keyed: c.Key != nil, Prioritized: c.Priority != nil, Scheduled: c.NotBefore != nil, Deadlines: c.Deadline != nil,
 		Grouped: c.Group.Of != nil, GroupWorkers: c.Group.Workers, GroupEvery: c.Group.Every, MaxBacklog: c.Group.MaxBacklog,
@@ -223,14 +241,6 @@ func (r *run[In, Out]) end() {
 func (r *run[In, Out]) awaitEnd() {
 	<-r.over
 	r.goroutines.Wait()
-}
-
-// stopError returns why the stage was cancelled, which it must have been.
-func (r *run[In, Out]) stopError() error {
-	if r.stopErr.Load() == nil {
-		r.stopErr.CompareAndSwap(nil, new(canceled(r.ctx, nil)))
-	}
-	return *r.stopErr.Load()
 }
 
 // fail stops the stage because the journal returned err. If it has stopped already,

@@ -4,34 +4,19 @@ package stage
 // cancelled. It receives an item only when there is room for it, except under Dedupe,
 // where the item may be a replacement, which needs none.
 func (r *run[In, Out]) intake(in <-chan In) {
-	returned := false
-	defer func() {
-		if returned {
-			r.CloseInput()
-		} else {
-			go r.intake(in) // One of the user's functions has called runtime.Goexit.
-		}
-	}()
-	done := r.ctx.Done()
-	for dedupe := r.config.Dedupe; dedupe || r.inbox.room() > 0 || r.awaitRoom(); {
-		item, open := receive(in, done)
-		if !open {
-			break
-		}
-		if dedupe {
-			if r.enter(r.ctx, item, nil, waitOrCancel) != nil {
-				break
-			}
-			continue
-		}
-		// Submit may have taken the room. After a stop the item goes in all the same,
-		// to come out as Canceled.
-		if r.inbox.room() <= 0 {
+	for done := r.ctx.Done(); r.config.Dedupe || r.awaitRoom(); {
+		switch item, open := receive(in, done); {
+		case !open:
+			return
+		case !r.config.Dedupe:
+			// Submit may have taken the room. After a stop the item goes in all the same,
+			// to come out as Canceled.
 			r.awaitRoom()
+			r.post(item, nil)
+		case r.enter(r.ctx, item, nil, waitOrCancel) != nil:
+			return
 		}
-		r.post(item, nil)
 	}
-	returned = true
 }
 
 func receive[T any](in <-chan T, done <-chan struct{}) (item T, open bool) {

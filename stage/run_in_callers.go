@@ -12,7 +12,6 @@ import (
 
 // callers is what a run needs for Call and CallAll. Its lock guards it.
 type callers struct {
-	answered  *caller         // those to wake, chained
 	latency   quantile.Recent // of successes
 	untimed   int             // calls since the last that was timed
 	deadlines bool            // a caller has had one
@@ -27,11 +26,9 @@ type caller struct {
 	deadline time.Time     // zero unless it has one, and the stage is on the real clock
 	allowed  time.Duration // the time that it had when it came
 
-	unanswered int // its items in the stage, and one while it has more to add
+	unanswered int // of its items
 	gone       bool
-	borrowed   interface{ workInline() } // the worker whose call it makes, or nil
 	done       chan struct{}
-	next       *caller
 }
 
 func newCaller() *caller { return &caller{done: make(chan struct{}, 1)} }
@@ -39,14 +36,6 @@ func newCaller() *caller { return &caller{done: make(chan struct{}, 1)} }
 type singleCall[In, Out any] struct {
 	caller
 	results [1]Result[In, Out]
-}
-
-func (c *caller) wakeAll() {
-	for c != nil {
-		next := c.next
-		c.done <- struct{}{}
-		c = next
-	}
 }
 
 // wantsLatency reports whether the next call is to be timed. Until a caller has a
@@ -73,7 +62,7 @@ func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
 
 // callAll fills in results, each of which has its input.
 func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[In, Out]) {
-	c.Users.caller, c.unanswered = c, 1
+	c.Users.caller, c.unanswered = c, len(results)
 	if ctx != context.Background() {
 		c.Context = ctx
 		if c.deadline = r.config.Policy.deadlineOf(ctx); !c.deadline.IsZero() {
@@ -81,18 +70,10 @@ func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[
 		}
 	}
 	for rest := results; len(rest) > 0; {
-		added, err := r.addCalls(ctx, c, rest)
-		if err != nil {
-			refuse(rest, err)
-			r.lock()
-			r.countAnswer(c)
-			r.unlock()
-			break
+		n, borrowed := r.addCalls(ctx, c, rest)
+		if rest = rest[n:]; borrowed != nil {
+			borrowed.workInline()
 		}
-		rest = rest[added:]
-	}
-	if c.borrowed != nil {
-		c.borrowed.workInline()
 	}
 
 	if ctx.Done() == nil {
@@ -106,22 +87,24 @@ func (r *run[In, Out]) callAll(ctx context.Context, c *caller, results []Result[
 	}
 }
 
-// addCalls admits the first few of rest, and returns how many.
-func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In, Out]) (int, error) {
-	if ctx.Err() != nil {
-		return 0, canceled(ctx, nil)
-	}
-	n := min(len(rest), maxInbox)
+// addCalls admits or refuses the first few of rest, and returns how many. The caller must
+// make the call of the worker that it returns, if any.
+func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In, Out]) (n int, borrowed *worker[In, Out]) {
+	n = min(len(rest), maxInbox)
 	var d described
-	if !r.shortcuts.PlainItems {
+	if !r.shortcuts.PlainItems && ctx.Err() == nil {
 		n = 1 // An item must not be described twice, and there may be room for only one.
-		r.describeGuarded(&d, rest[0].Input)
+		r.describe(&d, rest[0].Input, nil)
 	}
 	r.lock()
 	defer r.unlock()
 	room, err := r.waitInLine(ctx, &d)
+	if ctx.Err() != nil {
+		err = canceled(ctx, nil)
+	}
 	if err != nil {
-		return 0, err
+		r.countAnswers(c, len(refuse(rest, err)))
+		return len(rest), nil
 	}
 	n = min(n, room)
 	r.callers.deadlines = r.callers.deadlines || !c.deadline.IsZero()
@@ -129,44 +112,41 @@ func (r *run[In, Out]) addCalls(ctx context.Context, c *caller, rest []Result[In
 		id := r.admit(rest[i].Input, &rest[i], &d)
 		r.adopt(&c.ownContext, id)
 		if len(rest) == 1 && r.shortcuts.InlineCalls && ctx.Done() == nil {
-			if w := r.borrowWorker(id); w != nil {
-				c.borrowed = w
-			}
+			borrowed = r.borrowWorker(id)
 		}
 	}
-	c.unanswered += n
-	if n == len(rest) {
-		c.unanswered--
-	}
-	return n, nil
+	return n, borrowed
 }
 
-// refuse ends items that never got into a stage.
-func refuse[In, Out any](results []Result[In, Out], err error) {
+// refuse ends items that never got into a stage, and returns their results.
+func refuse[In, Out any](results []Result[In, Out], err error) []Result[In, Out] {
 	for i := range results {
 		results[i].Outcome, results[i].Err = hooks.Canceled, err
 	}
+	return results
 }
 
-// answerCallers gives each finished item's result to its caller.
-func (r *run[In, Out]) answerCallers(finished []engine.Finished) {
-	for i := range finished {
-		f := &finished[i]
-		c, into := (*r.ownContexts.owners.At(f.ID)).Users.caller, r.takeTag(f.ID).(*Result[In, Out])
-		var result Result[In, Out]
-		r.takeResult(&result, f)
-		if !c.gone {
-			*into = result
-			r.countAnswer(c)
+// answer puts the result of a finished item where its tag points, for Map or a caller.
+func (r *run[In, Out]) answer(f *engine.Finished) {
+	into := r.takeTag(f.ID).(*Result[In, Out])
+	if r.use == throughCalls {
+		if c := r.callerOf(f.ID); c.gone {
+			into = new(Result[In, Out])
+		} else {
+			r.countAnswers(c, 1)
 		}
 	}
-	r.engine.Release(len(finished))
+	r.takeResult(into, f)
+	r.engine.Release(1)
 }
 
-func (r *run[In, Out]) countAnswer(c *caller) {
-	c.unanswered--
-	if c.unanswered == 0 {
-		c.next, r.callers.answered = r.callers.answered, c
+func (r *run[In, Out]) callerOf(id engine.ID) *caller {
+	return (*r.ownContexts.owners.At(id)).Users.caller
+}
+
+func (r *run[In, Out]) countAnswers(c *caller, n int) {
+	if c.unanswered -= n; c.unanswered == 0 {
+		r.wakeLater(c.done)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
 
@@ -15,10 +16,13 @@ type described struct {
 	panicked *PanicError
 }
 
-func (d *described) setPanic(p *PanicError) { d.Panicked, d.panicked = true, p }
-
-// describe calls the user's functions, so the lock must not be held.
+// describe fills in d, so the lock must not be held. If one of the user's functions panics or
+// ends the goroutine, the item is to end as Panicked; so a sender admits it in a deferred call.
 func (r *run[In, Out]) describe(d *described, item In, tag port.Tag) {
+	guard.Run(func() { r.askAbout(d, item, tag) }, func(p *guard.Panic) { d.Panicked, d.panicked = true, (*PanicError)(p) })
+}
+
+func (r *run[In, Out]) askAbout(d *described, item In, tag port.Tag) {
 	c := r.config
 	if r.options.Context != nil {
 		d.ctx = r.options.Context(tag)
@@ -44,13 +48,6 @@ func (r *run[In, Out]) describe(d *described, item In, tag port.Tag) {
 	}
 	if r.batching.Weight != nil {
 		d.Weight = r.batching.Weight(item)
-	}
-}
-
-// describeGuarded is describe for an item that does not pass through the inbox.
-func (r *run[In, Out]) describeGuarded(d *described, item In) {
-	if p := try(func() { r.describe(d, item, nil) }); p != nil {
-		d.setPanic(p)
 	}
 }
 

@@ -9,13 +9,12 @@ import (
 )
 
 // Items come in through the ring, which serves one fast sender, or else under the lock:
-// those of Call, CallAll and Submit, which have many senders; those of Walk; and under
-// Dedupe, where an item's key decides whether it needs room.
+// those of Call, CallAll and Submit, which have many senders; and under Dedupe,
+// where an item's key decides whether it needs room.
 
 // roomWaiter is a goroutine in the line for room.
 type roomWaiter struct {
 	signal chan struct{}
-	woken  bool
 	traits engine.Traits
 }
 
@@ -48,26 +47,20 @@ func (r *run[In, Out]) waitInLine(ctx context.Context, d *described) (room int, 
 			place = r.waitingForRoom.PushBack(&roomWaiter{signal: make(chan struct{}, 1), traits: d.Traits})
 			defer r.waitingForRoom.Remove(place)
 		}
-		waiter := place.Value.(*roomWaiter)
 		r.unlock()
 		select {
-		case <-waiter.signal:
+		case <-place.Value.(*roomWaiter).signal:
 		case <-ctx.Done():
 		}
 		r.lock()
-		waiter.woken = false
 	}
 }
 
 // wakeFirstInLine is part of unlock. Each that leaves the line so wakes the next.
 func (r *run[In, Out]) wakeFirstInLine() {
 	first := r.waitingForRoom.Front().Value.(*roomWaiter)
-	if !first.woken && (r.roomUnderLock() > 0 || !r.takesItems() || r.engine.TakesReplacement(&first.traits)) {
-		first.woken = true
-		select {
-		case first.signal <- struct{}{}:
-		default:
-		}
+	if r.roomUnderLock() > 0 || !r.takesItems() || r.engine.TakesReplacement(&first.traits) {
+		r.wakeLater(first.signal)
 	}
 }
 
@@ -80,15 +73,10 @@ const (
 	waitOrCancel           // it has left its channel, so after a stop it goes in, to come out as Canceled
 )
 
-// enter describes one item and admits it. If one of the user's functions panics or ends
-// the goroutine, it admits the item all the same, to end as Panicked.
+// enter describes one item and admits it.
 func (r *run[In, Out]) enter(ctx context.Context, item In, tag port.Tag, mode entryMode) (err error) {
 	var d described
-	returned := false
 	defer func() {
-		if !returned {
-			d.setPanic(newPanicError(recover()))
-		}
 		r.lock()
 		defer r.unlock()
 		if mode != ignoreRoom || !r.takesItems() {
@@ -99,7 +87,6 @@ func (r *run[In, Out]) enter(ctx context.Context, item In, tag port.Tag, mode en
 		}
 	}()
 	r.describe(&d, item, tag)
-	returned = true
 	return nil
 }
 

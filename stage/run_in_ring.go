@@ -40,14 +40,6 @@ type inbox[In any] struct {
 	lockedSends int // in a row, with no worker on its way
 }
 
-func (r *run[In, Out]) initInbox() {
-	b := &r.inbox
-	if r.use == throughPort || r.use == throughChannels {
-		b.signal = make(chan struct{}, 1)
-		r.resizeInbox(minInbox)
-	}
-}
-
 func (r *run[In, Out]) resizeInbox(size int) {
 	b := &r.inbox
 	b.items = make([]In, size)
@@ -78,15 +70,26 @@ func (r *run[In, Out]) Send(item In, tag port.Tag) bool {
 		}
 		return r.enter(r.ctx, item, tag, mode) == nil
 	}
-	if r.inbox.room() <= 0 && !r.awaitRoom() {
-		return false
-	}
-	return r.post(item, tag)
+	return (r.inbox.room() > 0 || r.awaitRoom()) && r.post(item, tag)
+}
+
+// feed calls send, and then closes the input. If one of the user's functions ends the
+// goroutine, send is called again on a new one.
+func (r *run[In, Out]) feed(send func()) {
+	returned := false
+	defer func() {
+		if !returned {
+			go r.feed(send)
+		}
+	}()
+	send()
+	returned = true
+	r.CloseInput()
 }
 
 // post adds an item to the ring, which must have a free place, and reports whether
 // the stage has taken it.
-func (r *run[In, Out]) post(item In, tag port.Tag) bool {
+func (r *run[In, Out]) post(item In, tag port.Tag) (taken bool) {
 	b := &r.inbox
 	tail := b.tail.Load()
 	i := tail & uint64(len(b.items)-1)
@@ -94,74 +97,25 @@ func (r *run[In, Out]) post(item In, tag port.Tag) bool {
 	if b.tags != nil {
 		b.tags[i] = tag
 	}
-	if b.details != nil {
-		return r.postDescribed(&b.details[i], item, tag, tail)
+	if b.details == nil {
+		return r.publish(tail + 1)
 	}
-	b.tail.Store(tail + 1)
-	return b.workerWillDrain() || r.admitOwn() == 0
-}
-
-// postDescribed asks the user's functions about an item, and then adds it. If one of
-// them panics or ends the goroutine, it adds the item all the same, to end as Panicked.
-func (r *run[In, Out]) postDescribed(d *described, item In, tag port.Tag, tail uint64) (taken bool) {
-	returned := false
-	defer func() {
-		if !returned {
-			d.setPanic(newPanicError(recover()))
-		}
-		r.inbox.tail.Store(tail + 1)
-		taken = (returned && r.inbox.workerWillDrain()) || r.admitOwn() == 0
-	}()
-	r.describe(d, item, tag)
-	returned = true
+	defer func() { taken = r.publish(tail + 1) }()
+	r.describe(&b.details[i], item, tag)
 	return false
 }
 
-// SendAll implements port.Port.
-func (r *run[In, Out]) SendAll(items []In, tags []port.Tag) (sent int) {
+// publish moves the ring's tail past a new item, and admits that unless a worker will. It
+// reports false if the item is too late, since the run has ended.
+func (r *run[In, Out]) publish(tail uint64) bool {
 	b := &r.inbox
-	for sent < len(items) {
-		n := min(b.room(), len(items)-sent)
-		if n <= 1 || b.details != nil {
-			var tag port.Tag
-			if tags != nil {
-				tag = tags[sent]
-			}
-			if !r.Send(items[sent], tag) {
-				break
-			}
-			sent++
-			continue
-		}
-		tail := b.tail.Load()
-		copyToRing(b.items, tail, items[sent:sent+n])
-		if b.tags != nil && tags != nil {
-			copyToRing(b.tags, tail, tags[sent:sent+n])
-		}
-		b.tail.Store(tail + uint64(n))
-		if !b.workerWillDrain() && r.admitOwn() > 0 {
-			break
-		}
-		sent += n
+	if b.tail.Store(tail); b.workerWillDrain() {
+		return true
 	}
-	return sent
-}
-
-func copyToRing[T any](ring []T, at uint64, values []T) {
-	n := copy(ring[at&uint64(len(ring)-1):], values)
-	copy(ring, values[n:])
-}
-
-// admitOwn takes the lock to admit what the sender has added. It returns how many
-// items were too late, since the run had ended.
-func (r *run[In, Out]) admitOwn() (refused int) {
-	b := &r.inbox
 	r.lock()
 	defer r.unlock()
 	b.lockedSends++
-	refused = int(b.tail.Load() - b.head)
-	b.tail.Store(b.head)
-	return refused
+	return b.tail.Swap(b.head) == b.head
 }
 
 // senderIsFast reports whether it pays to wake a worker only to drain the ring,
@@ -170,42 +124,29 @@ func (b *inbox[In]) senderIsFast() bool { return b.lockedSends >= 16 }
 
 // awaitRoom waits until the sender may add an item. It reports false after a stop.
 func (r *run[In, Out]) awaitRoom() bool {
-	for {
-		room, open := r.askForRoom(!r.options.NeverWait)
-		if !open || room > 0 || r.options.NeverWait {
-			return open
+	for r.inbox.room() <= 0 && r.Room() == 0 {
+		if stopped := r.ctx.Err() != nil; stopped || r.options.NeverWait {
+			return !stopped
 		}
 		<-r.inbox.signal
-		if r.inbox.room() > 0 {
-			return true
-		}
 	}
-}
-
-// Room implements port.Port.
-func (r *run[In, Out]) Room() int {
-	room, _ := r.askForRoom(true)
-	return room
+	return true
 }
 
 // RoomSignal implements port.Port.
 func (r *run[In, Out]) RoomSignal() <-chan struct{} { return r.inbox.signal }
 
-// askForRoom empties the ring, and returns the room. If there is none and wakeMe is
-// set, the sender is woken when there is.
-func (r *run[In, Out]) askForRoom(wakeMe bool) (room int, open bool) {
+// Room implements port.Port. It leaves the ring empty.
+func (r *run[In, Out]) Room() int {
 	b := &r.inbox
 	r.lock()
 	defer r.unlock()
-	if r.sawCancel || b.closed {
-		return 0, false
-	}
 	if size := len(b.items); b.head >= uint64(size) && size < min(r.engine.Window(), r.config.maxPending(), maxInbox) {
 		r.resizeInbox(4 * size)
 	}
-	room = r.roomForSender()
-	b.senderWaits = b.senderWaits || (wakeMe && room == 0)
-	return room, true
+	room := r.roomForSender()
+	b.senderWaits = room == 0
+	return room
 }
 
 func (r *run[In, Out]) roomForSender() int {
@@ -215,18 +156,8 @@ func (r *run[In, Out]) roomForSender() int {
 	return min(r.engine.Room(len(r.out)), len(r.inbox.items))
 }
 
-func (r *run[In, Out]) wakeSender() {
-	if r.options.OnRoom != nil {
-		r.options.OnRoom()
-	}
-	select {
-	case r.inbox.signal <- struct{}{}:
-	default:
-	}
-}
-
 // publishRoom tells the sender how far it may go, and whether a worker will drain the ring.
-func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
+func (r *run[In, Out]) publishRoom() {
 	if r.waitingForRoom.Len() > 0 {
 		r.wakeFirstInLine()
 	}
@@ -236,6 +167,9 @@ func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
 	}
 	room := r.roomForSender()
 	state := (b.head + uint64(room)) << 1
+	if r.options.NeverWait && !r.sawCancel {
+		state = (b.head + uint64(len(b.items))) << 1
+	}
 	if !r.sawCancel && (r.pool.waking || (r.shortcuts.LazyAdmission && r.allWorkersBusy())) {
 		state |= 1
 	}
@@ -243,7 +177,11 @@ func (r *run[In, Out]) publishRoom(w *wakeUps[In, Out]) {
 		b.state.Store(state)
 	}
 	if b.senderWaits && (room > 0 || r.sawCancel) {
-		b.senderWaits, w.sender = false, true
+		b.senderWaits = false
+		r.wakeLater(b.signal)
+		if r.options.OnRoom != nil {
+			r.options.OnRoom()
+		}
 	}
 }
 

@@ -33,14 +33,6 @@ func viewOf(b *breaker.Breaker) breakerView {
 	return breakerView{b.Changes(), b.Prober(), b.NextProbe(), b.OnlyProbes()}
 }
 
-func (r *run[In, Out]) initTimers() {
-	r.timers.alarm = alarm.New(r.line, r.onTimer)
-	if r.breaker != nil {
-		r.timers.probeAlarm = new(alarm.New(r.breaker.timeline(), r.onTimer))
-		r.engine.SetBreakerTime(r.timers.probeAlarm.Now())
-	}
-}
-
 func (r *run[In, Out]) lock() {
 	r.acquire()
 	r.catchUp()
@@ -105,22 +97,17 @@ func (r *run[In, Out]) freshNow() time.Duration {
 	return r.timers.now
 }
 
-// wakeUps is whom unlock wakes once it has released the lock, since a wake-up can
-// take a system call.
-type wakeUps[In, Out any] struct {
-	worker, newWorker *worker[In, Out]
-	callers           *caller
-	sender            bool
-	reclaimer         bool
-	reader, end       bool
-}
+// wakeLater has unlock signal c once it has released the lock, since a wake-up can take a
+// system call. c has a buffer of one.
+func (r *run[In, Out]) wakeLater(c chan<- struct{}) { r.toWake = append(r.toWake, c) }
 
 func (r *run[In, Out]) unlock() {
-	var w wakeUps[In, Out]
-	for r.planWakeUps(&w); r.inbox.needsDrain(); r.planWakeUps(&w) {
+	for r.planWakeUps(); r.inbox.needsDrain(); r.planWakeUps() {
 		r.drainInbox()
 	}
-	r.finishPlan(&w)
+	end := r.finishPlan()
+	toWake, toStart := append(make([]chan<- struct{}, 0, 16), r.toWake...), r.toStart
+	r.toWake, r.toStart = r.toWake[:0], nil
 
 	var before, after breakerView
 	if r.breaker != nil {
@@ -129,44 +116,39 @@ func (r *run[In, Out]) unlock() {
 	}
 	r.mu.Unlock()
 
-	switch {
-	case w.worker != nil:
-		w.worker.signal <- toWork
-	case w.newWorker != nil:
-		go w.newWorker.work()
-	case w.reclaimer:
-		go r.reclaim()
+	if toStart != nil {
+		go toStart()
 	}
-	if w.sender {
-		r.wakeSender()
+	for _, c := range toWake {
+		select {
+		case c <- struct{}{}:
+		default:
+		}
 	}
-	if w.reader {
-		r.outlet.readerSignal <- struct{}{}
-	}
-	w.callers.wakeAll()
 	if after.changes != before.changes {
 		r.breaker.stages.notify(r)
 	} else if after != before && after.prober != nil && after.prober != r.engine.Place() {
 		after.prober.Wake()
 	}
-	if w.end {
+	if end {
 		r.end()
 	}
 }
 
 // planWakeUps is the part of unlock that must be done again if an item has come meanwhile.
-func (r *run[In, Out]) planWakeUps(w *wakeUps[In, Out]) {
+func (r *run[In, Out]) planWakeUps() {
 	r.setAlarms()
 	r.collect()
 	// Startable also keeps the stage's place in the line for a shared breaker's probes.
 	startable := r.engine.Startable()
 	if !r.pool.waking && r.hasWork(startable) {
-		r.summonWorker(w)
+		r.summonWorker()
 	}
-	r.publishRoom(w)
+	r.publishRoom()
 }
 
-func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
+// finishPlan reports whether the run has just ended.
+func (r *run[In, Out]) finishPlan() (end bool) {
 	if r.pool.callsWithdrawn {
 		r.cancelWithdrawnCalls()
 	}
@@ -174,14 +156,18 @@ func (r *run[In, Out]) finishPlan(w *wakeUps[In, Out]) {
 		r.canceledInFlight.Store(n)
 	}
 	if !r.ended && !r.intakeOpen && r.engine.Over() {
-		r.ended, w.end = true, true
+		r.ended, end = true, true
 		r.dismissWorkers()
 	}
 	if r.outlet.readerWaits && (len(r.outlet.results) > 0 || r.ended) {
-		r.outlet.readerWaits, w.reader = false, true
+		r.outlet.readerWaits = false
+		r.wakeLater(r.outlet.readerSignal)
 	}
-	r.publishDemand()
-	w.callers, r.callers.answered = r.callers.answered, nil
+	if d := &r.demand; d.onChange != nil && r.engine.Demand() != d.told {
+		d.onChange()
+		d.onChange = nil
+	}
+	return end
 }
 
 // setAlarms advances the engine past what is due, and arms the timers for the rest.

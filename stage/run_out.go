@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -33,57 +34,30 @@ type outlet[In, Out any] struct {
 	releasedAhead int // of those
 }
 
-func (r *run[In, Out]) initOutlet() {
-	if r.use == throughCalls {
-		return
-	}
-	r.outlet.readerSignal = make(chan struct{}, 1)
-	if r.use == throughChannels {
-		buffer := resultBuffer
-		if r.config.maxPending() <= tightLimit {
-			buffer = 0
-		}
-		r.out = make(chan Result[In, Out], buffer)
-	}
-}
-
 // collect turns the engine's finished items into results.
 func (r *run[In, Out]) collect() {
-	finished := r.engine.Finished()
-	if len(finished) > 0 {
-		if r.use == throughCalls {
-			r.answerCallers(finished)
-		} else {
-			r.queueResults(finished)
+	o, finished := &r.outlet, r.engine.Finished()
+	for i := range finished {
+		switch f := &finished[i]; {
+		case r.use == throughCalls || r.use == throughMap:
+			r.answer(f)
+		case f.Reason == engine.Recalled: // It has no result.
+			r.takeTag(f.ID)
+			r.takeResult(new(Result[In, Out]), f)
+			r.engine.Release(1)
+		default:
+			n := len(o.results)
+			o.results = slices.Grow(o.results, len(finished)-i)[:n+1] // Its spare capacity is zero.
+			r.takeResult(&o.results[n], f)
+			if r.options.Tagged {
+				o.resultTags = append(o.resultTags, r.takeTag(f.ID))
+			}
 		}
-		r.engine.ClearFinished()
 	}
+	r.engine.ClearFinished()
 	if r.engine.ShouldTrim() {
 		r.trim()
 	}
-}
-
-func (r *run[In, Out]) queueResults(finished []engine.Finished) {
-	n := len(r.outlet.results)
-	results := extend(r.outlet.results, len(finished))
-	if r.options.Tagged {
-		r.outlet.resultTags = slices.Grow(r.outlet.resultTags, len(finished))
-	}
-	for i := range finished {
-		f := &finished[i]
-		r.takeResult(&results[n], f)
-		if r.options.Tagged {
-			r.outlet.resultTags = append(r.outlet.resultTags, r.takeTag(f.ID))
-		}
-		if f.Reason != engine.Recalled {
-			n++
-			continue
-		}
-		results[n], r.outlet.resultTags[n] = Result[In, Out]{}, nil
-		r.outlet.resultTags = r.outlet.resultTags[:n]
-		r.engine.Release(1)
-	}
-	r.outlet.results = results[:n]
 }
 
 // extend adds n zero elements to s, whose spare capacity must be zero.
@@ -113,10 +87,10 @@ func (r *run[In, Out]) takeResult(result *Result[In, Out], f *engine.Finished) {
 func (r *run[In, Out]) explain(why engine.Reason, err error, own *ownContext) error {
 	switch why {
 	case engine.Stopped:
-		if err == nil {
-			return notWithdrawn(r.stopError())
+		if err == nil && !errors.Is(r.stopError(), ErrWithdrawn) {
+			return r.stopError()
 		}
-		return &stoppedError{compoundError{r.stopError(), err, lastAttempt}}
+		return &stoppedError{interrupted(r.stopError(), err)}
 	case engine.Withdrawn:
 		return interrupted(ErrWithdrawn, err)
 	case engine.ContextEnded:

@@ -5,6 +5,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // pool is the run's workers. They are started as needed and woken one at a time;
@@ -22,22 +23,6 @@ type pool[In, Out any] struct {
 	quickCalls   int // since seriesLength last grew
 }
 
-// signal is what wakes a worker.
-type signal uint8
-
-const (
-	toWork      signal = iota // it must clear pool.waking
-	toLookAgain               // an ending was settled
-	toExit
-)
-
-func (r *run[In, Out]) initPool() {
-	r.pool.seriesLength = firstSeries
-	if r.config.Group.Of != nil {
-		r.pool.seriesLength = 1 // A group's turn lasts a series only once calls have proved quick.
-	}
-}
-
 func (r *run[In, Out]) hasWork(startable int) bool {
 	return len(r.pool.series) > 0 || r.engine.Unreported() > 0 || r.inbox.senderIsFast() || startable > r.pool.asking
 }
@@ -48,19 +33,21 @@ func (r *run[In, Out]) allWorkersBusy() bool {
 }
 
 // summonWorker plans to wake an idle worker, or to start a new one, if it can.
-func (r *run[In, Out]) summonWorker(w *wakeUps[In, Out]) {
+func (r *run[In, Out]) summonWorker() {
 	r.inbox.lockedSends = 0
 	switch n := len(r.pool.idle) - 1; {
 	case r.ended, r.allWorkersBusy() && len(r.pool.series) == 0:
 		return
 	case n >= 0:
-		w.worker, r.pool.idle = r.pool.idle[n], r.pool.idle[:n]
+		r.pool.idle[n].woken = true
+		r.wakeLater(r.pool.idle[n].signal)
+		r.pool.idle = r.pool.idle[:n]
 	case r.allWorkersBusy():
-		w.reclaimer = true
+		r.toStart = r.reclaim
 		r.goroutines.Add(1)
 	default:
-		w.newWorker = newWorker(r)
-		r.pool.workers = append(r.pool.workers, w.newWorker)
+		w := &worker[In, Out]{run: r, signal: make(chan struct{}, 1), woken: true, reportsFirst: r.engine.Unreported()}
+		r.pool.workers, r.toStart = append(r.pool.workers, w), w.work
 		r.goroutines.Add(1)
 	}
 	r.pool.waking = true
@@ -68,7 +55,7 @@ func (r *run[In, Out]) summonWorker(w *wakeUps[In, Out]) {
 
 func (r *run[In, Out]) dismissWorkers() {
 	for _, w := range r.pool.idle {
-		w.signal <- toExit
+		close(w.signal)
 	}
 	r.pool.idle, r.pool.workers = nil, nil
 }
@@ -103,11 +90,9 @@ func (w *worker[In, Out]) next() *work[In, Out] {
 			w.run.pool.idle = append(w.run.pool.idle, w)
 		}
 		w.run.unlock()
-		s := <-w.signal
-		if s == toExit {
+		if _, open := <-w.signal; !open {
 			return nil
 		}
-		w.woken = s == toWork
 		w.run.acquire()
 		w.reportsFirst = w.run.engine.Unreported()
 	}
@@ -195,12 +180,11 @@ func (w *worker[In, Out]) askLimiter() {
 	w.run.pool.asking++
 	w.run.unlock()
 	w.refusal = Decision{}
-	var err error
-	if p := try(func() { err = w.run.config.Limiter.Wait(withoutDeadline{w.run.ctx}) }); p != nil {
-		w.refusal = Decision{Outcome: hooks.Panicked, Err: p}
-	} else if err != nil {
-		w.refusal = Decision{Outcome: hooks.CallbackFailed, Err: err}
-	}
+	guard.Run(func() {
+		if err := w.run.config.Limiter.Wait(withoutDeadline{w.run.ctx}); err != nil {
+			w.refusal = Decision{Outcome: hooks.CallbackFailed, Err: err}
+		}
+	}, func(p *guard.Panic) { w.refusal = Decision{Outcome: hooks.Panicked, Err: (*PanicError)(p)} })
 	w.run.acquire()
 }
 
@@ -213,7 +197,7 @@ func (w *worker[In, Out]) handBack() {
 	case &w.ending:
 		w.run.engine.SettleReported(&k.Call)
 		for _, other := range w.run.pool.awaiting {
-			other.signal <- toLookAgain
+			w.run.wakeLater(other.signal)
 		}
 		w.run.pool.awaiting = w.run.pool.awaiting[:0]
 	default:

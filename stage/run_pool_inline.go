@@ -1,6 +1,9 @@
 package stage
 
-import "github.com/retrypipe/retrypipe/internal/engine"
+import (
+	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
+)
 
 // A caller whose context cannot end has nothing to do but wait for its item. So it makes the
 // call itself, in the name of an idle worker, whose goroutine sleeps on. That saves waking
@@ -24,10 +27,7 @@ func (r *run[In, Out]) borrowWorker(id engine.ID) *worker[In, Out] {
 // workInline makes the call of a borrowed worker, and gives the worker back.
 func (w *worker[In, Out]) workInline() {
 	r := w.run
-	defer func() {
-		if w.phase != inShell { // The user's code has panicked, or is ending the goroutine.
-			w.abandon(newPanicError(recover()))
-		}
+	defer func() { // The user's code may end the goroutine.
 		w.endJoined()
 		r.acquire()
 		w.handBack()
@@ -35,5 +35,5 @@ func (w *worker[In, Out]) workInline() {
 		r.catchUp()
 		r.unlock()
 	}()
-	w.attemptSeries()
+	guard.Run(w.attemptSeries, w.abandon)
 }

@@ -15,32 +15,24 @@ type itemRef struct {
 	arrival uint32
 }
 
-type scannedItem[In any] struct {
-	Status[In]
-	ref itemRef
-}
-
-func (s *Status[In]) untyped() Status[any] {
-	return Status[any]{Input: s.Input, State: s.State, Progress: s.Progress, Err: s.Err, Hold: s.Hold, Key: s.Key, Group: s.Group, Priority: s.Priority, Deadline: s.Deadline}
-}
-
-// pages yields the unfinished items, a few at a time, without the lock. Each slice is
-// used again for the next.
-func (s *Stage[In, Out]) pages(yield func([]scannedItem[In]) bool) {
-	var page []scannedItem[In]
+// scan yields the unfinished items, without the lock.
+func (s *Stage[In, Out]) scan(yield func(itemRef, Status[any]) bool) {
+	var page []Status[In]
+	var refs []itemRef
 	for next, more := engine.ID(1), true; more; {
-		page, more = page[:0], false
+		page, refs, more = page[:0], refs[:0], false
 		s.control(func(r *run[In, Out]) {
-			last := min(next+pageSize-1, r.engine.LastID())
-			for ; next <= last; next++ {
-				if status, ref, live := r.statusOf(next); live {
-					page = append(page, scannedItem[In]{status, ref})
+			for last := min(next+pageSize-1, r.engine.LastID()); next <= last; next++ {
+				if status, live := r.engine.Status(next); live {
+					page, refs = append(page, r.statusOf(next, &status)), append(refs, itemRef{next, status.Arrival})
 				}
 			}
 			more = next <= r.engine.LastID()
 		})
-		if !yield(page) {
-			return
+		for i, s := range page {
+			if !yield(refs[i], Status[any]{s.Input, s.State, s.Progress, s.Outcome, s.Err, s.Hold, s.Key, s.Group, s.Priority, s.Deadline}) {
+				return
+			}
 		}
 	}
 }
@@ -49,11 +41,9 @@ func (s *Stage[In, Out]) pages(yield func([]scannedItem[In]) bool) {
 // were. All are matched first, since acting on one can change the status of another.
 func (s *Stage[In, Out]) actWhere(match func(Status[any]) bool, act func(*run[In, Out], engine.ID)) (n int) {
 	var refs []itemRef
-	for page := range s.pages {
-		for i := range page {
-			if match(page[i].untyped()) {
-				refs = append(refs, page[i].ref)
-			}
+	for ref, status := range s.scan {
+		if match(status) {
+			refs = append(refs, ref)
 		}
 	}
 	// The newest go first, or withdrawing an item would let the next of its key be called.
@@ -71,18 +61,14 @@ func (s *Stage[In, Out]) actWhere(match func(Status[any]) bool, act func(*run[In
 	return n
 }
 
-func (r *run[In, Out]) statusOf(id engine.ID) (_ Status[In], _ itemRef, live bool) {
-	s, live := r.engine.Status(id)
-	if !live {
-		return Status[In]{}, itemRef{}, false
-	}
+func (r *run[In, Out]) statusOf(id engine.ID, s *engine.Status) Status[In] {
 	p, slot := r.wallProgress(&s.Progress), r.slots.At(id)
 	p.Running = s.State == engine.Running
 	p.omitUsualBackoffs()
 	return Status[In]{
 		Input: slot.input, State: State(s.State), Progress: p, Err: slot.err,
 		Hold: Hold(s.Hold), Key: s.Key, Group: s.Group, Priority: s.Priority, Deadline: r.line.Time(s.Deadline),
-	}, itemRef{id, s.Arrival}, true
+	}
 }
 
 // wallProgress converts the engine's instants to times.

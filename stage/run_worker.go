@@ -8,6 +8,7 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
 
@@ -15,7 +16,7 @@ import (
 // the files run_worker*.go have what it does without.
 type worker[In, Out any] struct {
 	run    *run[In, Out]
-	signal chan signal
+	signal chan struct{} // closed when it is to exit
 
 	call, ending work[In, Out]
 	current      *work[In, Out] // one of those, from next until handBack
@@ -36,7 +37,6 @@ type worker[In, Out any] struct {
 	callEnded    time.Duration // see endedAt
 	timesCall    bool          // for callers.latency
 	usualLatency time.Duration // of recent successes, for callers; zero if not known
-	failures     []failure     // scratch for judgeFailures
 
 	// The lock guards these.
 	woken        bool // it was just woken, and must clear pool.waking
@@ -60,6 +60,7 @@ type jobItem[In, Out any] struct {
 	value Out
 	// Reading this in attachItems fetches many slots from memory at once (BenchmarkStage/jitter).
 	failedBefore bool
+	cancelReason engine.Reason // as it was after a failure
 }
 
 // jobExtra is what only some settings need; see engine.Shortcuts.PlainCalls.
@@ -82,52 +83,23 @@ const (
 	calling                // it runs, in the call or in the decision after it
 )
 
-func newWorker[In, Out any](r *run[In, Out]) *worker[In, Out] {
-	return &worker[In, Out]{run: r, signal: make(chan signal, 1), woken: true, reportsFirst: r.engine.Unreported()}
-}
-
 func (w *worker[In, Out]) renewContexts() {
 	w.contexts, w.timeouts = attemptContexts{}, nil
 	w.contexts.parent, w.abort = context.WithCancelCause(w.run.callCtx)
 }
 
-// work is the worker's goroutine. If the user's code ends it with runtime.Goexit, as
-// a failed test does, it carries on in a new one.
+// work is the worker's goroutine. If the user's code panics, or calls runtime.Goexit as a
+// failed test does, it carries on in a new one. A guard around each call would cost a
+// sixth of the time (BenchmarkStage/clean).
 func (w *worker[In, Out]) work() {
-	returned := false
-	defer func() {
-		if value := recover(); value != nil {
-			panic(value) // The user's panics are caught, so this is a bug here.
-		}
-		if !returned {
-			exit := newPanicError(nil)
-			if w.asked {
-				w.refusal = Decision{Outcome: hooks.Panicked, Err: exit}
-			}
-			w.abandon(exit)
-			go w.work()
-		}
-	}()
-	for !returned {
-		returned = w.serve()
-	}
-	if w.abort != nil {
-		w.abort(nil)
-	}
-	w.run.goroutines.Done()
+	guard.Run(w.serve, func(p *guard.Panic) {
+		w.abandon(p)
+		go w.work()
+	})
 }
 
-// serve makes calls until the run is over, or the user's code panics. A guard
-// around each call would cost a sixth of the time (BenchmarkStage/clean).
-func (w *worker[In, Out]) serve() (over bool) {
-	defer func() {
-		if w.phase == inShell {
-			return
-		}
-		if value := recover(); value != nil {
-			w.abandon(newPanicError(value))
-		}
-	}()
+// serve makes calls until the worker is to exit.
+func (w *worker[In, Out]) serve() {
 	if w.current != nil {
 		w.report()
 	}
@@ -137,7 +109,11 @@ func (w *worker[In, Out]) serve() (over bool) {
 		w.current = k
 		switch {
 		case k == nil:
-			return true
+			if w.abort != nil {
+				w.abort(nil)
+			}
+			w.run.goroutines.Done()
+			return
 		case k == &w.ending:
 			w.from, w.to = 0, 1
 			w.report()
@@ -152,14 +128,17 @@ func (w *worker[In, Out]) serve() (over bool) {
 }
 
 // abandon ends the jobs that the user's code has left without an outcome.
-func (w *worker[In, Out]) abandon(why *PanicError) {
+func (w *worker[In, Out]) abandon(p *guard.Panic) {
+	if w.phase == inShell && !p.Exited() {
+		panic(p.Value) // It is not the user's, but a bug here.
+	}
 	if k := w.current; k != nil {
 		for i := w.from; i < w.to; i++ {
 			j := &k.Jobs[i]
 			if j.Outcome != hooks.Pending || j.Unspent {
 				continue
 			}
-			j.Outcome, j.Err, j.Unspent = hooks.Panicked, why, w.phase == preparing
+			j.Outcome, j.Err, j.Unspent = hooks.Panicked, (*PanicError)(p), w.phase == preparing
 			if w.phase == calling {
 				j.Verdict = engine.Unhealthy
 			}

@@ -86,9 +86,8 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 
 // shouldHalve reports whether an error of the whole call would end an item that may be healthy.
 func (w *worker[In, Out]) shouldHalve() bool {
-	for _, f := range w.failures {
-		j := &w.call.Jobs[f.index]
-		if (j.Next == engine.NextHalve && j.Outcome == hooks.Pending) || (!j.Hinted && w.isolates(j)) {
+	for i := range w.call.Jobs {
+		if j := &w.call.Jobs[i]; (j.Next == engine.NextHalve && j.Outcome == hooks.Pending) || (!j.Hinted && w.isolates(j)) {
 			return true
 		}
 	}

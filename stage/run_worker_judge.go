@@ -3,6 +3,8 @@ package stage
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -11,32 +13,24 @@ import (
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// failure is a job whose call has failed, while the worker decides about it.
-type failure struct {
-	index int
-	failureFacts
-	cancelReason engine.Reason
-}
-
 // judgeFailures decides about each current job that has no outcome: it is
 // Policy.Decide, and what a stage knows besides.
 func (w *worker[In, Out]) judgeFailures() {
-	w.gatherFailures()
-	if len(w.failures) == 1 {
-		f := &w.failures[0]
-		var e hooks.Event
-		w.describeAttempt(&e, f.index)
-		w.askMayRetry(f, &e)
-		w.planRetry(f, &e)
-	} else {
+	w.classifyFailures()
+	if w.to-w.from > 1 {
 		w.judgeTogether()
+	} else if w.call.Jobs[w.from].Failed() {
+		var f failure
+		w.describeFailure(&f, w.from)
+		if w.askMayRetry(&f, w.from); w.call.Jobs[w.from].Failed() {
+			w.planRetry(&f, w.from)
+		}
 	}
 
 	var now time.Duration
-	for i := range w.failures {
-		f := &w.failures[i]
-		j := &w.call.Jobs[f.index]
-		if f.cancelReason == engine.Superseded && j.Outcome.Failed() && j.Outcome != hooks.CallbackFailed && j.Outcome != hooks.Panicked {
+	for i := w.from; i < w.to; i++ {
+		j := &w.call.Jobs[i]
+		if w.call.items[i].cancelReason == engine.Superseded && j.Outcome.Failed() && j.Outcome != hooks.CallbackFailed && j.Outcome != hooks.Panicked {
 			j.Outcome, j.Reason = hooks.Superseded, engine.Superseded
 		}
 		// The engine starts most waits, with one reading of the clock for many. These
@@ -50,19 +44,32 @@ func (w *worker[In, Out]) judgeFailures() {
 	}
 }
 
-// judgeTogether decides about the items that failed in one batch call. A panic in a
-// callback for one must not end the others.
+// judgeTogether decides about the items that failed in one batch call. They get the same
+// random draws and one budget token, or jitter would split the batch into single calls.
+// A panic in a callback for one must not end the others.
 func (w *worker[In, Out]) judgeTogether() {
-	shared := newBatchRetryState(w.run.config.Policy.Rand)
-	forEach := func(step func(*failure, *hooks.Event)) {
-		for i := range w.failures {
-			f := &w.failures[i]
-			f.batch = shared
-			var e hooks.Event
-			w.describeAttempt(&e, f.index)
-			e.Rand = shared.rewind()
-			if p := try(func() { step(f, &e) }); p != nil {
-				j := &w.call.Jobs[f.index]
+	policy := &w.run.config.Policy
+	paid := sync.OnceValue(func() bool { return policy.pay(nil) })
+	var draws []float64
+	used := 0 // by the current item
+	draw := func() float64 {
+		if used == len(draws) && policy.Rand == nil {
+			draws = append(draws, rand.Float64())
+		} else if used == len(draws) {
+			draws = append(draws, policy.Rand())
+		}
+		used++
+		return draws[used-1]
+	}
+	forEach := func(step func(*failure, int)) {
+		for i, j := range w.toCall {
+			if !j.Failed() {
+				continue
+			}
+			var f failure
+			w.describeFailure(&f, i)
+			f.paid, f.Rand, used = paid, draw, 0
+			if p := try(func() { step(&f, i) }); p != nil {
 				j.Outcome, j.Err = hooks.Panicked, p
 			}
 		}
@@ -75,27 +82,20 @@ func (w *worker[In, Out]) judgeTogether() {
 	forEach(w.planRetry)
 }
 
-// gatherFailures fills w.failures, and has the engine say what follows each. It takes the
-// lock only if the engine must be asked or told something before the callbacks run.
-func (w *worker[In, Out]) gatherFailures() {
+// classifyFailures has the engine say what follows each failure. It takes the lock only if
+// the engine must be asked or told something before the callbacks run.
+func (w *worker[In, Out]) classifyFailures() {
 	r := w.run
-	w.failures = w.failures[:0]
 	needsLock, longestHint := r.canceledInFlight.Load() > 0, time.Duration(0)
 	for i, j := range w.toCall {
-		w.failures = append(w.failures, failure{}) // Appending the whole value would build it and then copy it.
-		f := &w.failures[len(w.failures)-1]
-		if f.index = i; len(w.call.extras) > 0 {
-			f.deadline = w.deadlineOf(i)
-		}
 		if delay, again := strategy.IsAgain(j.Err); again {
-			w.startOver(f, delay)
+			w.startOver(i, delay)
 			continue
 		}
-		f.hint, j.Hinted = strategy.Hint(j.Err)
-		j.Hint, j.Unavailable = min(f.hint, r.config.Policy.maxRetryAfter()), r.engine.HasBreaker() && strategy.IsUnavailable(j.Err)
+		j.Hint, j.Hinted = strategy.Hint(j.Err)
+		j.Hint, j.Unavailable = min(j.Hint, r.config.Policy.maxRetryAfter()), r.engine.HasBreaker() && strategy.IsUnavailable(j.Err)
 		needsLock, longestHint = needsLock || r.engine.NeedsState(j), max(longestHint, j.Hint)
 	}
-
 	if needsLock {
 		r.lock()
 		defer r.unlock()
@@ -103,26 +103,19 @@ func (w *worker[In, Out]) gatherFailures() {
 		if now := r.freshNow(); longestHint > 0 {
 			r.engine.HoldGroup(&w.call.Call, instant.After(now, longestHint))
 		}
-	}
-	r.engine.Judge(&w.call.Call, w.from, w.to)
-	for i := range w.failures {
-		f := &w.failures[i]
-		j := &w.call.Jobs[f.index]
-		f.next, f.counted, f.backoffs, f.repeated = j.Next, int(j.Attempts-j.Uncounted), int(j.Backoffs), j.Delay
-		if needsLock {
-			f.cancelReason = r.engine.CancelReason(j.ID)
+		for i := w.from; i < w.to; i++ {
+			if j := &w.call.Jobs[i]; !j.Unspent {
+				w.call.items[i].cancelReason = r.engine.CancelReason(j.ID)
+			}
 		}
 	}
+	r.engine.Judge(&w.call.Call, w.from, w.to)
 }
 
-// askMayRetry gives a job its verdict, and an outcome if it is not to be retried.
-func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
-	j := &w.call.Jobs[f.index]
-	if j.Verdict == engine.Healthy {
-		return
-	}
-	why := w.cutOff(f.index)
-	if f.cancelReason == engine.Withdrawn {
+// askMayRetry gives job i its verdict, and an outcome if it is not to be retried.
+func (w *worker[In, Out]) askMayRetry(f *failure, i int) {
+	j, why := &w.call.Jobs[i], w.cutOff(i)
+	if w.call.items[i].cancelReason == engine.Withdrawn {
 		why = engine.Withdrawn
 	}
 	switch {
@@ -131,18 +124,15 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 		return
 	case why != engine.Decided:
 		j.Outcome, j.Reason = hooks.Canceled, why
-		if why != engine.ContextEnded {
-			return
-		}
-		if had, missed := w.missedDeadline(f); missed && had >= w.usualLatency {
-			j.Verdict, j.Unavailable, j.OnlySlow = engine.Unhealthy, true, had < 2*w.usualLatency
+		if why == engine.ContextEnded {
+			w.judgeMissedDeadline(j, &w.call.extras[i])
 		}
 		return
 	}
 
-	ctx, end := w.hookContext(w.run.ctx, f.index)
+	ctx, end := w.hookContext(w.run.ctx, i)
 	defer end()
-	d := w.run.config.Policy.mayRetry(ctx, e, &f.failureFacts)
+	d := w.run.config.Policy.mayRetry(ctx, f)
 	switch {
 	case d.Outcome == hooks.Canceled:
 	case d.Outcome == hooks.Declined, w.run.engine.HasBreaker() && errors.Is(j.Err, ErrTooLarge):
@@ -150,70 +140,71 @@ func (w *worker[In, Out]) askMayRetry(f *failure, e *hooks.Event) {
 	default:
 		j.Verdict = engine.Unhealthy
 	}
-	w.apply(f, d)
+	w.apply(d, i)
 }
 
-// missedDeadline reports whether a caller's deadline has cut off a call, and how long the call had.
-func (w *worker[In, Out]) missedDeadline(f *failure) (had time.Duration, missed bool) {
-	x := &w.call.extras[f.index]
+// judgeMissedDeadline blames the service if a caller's deadline has cut off a call that had the usual time.
+func (w *worker[In, Out]) judgeMissedDeadline(j *engine.Job, x *jobExtra) {
 	c := x.own.Users.caller
-	if c == nil || c.deadline.IsZero() {
-		return 0, false
-	}
-	return w.run.line.Instant(c.deadline) - x.started, errors.Is(x.own.Context.Err(), context.DeadlineExceeded)
-}
-
-// planRetry chooses the wait of a job that has no outcome, or gives it one.
-func (w *worker[In, Out]) planRetry(f *failure, e *hooks.Event) {
-	j := &w.call.Jobs[f.index]
-	if !j.Failed() {
+	if c == nil || c.deadline.IsZero() || !errors.Is(c.Context.Err(), context.DeadlineExceeded) {
 		return
 	}
-	ctx, end := w.hookContext(w.run.ctx, f.index)
-	defer end()
-	w.run.config.Policy.completeEvent(e, f.counted)
-	d := w.run.config.Policy.planRetry(ctx, e, &f.failureFacts)
-	if d.Outcome == hooks.Pending {
-		j.SetDelay(d.Delay)
+	if had := w.run.line.Instant(c.deadline) - x.started; had >= w.usualLatency {
+		j.Verdict, j.Unavailable, j.OnlySlow = engine.Unhealthy, true, had < 2*w.usualLatency
 	}
-	w.apply(f, d)
 }
 
-// startOver follows a call that has said Again.
-func (w *worker[In, Out]) startOver(f *failure, delay time.Duration) {
-	j, c := &w.call.Jobs[f.index], w.run.config
-	var e hooks.Event
-	w.describeAttempt(&e, f.index)
-	if d := c.Policy.planAgain(&e, delay, f.deadline); d.Outcome != hooks.Pending {
+// planRetry chooses the wait of job i, or gives it an outcome.
+func (w *worker[In, Out]) planRetry(f *failure, i int) {
+	ctx, end := w.hookContext(w.run.ctx, i)
+	defer end()
+	d := w.run.config.Policy.planRetry(ctx, f)
+	if d.Outcome == hooks.Pending {
+		w.call.Jobs[i].SetDelay(d.Delay)
+	}
+	w.apply(d, i)
+}
+
+// startOver follows a call of job i that has said Again.
+func (w *worker[In, Out]) startOver(i int, delay time.Duration) {
+	j, c := &w.call.Jobs[i], w.run.config
+	var f failure
+	w.describeFailure(&f, i)
+	if d := c.Policy.planAgain(&f, delay); d.Outcome != hooks.Pending {
 		j.Outcome, j.Verdict, j.Err = d.Outcome, engine.Healthy, d.Err
 		return
 	}
 	if c.Priority != nil {
-		w.call.extras[f.index].priority = c.Priority(w.call.items[f.index].slot.input)
+		w.call.extras[i].priority = c.Priority(w.call.items[i].slot.input)
 	}
 	j.StartOver(delay)
 }
 
-// deadlineOf returns when the next call of job i would be too late: at its item's deadline,
-// or its caller's. Zero means never.
-func (w *worker[In, Out]) deadlineOf(i int) time.Time {
-	x := &w.call.extras[i]
-	own := w.run.line.Time(x.deadline)
-	if w.run.use == throughCalls {
-		if callers := x.own.Users.caller.deadline; !callers.IsZero() && (own.IsZero() || callers.Before(own)) {
-			return callers
-		}
-	}
-	return own
-}
-
-func (w *worker[In, Out]) apply(f *failure, d Decision) {
-	switch j := &w.call.Jobs[f.index]; d.Outcome {
+func (w *worker[In, Out]) apply(d Decision, i int) {
+	switch j := &w.call.Jobs[i]; d.Outcome {
 	case hooks.Pending:
 	case hooks.Canceled:
-		j.Outcome, j.Reason = hooks.Canceled, w.cutOff(f.index)
+		j.Outcome, j.Reason = hooks.Canceled, w.cutOff(i)
 	default:
 		j.Outcome, j.Err = d.Outcome, d.Err
+	}
+}
+
+// describeFailure fills in f for job i.
+func (w *worker[In, Out]) describeFailure(f *failure, i int) {
+	j := &w.call.Jobs[i]
+	w.describeAttempt(&f.Event, i)
+	f.next, f.backoffs, f.repeated = j.Next, int(j.Backoffs), j.Delay
+	if j.Hinted {
+		f.hint, _ = strategy.Hint(j.Err) // j.Hint stops at MaxRetryAfter.
+	}
+	if len(w.call.extras) > 0 {
+		x := &w.call.extras[i]
+		deadline := x.deadline
+		if w.run.use == throughCalls {
+			deadline = instant.Earliest(deadline, w.run.line.Instant(x.own.Users.caller.deadline))
+		}
+		f.deadline = w.run.line.Time(deadline)
 	}
 }
 
@@ -225,6 +216,7 @@ func (w *worker[In, Out]) describeAttempt(e *hooks.Event, i int) {
 	if j.Unspent {
 		e.Number--
 	}
+	w.run.config.Policy.completeEvent(e, e.Number-int(j.Uncounted))
 	if !w.run.timed {
 		return // Only a built-in Backoff will see it.
 	}

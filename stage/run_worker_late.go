@@ -2,9 +2,6 @@ package stage
 
 import (
 	"time"
-
-	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/engine"
 )
 
 // Under overload, the caller who has waited longest has the least time left. Unless such
@@ -23,25 +20,10 @@ func (w *worker[In, Out]) dropLateCallers() {
 	c := &w.run.callers
 	need, inLine := c.latency.P95()+c.quotaLine.grantEvery, time.Duration(c.quotaLine.calls)*c.quotaLine.grantEvery
 	for id := w.run.engine.NextReady(); id != 0; id = w.run.engine.NextReady() {
-		if !w.run.tooLate((*w.run.ownContexts.owners.At(id)).Users.caller, need, inLine) {
+		if !w.run.tooLate(w.run.callerOf(id), need, inLine) {
 			return
 		}
 		w.run.engine.Expire(id)
-	}
-}
-
-// skipTooLate ends the jobs of a series or a batch whose own context has ended, or whose
-// caller has become too late.
-func (w *worker[In, Out]) skipTooLate() {
-	for i, j := range w.toCall {
-		own := w.call.extras[i].own
-		switch {
-		case own == nil || own.Context == nil:
-		case own.Context.Err() != nil:
-			skipCanceled(j, engine.ContextEnded)
-		case own.Users.caller != nil && w.run.tooLate(own.Users.caller, w.usualLatency, 0):
-			j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.TooLate, true
-		}
 	}
 }
 

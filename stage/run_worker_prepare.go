@@ -19,23 +19,23 @@ func (w *worker[In, Out]) prepare() bool {
 	w.phase, w.callEnded = preparing, 0
 	if w.refusal.Outcome != hooks.Pending {
 		for _, j := range w.toCall {
-			skip(j, w.refusal.Outcome, w.refusal.Err)
+			skip(j, w.refusal.Outcome, engine.Decided, w.refusal.Err)
 		}
 	}
 	if w.run.config.Quota.Limiter != nil {
 		w.awaitQuota()
 	}
-	if w.run.hasOwnContexts() {
-		w.skipTooLate()
-	}
+	w.skipUnwanted()
 	if w.run.timed {
 		w.noteFirstAttempts(now)
 	}
 	if w.run.hasJournal {
-		w.saveStart()
-	}
-	if w.run.config.Deadline != nil {
-		w.skipOverdue()
+		for i := range w.toCall {
+			if w.run.ctx.Err() == nil {
+				w.save(i, Running)
+			}
+		}
+		w.skipUnwanted()
 	}
 	if c := w.run.config; w.run.startsLate() && (c.Group.Every > 0 || c.Adaptive) {
 		w.run.lock()
@@ -59,13 +59,28 @@ func (w *worker[In, Out]) toCall(yield func(int, *engine.Job) bool) {
 }
 
 // skip ends a job without a call.
-func skip(j *engine.Job, outcome hooks.Outcome, err error) {
-	j.Outcome, j.Err, j.Unspent = outcome, err, true
+func skip(j *engine.Job, outcome hooks.Outcome, why engine.Reason, err error) {
+	j.Outcome, j.Reason, j.Err, j.Unspent = outcome, why, err, true
 }
 
-// skipCanceled ends a job without a call, as Canceled.
-func skipCanceled(j *engine.Job, why engine.Reason) {
-	j.Outcome, j.Reason, j.Unspent = hooks.Canceled, why, true
+// skipUnwanted ends the jobs that have been cut off or become too late since they were taken.
+func (w *worker[In, Out]) skipUnwanted() {
+	for i := range w.toCall {
+		w.skipIfUnwanted(i)
+	}
+}
+
+func (w *worker[In, Out]) skipIfUnwanted(i int) (skipped bool) {
+	j, x := &w.call.Jobs[i], &w.call.extras[i]
+	switch why := w.cutOff(i); {
+	case why != engine.Decided:
+		skip(j, hooks.Canceled, why, nil)
+	case x.deadline != 0 && w.run.line.Now() >= x.deadline:
+		skip(j, hooks.Expired, engine.PastDeadline, nil)
+	case w.run.use == throughCalls && w.run.tooLate(x.own.Users.caller, w.usualLatency, 0):
+		skip(j, hooks.Expired, engine.TooLate, nil)
+	}
+	return j.Unspent
 }
 
 // cutOff returns why job i may have no further call, or Decided if it may.
@@ -87,15 +102,10 @@ func (w *worker[In, Out]) awaitQuota() {
 		var err error
 		p := try(func() { err = w.waitForCost(i) })
 		granted = granted || (p == nil && err == nil)
-		switch why := w.cutOff(i); {
-		case p != nil:
-			skip(j, hooks.Panicked, p)
-		case why != engine.Decided:
-			skipCanceled(j, why)
-		case w.isOverdue(i):
-			skipOverdue(j)
-		case err != nil && w.contexts.parent.Err() == nil:
-			skip(j, hooks.CallbackFailed, err)
+		if p != nil {
+			skip(j, hooks.Panicked, engine.Decided, p)
+		} else if !w.skipIfUnwanted(i) && err != nil && w.contexts.parent.Err() == nil {
+			skip(j, hooks.CallbackFailed, engine.Decided, err)
 		}
 	}
 
@@ -104,11 +114,9 @@ func (w *worker[In, Out]) awaitQuota() {
 	w.run.freshNow()
 	w.leaveQuotaLine(granted)
 	mayStart := w.run.engine.QuotaGranted(&w.call.Call) && w.contexts.parent.Err() == nil
-	for i, j := range w.toCall {
+	for _, j := range w.toCall {
 		if why := w.run.engine.CancelReason(j.ID); why == engine.Withdrawn {
-			skipCanceled(j, why)
-		} else if why := w.cutOff(i); why != engine.Decided {
-			skipCanceled(j, why)
+			skip(j, hooks.Canceled, why, nil)
 		} else if !mayStart {
 			j.Unspent = true
 		}
@@ -131,24 +139,6 @@ func (w *worker[In, Out]) waitForCost(i int) error {
 	return w.run.config.Quota.wait(withoutDeadline{limited}, w.call.items[i].slot.input)
 }
 
-func (w *worker[In, Out]) isOverdue(i int) bool {
-	deadline := w.call.extras[i].deadline
-	return deadline != 0 && w.run.line.Now() >= deadline
-}
-
-// skipOverdue ends the jobs whose deadline has come since they were taken.
-func (w *worker[In, Out]) skipOverdue() {
-	for i, j := range w.toCall {
-		if w.isOverdue(i) {
-			skipOverdue(j)
-		}
-	}
-}
-
-func skipOverdue(j *engine.Job) {
-	j.Outcome, j.Reason, j.Unspent = hooks.Expired, engine.PastDeadline, true
-}
-
 // noteFirstAttempts reads the clock if now is zero.
 func (w *worker[In, Out]) noteFirstAttempts(now time.Duration) {
 	for i := w.from; i < w.to; i++ {
@@ -157,20 +147,6 @@ func (w *worker[In, Out]) noteFirstAttempts(now time.Duration) {
 				now = w.run.line.Now()
 			}
 			j.Began = now
-		}
-	}
-}
-
-// saveStart records the call in the journal. After a stop, no call is made.
-func (w *worker[In, Out]) saveStart() {
-	for i := range w.toCall {
-		if w.run.ctx.Err() == nil {
-			w.save(i, Running)
-		}
-	}
-	for i, j := range w.toCall {
-		if why := w.cutOff(i); why != engine.Decided {
-			skipCanceled(j, why)
 		}
 	}
 }

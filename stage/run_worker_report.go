@@ -55,7 +55,7 @@ func (w *worker[In, Out]) callLastHook(i int) {
 	w.describeAttempt(&e, i)
 	ctx, end := w.hookContext(w.run.callCtx, i)
 	defer end()
-	if p := try(func() { w.run.config.Policy.report(ctx, &e, e.Number-int(j.Uncounted), j.Outcome, w.errorOf(i)) }); p != nil {
+	if p := try(func() { w.run.config.Policy.report(ctx, &e, j.Outcome, w.errorOf(i)) }); p != nil {
 		slog.ErrorContext(w.run.ctx, "stage: a hook panicked",
 			"stage", w.run.config.Name, "outcome", j.Outcome, "panic", p.Value, "stack", string(p.Stack))
 	}

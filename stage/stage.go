@@ -34,10 +34,9 @@ type Stage[In, Out any] struct {
 	batching Batching[In]
 	fn       func(context.Context, In) (Out, error)
 	batchFn  func(context.Context, []In) ([]Out, error) // in place of fn
-	invalid  error                                      // what is wrong with the constructor's arguments
+	made     bool                                       // by a constructor
 
-	starting sync.Mutex // guards workers, and the change of running
-	workers  int
+	starting sync.Mutex // guards config.Workers, and the change of running
 	running  atomic.Pointer[run[In, Out]]
 }
 
@@ -46,16 +45,12 @@ type opener[In, Out any] = port.Opener[In, Result[In, Out]]
 // Retry returns a stage that calls fn for each item. The context that fn gets
 // may end as soon as fn returns, so the value must not depend on it.
 func Retry[In, Out any](fn func(context.Context, In) (Out, error), c Config[In]) *Stage[In, Out] {
-	s := newStage[In, Out](c, Batching[In]{})
-	s.fn = fn
-	if fn == nil {
-		s.invalid = errNilFunc
-	}
-	return s
+	return newStage(fn, nil, Batching[In]{}, c)
 }
 
-func newStage[In, Out any](c Config[In], b Batching[In]) *Stage[In, Out] {
-	s := &Stage[In, Out]{config: c, batching: b, workers: c.Workers}
+func newStage[In, Out any](fn func(context.Context, In) (Out, error), batchFn func(context.Context, []In) ([]Out, error),
+	b Batching[In], c Config[In]) *Stage[In, Out] {
+	s := &Stage[In, Out]{config: c, batching: b, fn: fn, batchFn: batchFn, made: true}
 	s.opener = port.NewOpener(port.Info{Grace: c.Grace, Ordered: c.Ordered, Clock: c.Policy.Clock}, s.openPort)
 	return s
 }
@@ -72,10 +67,15 @@ func (s *Stage[In, Out]) openPort(ctx context.Context, o port.Options) (port.Por
 func (s *Stage[In, Out]) launch(ctx context.Context, o port.Options, use usage, refusal error) (*run[In, Out], error) {
 	s.starting.Lock()
 	defer s.starting.Unlock()
-	if s.fn == nil && s.batchFn == nil && s.invalid == nil {
+	switch {
+	case !s.made:
 		return nil, port.ErrZeroStage
+	case s.batchFn != nil:
+		refusal = cmp.Or(s.batching.validate(s.MaxPending()), refusal)
+	case s.fn == nil:
+		refusal = errors.New("fn is nil")
 	}
-	if err := cmp.Or(s.config.validate(), s.invalid, refusal); err != nil {
+	if err := cmp.Or(s.config.validate(), refusal); err != nil {
 		return nil, s.config.named(err)
 	}
 	if s.running.Load() != nil {
@@ -106,7 +106,7 @@ func (s *Stage[In, Out]) Start(ctx context.Context, in <-chan In) (<-chan Result
 	if err != nil {
 		return nil, err
 	}
-	go r.intake(in)
+	go r.feed(func() { r.intake(in) })
 	go r.output()
 	return r.out, nil
 }
@@ -172,7 +172,7 @@ func (s *Stage[In, Out]) Err() (err error) {
 // interrupts no call. Below 1 means 1.
 func (s *Stage[In, Out]) SetWorkers(n int) {
 	s.starting.Lock()
-	s.workers = max(n, 1)
+	s.config.Workers = max(n, 1)
 	s.starting.Unlock()
 	s.control(func(r *run[In, Out]) { r.engine.SetWorkers(n) })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/port"
@@ -32,19 +33,30 @@ func Walk[In, Out any](ctx context.Context, seeds []In, fn func(context.Context,
 	}
 	return func(yield func(Result[In, Out]) bool) {
 		s := Retry(fn, c)
-		r, err := s.launch(ctx, port.Options{}, throughWalk, refusal)
+		r, err := s.launch(ctx, port.Options{NeverWait: true}, throughWalk, refusal)
 		if err != nil {
-			for _, seed := range seeds {
-				if !yield(Result[In, Out]{Input: seed, Outcome: hooks.Canceled, Err: err}) {
-					return
-				}
-			}
+			slices.Values(refuse(resultsFor[In, Out](seeds), err))(yield)
 			return
 		}
 		defer s.Close()
 		w := walk[In, Out]{run: r, seen: map[string]struct{}{}}
-		w.add(seeds)
-		w.yieldAll(next, yield)
+		for w.add(seeds); w.inside > 0; {
+			results, _ := r.Receive()
+			for _, result := range results {
+				w.inside--
+				var found []In
+				if result.Outcome == hooks.Succeeded {
+					found = next(result.Input, result.Value)
+				}
+				w.add(found) // first, since the loop's body may be slow
+				if !yield(result) {
+					return
+				}
+			}
+		}
+		if len(w.found) > 0 { // Only a stop leaves any.
+			slices.Values(refuse(resultsFor[In, Out](w.found), r.stopError()))(yield)
+		}
 	}
 }
 
@@ -52,82 +64,37 @@ func Walk[In, Out any](ctx context.Context, seeds []In, fn func(context.Context,
 type walk[In, Out any] struct {
 	run    *run[In, Out]
 	seen   map[string]struct{}
-	inside int // items that the stage has, and whose result has not been yielded
-
-	// The items that are found and not yet in the stage. details is empty unless the stage
-	// asks about its items.
-	found   []In
-	details []described
+	found  []In // and not yet in the stage
+	inside int  // items that the stage has, and whose result has not been yielded
 }
 
-func (w *walk[In, Out]) yieldAll(next func(In, Out) []In, yield func(Result[In, Out]) bool) {
-	for w.send(); w.inside > 0; {
-		results, _ := w.run.Receive()
-		for _, result := range results {
-			w.inside--
-			if result.Outcome == hooks.Succeeded {
-				w.add(next(result.Input, result.Value))
-			}
-			w.send() // The loop's body may be slow.
-			if !yield(result) {
-				return
-			}
-		}
-	}
-	for _, item := range w.found { // Only a stop leaves any.
-		if !yield(Result[In, Out]{Input: item, Outcome: hooks.Canceled, Err: w.run.stopError()}) {
-			return
-		}
-	}
-}
-
+// add notes the new ones of items, and gives the stage as many as MaxPending allows. It never
+// waits, since only this goroutine reads the results that would make room.
 func (w *walk[In, Out]) add(items []In) {
-	if w.run.shortcuts.PlainItems {
-		w.found = append(w.found, items...)
-		return
-	}
 	for _, item := range items {
-		var d described
-		w.run.describeGuarded(&d, item)
-		if _, seen := w.seen[d.Key]; seen {
-			continue
+		if w.isNew(item) {
+			w.found = append(w.found, item)
 		}
-		if d.Key != "" {
-			w.seen[d.Key] = struct{}{}
-		}
-		w.found, w.details = append(w.found, item), append(w.details, d)
+	}
+	n := 0
+	for limit := w.run.config.maxPending(); n < len(w.found) && w.inside < limit && w.run.Send(w.found[n], nil); n++ {
+		w.inside++
+	}
+	if clear(w.found[:n]); n == len(w.found) {
+		w.found = w.found[:0] // This keeps the memory.
+	} else {
+		w.found = w.found[n:]
 	}
 }
 
-// send gives the stage as many items as MaxPending allows. It never waits, since only this
-// goroutine reads the results that would make room.
-func (w *walk[In, Out]) send() {
-	r := w.run
-	n := min(len(w.found), r.config.maxPending()-w.inside)
-	if n == 0 {
-		return
+func (w *walk[In, Out]) isNew(item In) bool {
+	var key string
+	if keyOf := w.run.config.Key; keyOf != nil {
+		_ = try(func() { key = keyOf(item) }) // The stage reports a panic, when it asks in turn.
 	}
-	r.lock()
-	defer r.unlock()
-	if !r.takesItems() {
-		return
+	before := len(w.seen)
+	if key != "" {
+		w.seen[key] = struct{}{}
 	}
-	for i, item := range w.found[:n] {
-		d := &described{}
-		if len(w.details) > 0 {
-			d = &w.details[i]
-		}
-		r.admit(item, nil, d)
-	}
-	w.inside += n
-	w.found, w.details = dropFirst(w.found, n), dropFirst(w.details, min(n, len(w.details)))
-}
-
-// dropFirst returns s without its first n elements. If none is left, it keeps the memory.
-func dropFirst[T any](s []T, n int) []T {
-	clear(s[:n])
-	if n == len(s) {
-		return s[:0]
-	}
-	return s[n:]
+	return key == "" || len(w.seen) > before
 }

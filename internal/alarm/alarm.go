@@ -32,9 +32,6 @@ func (a *Alarm) Set(due time.Duration) bool {
 	return (a.due != 0 && a.due <= due) || a.arm(due)
 }
 
-// Armed reports whether the alarm has been set since it was last stopped.
-func (a *Alarm) Armed() bool { return a.due != 0 }
-
 // Stop frees the timer. After a ring, call it before the next Set.
 func (a *Alarm) Stop() {
 	if a.due == 0 {

@@ -14,10 +14,15 @@ type Panic struct {
 	Stack []byte
 }
 
+const exited = "runtime.Goexit was called"
+
+// Exited reports whether p stands for runtime.Goexit.
+func (p *Panic) Exited() bool { return p.Value == exited }
+
 // Recovered describes what recover has returned, where nil stands for runtime.Goexit.
 func Recovered(value any) *Panic {
 	if value == nil {
-		value = "runtime.Goexit was called"
+		value = exited
 	}
 	return &Panic{value, debug.Stack()}
 }
@@ -41,10 +46,10 @@ func Try(f func()) (panicked *Panic) {
 	return panicked
 }
 
-// NotNil returns the error of [NilSetting] if a setting [HoldsNil].
+// NotNil refuses a setting that [HoldsNil].
 func NotNil(setting string, value any) error {
 	if HoldsNil(value) {
-		return NilSetting(setting, value)
+		return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
 	}
 	return nil
 }
@@ -54,9 +59,4 @@ func NotNil(setting string, value any) error {
 func HoldsNil(value any) bool {
 	v := reflect.ValueOf(value)
 	return (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
-}
-
-// NilSetting returns the error for a setting that holds such a nil.
-func NilSetting(setting string, value any) error {
-	return fmt.Errorf("%s is a nil %T; give it a value, or leave it unset", setting, value)
 }

@@ -27,9 +27,6 @@ type Port[In, Result any] interface {
 	// is not kept waiting for later ones, and most sends take no lock. Send reports
 	// false if the stage has stopped; it has then not taken the item.
 	Send(item In, tag Tag) bool
-	// SendAll is Send for each of items. It returns how many the stage took. tags
-	// is nil, or has a tag for each item.
-	SendAll(items []In, tags []Tag) int
 	// Room returns how many items the stage wants now. That many can be sent
 	// without a wait. After it has returned 0, RoomSignal receives when there may be room.
 	Room() int

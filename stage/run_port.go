@@ -3,9 +3,13 @@ package stage
 import (
 	"time"
 
+	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/meter"
 	"github.com/retrypipe/retrypipe/internal/port"
 )
+
+// This file has what a pipeline or an adapter asks of a run, beside sending and receiving.
 
 func (r *run[In, Out]) keepTag(id engine.ID, tag port.Tag) {
 	*r.tags.At(id) = tag
@@ -50,4 +54,36 @@ func (r *run[In, Out]) Down(group string) (down bool, since time.Duration, last 
 	r.lock()
 	defer r.unlock()
 	return r.engine.Down(group)
+}
+
+// demandWatch is what Demand last returned, until that changes. The run's lock guards it.
+type demandWatch struct {
+	told     engine.Demand
+	onChange func() // nil if nobody waits
+}
+
+// Demand implements port.Port.
+func (r *run[In, Out]) Demand(onChange func()) engine.Demand {
+	r.lock()
+	defer r.unlock()
+	r.demand = demandWatch{r.engine.Demand(), onChange}
+	return r.demand.told
+}
+
+// progress returns the counts for adapters/progress.
+func (r *run[In, Out]) progress() meter.Counts {
+	r.lockAndSync()
+	defer r.unlock()
+	s := r.engine.Stats()
+	c := meter.Counts{Retries: s.Retries, OpenBreakers: s.OpenBreakers, BreakerErr: s.BreakerErr}
+	for i, n := range s.Outcomes {
+		outcome := hooks.Outcome(i)
+		if outcome != hooks.Canceled {
+			c.Finished += n
+		}
+		if outcome.Failed() {
+			c.GaveUp += n
+		}
+	}
+	return c
 }
