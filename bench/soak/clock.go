@@ -15,8 +15,6 @@ type fastClock struct {
 	began time.Time
 }
 
-func newFastClock() fastClock { return fastClock{clock.New(), time.Now()} }
-
 func (c fastClock) Now() time.Time                  { return c.began.Add(speed * time.Since(c.began)) }
 func (c fastClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 

@@ -10,15 +10,10 @@ import (
 // heapSlack is how far the live heap may be above its start while no round runs.
 const heapSlack = 2 << 20
 
-// goroutineLimit is how many goroutines the rounds that are running may have together.
-type goroutineLimit struct{ limit atomic.Int64 }
-
-func (g *goroutineLimit) allow(more int) { g.limit.Add(int64(more)) }
-
-func (g *goroutineLimit) check() error {
+func checkGoroutines(limit *atomic.Int64) error {
 	return soon(func() error {
-		if n, limit := runtime.NumGoroutine(), int(g.limit.Load()); n > limit {
-			return fmt.Errorf("there are %d goroutines; the limit is %d", n, limit)
+		if n, most := runtime.NumGoroutine(), int(limit.Load()); n > most {
+			return fmt.Errorf("there are %d goroutines; the limit is %d", n, most)
 		}
 		return nil
 	})

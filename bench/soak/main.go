@@ -6,8 +6,8 @@
 //  3. Every wait follows the injected clock. Delays here are hours, on a clock
 //     that runs fast, so a wait on any other would hang.
 //
-// Each round has its own random settings, and gives its items to a pipeline, to Map, to
-// Submit, or to Call and CallAll. A pipeline's source must hear of each item once, and not
+// Each round has its own random settings, and gives its items to a pipeline, to Map, to Walk,
+// to Submit, or to Call and CallAll. A pipeline's source must hear of each item once, and not
 // before that is finished. At intervals the soak lets all rounds end, and checks that the
 // heap and the goroutines are back where they began.
 //
@@ -19,8 +19,10 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,22 +33,18 @@ func main() {
 	items := flag.Int("items", 1_000_000, "how many items to send")
 	seed := flag.Uint64("seed", 1, "chooses the settings and the failures")
 	flag.Parse()
+	slog.SetLogLoggerLevel(slog.LevelError) // Receive warns of each lost lease.
 	if err := soak(os.Stdout, *items, *seed); err != nil {
 		fmt.Fprintln(os.Stderr, "soak:", err)
 		os.Exit(1)
 	}
 }
 
-// tally counts what became of the items. The skipped ones were superseded, withdrawn,
-// or dropped when their own context ended.
-type tally struct{ taken, delivered, dead, unfinished, skipped int }
-
-func (t *tally) add(other tally) {
-	t.taken += other.taken
-	t.delivered += other.delivered
-	t.dead += other.dead
-	t.unfinished += other.unfinished
-	t.skipped += other.taken - other.delivered - other.dead - other.unfinished
+// must ends the soak if its set-up has failed.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
 }
 
 // session is one run of the command.
@@ -54,20 +52,20 @@ type session struct {
 	seed       uint64
 	rounds     uint64
 	total      tally
-	goroutines goroutineLimit
+	goroutines atomic.Int64 // how many the rounds that are running may have together
 }
 
 func soak(out io.Writer, items int, seed uint64) error {
 	began, heap, s := time.Now(), liveHeap(), &session{seed: seed}
-	s.goroutines.allow(runtime.NumGoroutine())
-	for s.total.taken < items {
-		if err := s.runUntil(min(s.total.taken+max(items/10, 1_000_000), items)); err != nil {
+	s.goroutines.Store(int64(runtime.NumGoroutine()))
+	for s.total.taken() < items {
+		if err := s.runUntil(min(s.total.taken()+max(items/10, 1_000_000), items)); err != nil {
 			return err
 		}
-		if err := cmp.Or(s.goroutines.check(), checkHeap(heap)); err != nil {
+		if err := cmp.Or(checkGoroutines(&s.goroutines), checkHeap(heap)); err != nil {
 			return fmt.Errorf("after round %d of seed %d: %w", s.rounds, seed, err)
 		}
-		fmt.Fprintf(out, "%v: %d rounds, %+v, heap %d KiB, %d goroutines\n",
+		fmt.Fprintf(out, "%v: %d rounds, %v, heap %d KiB, %d goroutines\n",
 			time.Since(began).Round(time.Second), s.rounds, s.total, liveHeap()>>10, runtime.NumGoroutine())
 	}
 	return nil
@@ -78,10 +76,10 @@ func (s *session) runUntil(items int) (err error) {
 	ended := make(chan *round)
 	running, planned := 0, 0 // A round that is stopped takes fewer items than it planned.
 	for {
-		if left := items - s.total.taken - planned; left > 0 && running < roundsAtOnce && err == nil {
+		if left := items - s.total.taken() - planned; left > 0 && running < roundsAtOnce && err == nil {
 			s.rounds++
 			r := newRound(s.seed, s.rounds, left, &s.goroutines)
-			running, planned = running+1, planned+len(r.seen)
+			running, planned = running+1, planned+len(r.places)
 			go func() {
 				r.run()
 				ended <- r
@@ -92,8 +90,10 @@ func (s *session) runUntil(items int) (err error) {
 			return err
 		}
 		r := <-ended
-		running, planned = running-1, planned-len(r.seen)
-		s.total.add(r.tally)
+		running, planned = running-1, planned-len(r.places)
+		for place, n := range r.tally() {
+			s.total[place] += n
+		}
 		err = cmp.Or(err, r.err())
 	}
 }

@@ -2,13 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/pipeline"
@@ -19,11 +19,9 @@ type stream = pipeline.Stream[int]
 
 var errSink = errors.New("the sink failed")
 
-// stopKind is how a pipeline is stopped.
-type stopKind int
-
+// The ways in which a pipeline is stopped, once the round's context has ended.
 const (
-	byCancel stopKind = iota
+	byCancel = iota
 	byUntil
 	bySinkError
 	bySinkPanic
@@ -32,128 +30,115 @@ const (
 // pipelineRound is a round that runs a pipeline of one to three steps.
 type pipelineRound struct {
 	*round
-	stopKind stopKind
-	cancel   context.CancelFunc
-	until    chan struct{}
-	stopped  atomic.Bool
+	stopKind int
+	drains   bool // it ends in Drain, where items come out late
+	inOrder  bool // every step keeps the order of the items
+	chunked  bool // the items of a chunk then finish together
+	taken    int
+	newest   int // of the items delivered
 
-	inOrder         bool // every step keeps the order of the items
-	newest          int  // of the items delivered
-	firstUnfinished int
-	chunked         bool // an unfinished item then holds the checkpoint back to the first item of its chunk
+	letterFile bytes.Buffer
+	letters    map[string][]int // the items in that file, by step
 }
 
 func (r *round) runPipeline() {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	p := &pipelineRound{round: r, stopKind: pick(r.rand, byCancel, byUntil, bySinkError, bySinkPanic), cancel: cancel, until: make(chan struct{}), inOrder: true, firstUnfinished: len(r.seen)}
+	p := &pipelineRound{round: r, stopKind: r.rand.IntN(bySinkPanic + 1), inOrder: true, letters: map[string][]int{}}
+	p.drains = p.stopKind <= byUntil && r.oneIn(3)
 	for range 1 + r.rand.IntN(3) {
 		r.addStep(anyStep).inPipeline = true
 	}
-	drains := p.stopKind <= byUntil && r.oneIn(3)
 
 	var items stream
-	switch r.rand.IntN(8) {
+	goroutines := 8
+	switch r.rand.IntN(9) {
 	case 0, 1, 2:
-		r.source = newSource(p, drains)
-		items = r.source.track(p.read())
-	case 3:
-		r.source = newSource(p, drains)
-		items = r.source.receive()
-	case 4:
+		items = newSource(p).track(p.read())
+	case 3, 4:
+		items, goroutines = newSource(p).receive(), goroutines+mostQueueCalls
+	case 5:
 		dir, err := os.MkdirTemp("", "soak")
-		if err != nil {
-			r.fault("%w", err)
-			return
-		}
+		must(err)
 		defer os.RemoveAll(dir)
-		items = p.readFile(dir)
-		defer p.auditCheckpoint(dir)
+		must(os.WriteFile(dir+"/items", p.text(), 0o600))
+		file := pipeline.ReadFile(dir+"/items", dir+"/checkpoint")
+		items = p.parse(file)
+		defer p.auditCheckpoint(file)
 	default:
 		items = p.read()
 	}
 	for _, s := range r.steps {
 		items = p.reshape(p.then(items, s))
 	}
-	letters := newDeadLetters(r)
-	if items = items.Until(p.until); r.oneIn(2) {
-		items = items.DeadLetters(letters.add)
-	} else {
-		items = items.DeadLetterBatches(letters.addAll)
+	ctx := context.WithoutCancel(r.ctx)
+	switch p.stopKind {
+	case byCancel:
+		ctx = r.ctx
+	case byUntil:
+		items = items.Until(r.ctx.Done())
 	}
+	items = p.withDeadLetters(items)
 
-	var err error
-	r.meddleDuring(8, func() {
-		if drains {
-			err = items.Ack(pipeline.Acks[int]{Done: p.deliverAll}).Drain(ctx)
-		} else {
-			err = items.ForEach(ctx, p.sink)
-		}
-	})
-	p.audit(err)
-	letters.audit()
+	defer r.startMeddling(goroutines)()
+	if p.drains {
+		p.audit(items.Ack(pipeline.Acks[int]{Done: forEach(p.deliver)}).Drain(ctx))
+	} else {
+		p.audit(items.ForEach(ctx, p.sink))
+	}
 }
 
-// read returns the round's items, from a sequence or from the lines of a file.
-func (p *pipelineRound) read() stream {
-	if !p.oneIn(6) {
-		return pipeline.From(func(yield func(int) bool) {
-			for item := range p.seen {
-				if !yield(p.take(item)) {
-					return
-				}
-			}
-		})
+// forEach makes a function for batches from one for a single value.
+func forEach[T any](f func(context.Context, T) error) func(context.Context, []T) error {
+	return func(ctx context.Context, values []T) (err error) {
+		for _, value := range values {
+			err = cmp.Or(err, f(ctx, value))
+		}
+		return err
 	}
-	return p.parse(pipeline.Lines(bytes.NewReader(p.text())))
+}
+
+// read returns the round's items, from a sequence or from lines of text.
+func (p *pipelineRound) read() stream {
+	if p.oneIn(6) {
+		return p.parse(pipeline.Lines(bytes.NewReader(p.text())))
+	}
+	return pipeline.From(func(yield func(int) bool) {
+		for p.taken < len(p.places) && yield(p.takeNext()) {
+		}
+	})
+}
+
+func (p *pipelineRound) takeNext() int {
+	p.move(p.taken, outside, inside)
+	p.taken++
+	return p.taken - 1
 }
 
 func (p *pipelineRound) text() (text []byte) {
-	for item := range p.seen {
+	for item := range p.places {
 		text = fmt.Append(text, item, pick(p.rand, "\n", "\r\n", "\n\n"))
 	}
 	return text
 }
 
-// readFile returns the round's items from a file in dir, with a checkpoint.
-func (p *pipelineRound) readFile(dir string) stream {
-	if err := os.WriteFile(dir+"/items", p.text(), 0o600); err != nil {
-		p.fault("%w", err)
-	}
-	return p.parse(pipeline.ReadFile(dir+"/items", dir+"/checkpoint"))
-}
-
-// auditCheckpoint checks that another run would start at the first item that is not finished.
-func (p *pipelineRound) auditCheckpoint(dir string) {
-	rest, err := pipeline.ReadFile(dir+"/items", dir+"/checkpoint").Collect(context.Background())
-	if from, want := len(p.seen)-len(rest), min(p.firstUnfinished, p.taken); err != nil || from > want || (from < want && (!p.chunked || p.unfinished == 0)) {
-		p.fault("the checkpoint is at item %d, not %d; the error is %v", from, want, err)
-	}
-}
-
 func (p *pipelineRound) parse(lines pipeline.Stream[pipeline.Line]) stream {
-	return pipeline.Parse(lines, func(line pipeline.Line) ([]int, error) {
-		item, err := strconv.Atoi(line.Text)
-		return []int{p.take(item)}, err
+	return pipeline.Map(lines, func(line pipeline.Line) int {
+		if line.Text != strconv.Itoa(p.taken) {
+			p.fault("%q was read in place of item %d", line.Text, p.taken)
+		}
+		return p.takeNext()
 	})
 }
 
-// take counts an item that enters the pipeline, and stops that if it is time.
-func (p *pipelineRound) take(item int) int {
-	if item != p.taken {
-		p.fault("item %d was read in place of item %d", item, p.taken)
+// auditCheckpoint checks that another run would start at the first item that is not finished, or at its chunk.
+func (p *pipelineRound) auditCheckpoint(file pipeline.Stream[pipeline.Line]) {
+	want := 0
+	for want < p.taken && p.places[want].Load() != unfinished {
+		want++
 	}
-	p.taken++
-	if item == p.stopAt {
-		p.stopped.Store(true)
-		switch p.stopKind {
-		case byCancel:
-			p.cancel()
-		case byUntil:
-			close(p.until)
-		}
+	rest, err := file.Collect(context.Background())
+	if from := len(p.places) - len(rest); err != nil || from > want || (from < want && (!p.chunked || want == p.taken)) {
+		p.fault("the checkpoint is at item %d, not %d; the error is %v", from, want, err)
 	}
-	return item
 }
 
 // then adds the stage of s. Sometimes that has a fallback, which never fails.
@@ -186,67 +171,72 @@ func (p *pipelineRound) reshape(items stream) stream {
 			}
 			return []int{item}, nil
 		})
+	case 4:
+		return pipeline.PerRun(func() stream { return items })
 	}
 	return items
 }
 
-func (p *pipelineRound) sink(_ context.Context, item int) error {
-	if p.stopped.Load() {
-		switch p.stopKind {
-		case bySinkError:
-			return errSink
-		case bySinkPanic:
-			panic(errSink)
-		}
+// withDeadLetters adds the step that takes the failures. In some rounds that writes them to a file.
+func (p *pipelineRound) withDeadLetters(items stream) stream {
+	if p.source != nil && p.source.hasDead && !p.chunked && p.oneIn(2) { // Dead hears of only one failure in a chunk.
+		return items
 	}
-	if p.inOrder && item < p.newest {
+	writes := p.oneIn(3) && len(p.places) <= smallRound // JSON would take most of a large round's time.
+	write := pipeline.WriteFailures(&p.letterFile)
+	add := func(ctx context.Context, f pipeline.Failure) error {
+		item := f.Item.(int)
+		if (p.source != nil) != slices.Contains(f.Origins, f.Item) {
+			p.fault("the origins of item %d are %v", item, f.Origins)
+		}
+		p.move(item, inside, dead)
+		if !writes {
+			return nil
+		}
+		p.letters[f.Stage] = append(p.letters[f.Stage], item)
+		return write(ctx, f)
+	}
+	if p.oneIn(2) {
+		return items.DeadLetters(add)
+	}
+	return items.DeadLetterBatches(forEach(add))
+}
+
+func (p *pipelineRound) sink(ctx context.Context, item int) error {
+	switch {
+	case p.stopKind == bySinkError && p.ctx.Err() != nil:
+		return errSink
+	case p.stopKind == bySinkPanic && p.ctx.Err() != nil:
+		panic(errSink)
+	case p.inOrder && item < p.newest:
 		p.fault("item %d came after item %d, though every stage is Ordered", item, p.newest)
 	}
 	p.newest = item
-	p.deliver(item)
+	return p.deliver(ctx, item)
+}
+
+func (p *pipelineRound) deliver(_ context.Context, item int) error {
+	p.move(item, inside, delivered)
 	return nil
 }
 
-// deliverAll is how a round with Drain learns which items have reached the end.
-func (p *pipelineRound) deliverAll(_ context.Context, items []int) error {
-	for _, item := range items {
-		p.deliver(item)
-	}
-	return nil
-}
-
-func (p *pipelineRound) deliver(item int) {
-	p.delivered++
-	p.seen[item].Add(1)
-}
-
-// audit checks that each item that was taken in came out once. err is the sink's.
+// audit accounts for the items that are still inside when the sink has returned err.
 func (p *pipelineRound) audit(err error) {
-	if stop, ok := errors.AsType[*pipeline.Error](err); ok && p.stopped.Load() && (errors.Is(err, errSink) || errors.Is(err, context.Canceled)) {
-		p.unfinished = len(stop.Unfinished)
+	if stop, ok := errors.AsType[*pipeline.Error](err); ok && p.ctx.Err() != nil && (errors.Is(err, errSink) || errors.Is(err, context.Canceled)) {
 		for _, f := range stop.Unfinished {
-			p.seen[f.Item.(int)].Add(1)
-			p.firstUnfinished = min(p.firstUnfinished, f.Item.(int))
-			if p.source != nil {
-				p.source.checkUnfinished(f.Item.(int))
-			}
+			p.move(f.Item.(int), inside, unfinished)
 		}
 	} else if err != nil {
 		p.fault("%w", err)
 	}
 
-	superseded, missing, dropped := 0, 0, 0
-	for _, s := range p.steps {
-		superseded += int(s.stage.Stats().Outcomes[hooks.Superseded])
-		p.checkEmpty(s)
-	}
+	superseded, missing, dropped := p.outcomes(hooks.Superseded), 0, 0
 	for item := range p.taken {
-		switch n := p.seen[item].Load(); {
-		case n > 1:
-			p.fault("item %d came out %d times", item, n)
-		case n == 0 && p.source != nil && p.source.dropped(item):
+		switch {
+		case !p.places[item].CompareAndSwap(inside, skipped):
+		case p.source != nil && p.source.dropped(item):
 			dropped++
-		case n == 0:
+		default:
 			missing++
 		}
 	}
@@ -256,5 +246,11 @@ func (p *pipelineRound) audit(err error) {
 	}
 	if p.source != nil {
 		p.source.audit(err != nil)
+	}
+	for step, want := range p.letters {
+		got, err := pipeline.Replay[int](bytes.NewReader(p.letterFile.Bytes()), step).Collect(context.Background())
+		if err != nil || !slices.Equal(got, want) {
+			p.fault("the replay of %s differs: %d items for %d, and the error %v", step, len(got), len(want), err)
+		}
 	}
 }

@@ -15,7 +15,10 @@ var errFlaky = errors.New("flaky")
 
 // call is the function of a step's stage. It checks that the call may be made now.
 func (s *step) call(ctx context.Context, item int) (int, error) {
-	r, attempt := s.round, stage.AttemptNumber(ctx)
+	r, past, attempt := s.round, &s.items[item], stage.AttemptNumber(ctx)
+	if item == r.stopAt {
+		r.stop()
+	}
 	if s.config.Key != nil {
 		busy := &s.busy[item%s.keyCount]
 		if *busy {
@@ -26,8 +29,8 @@ func (s *step) call(ctx context.Context, item int) (int, error) {
 	}
 	// An item that SameKey sends again has no backoff.
 	hasBackoff := !s.batching.SameKey && !s.hurried.Load()
-	if failed := s.failedAt[item]; hasBackoff && !failed.IsZero() && r.clock.Since(failed) < r.hour {
-		r.fault("item %d was retried early", item)
+	if now := r.clock.Now(); now.Before(past.notBefore) || hasBackoff && now.Before(past.due) {
+		r.fault("item %d was called early", item)
 	}
 
 	var err error
@@ -36,14 +39,16 @@ func (s *step) call(ctx context.Context, item int) (int, error) {
 	} else {
 		err = s.callHedged(ctx, item, attempt)
 	}
-	if err == nil && item%53 == 0 && !s.polled[item] {
-		s.polled[item], err = true, strategy.Again(r.hour)
+	if err == nil && item%53 == 0 && !past.polled {
+		past.polled, err = true, strategy.Again(r.hour)
 	}
-	if err != nil {
-		s.failedAt[item] = r.clock.Now()
+	if err == nil {
+		past.successes++
+	} else {
+		past.due = r.clock.Now().Add(r.hour)
 	}
-	if r.source != nil && r.source.answers(item) > 0 {
-		r.fault("item %d went to Done or Return before its call had ended", item)
+	if r.source != nil && r.source.answers[item].Load() != nothing {
+		r.fault("item %d was answered before its call had ended", item)
 	}
 	return item, err
 }
@@ -79,7 +84,7 @@ func (s *step) answer(ctx context.Context, luck uint64) error {
 	case luck < 3:
 		return clockutil.Sleep(ctx, nil, time.Millisecond)
 	case luck < 10:
-		return strategy.RetryAfter(errFlaky, s.round.hour)
+		return strategy.RetryAfter(errFlaky, time.Duration(luck%2)*s.round.hour)
 	case luck < 50:
 		return strategy.Permanent(errFlaky)
 	case luck < 1500:
@@ -95,26 +100,17 @@ func (s *step) haveOutage() {
 	s.down.Store(false)
 }
 
-// request is one attempt of a step that hedges.
-type request struct {
-	item, attempt int
-	begun, ended  atomic.Int32 // calls
-}
-
+// callHedged makes an attempt through Hedge. An extra call has luck of its own.
 func (s *step) callHedged(ctx context.Context, item, attempt int) error {
-	q := &request{item: item, attempt: attempt}
+	var begun, ended atomic.Int32
 	defer func() {
-		if begun, ended := q.begun.Load(), q.ended.Load(); begun > 2 || ended != begun {
+		if begun, ended := begun.Load(), ended.Load(); begun > 2 || ended != begun {
 			s.round.fault("Hedge has returned for item %d, and %d of its %d calls have ended", item, ended, begun)
 		}
 	}()
-	_, err := s.hedged(ctx, q)
+	_, err := s.hedged(ctx, func(ctx context.Context) error {
+		defer ended.Add(1)
+		return s.answer(ctx, s.luck(item, attempt+4*int(begun.Add(1)-1)))
+	})
 	return err
-}
-
-// serve is the function that Hedge calls. An extra call has luck of its own.
-func (s *step) serve(ctx context.Context, q *request) (struct{}, error) {
-	n := int(q.begun.Add(1))
-	defer q.ended.Add(1)
-	return struct{}{}, s.answer(ctx, s.luck(q.item, q.attempt+4*(n-1)))
 }

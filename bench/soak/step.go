@@ -28,7 +28,7 @@ type step struct {
 	config     stage.Config[int]
 	batching   stage.Batching[int] // zero unless it is a batch stage
 	stage      *stage.Stage[int, int]
-	hedged     func(context.Context, *request) (struct{}, error) // nil unless it hedges
+	hedged     func(context.Context, task) (int, error) // nil unless it hedges
 	keyCount   int
 	salt       uint64
 	inPipeline bool
@@ -37,20 +37,26 @@ type step struct {
 	down    atomic.Bool // its service has an outage
 
 	// Written in calls with no lock, so that -race sees any overlap.
-	failedAt []time.Time // by item
-	polled   []bool      // by item: a call has said Again
-	busy     []bool      // by key
+	items []itemHistory
+	busy  []bool // by key
+}
+
+type task func(context.Context) error
+
+type itemHistory struct {
+	notBefore, due time.Time // the second is the earliest end of a backoff
+	polled         bool      // a call has said Again
+	successes      int32
 }
 
 // addStep adds a step whose settings suit the round.
 func (r *round) addStep(suits func(*step) bool) *step {
 	s := newStep(r)
 	// Adaptive paces its calls after the service's hints, and real timers are too coarse to do that quickly.
-	for !suits(s) || (s.config.Adaptive && len(r.seen) > smallRound) {
+	for !suits(s) || (s.config.Adaptive && len(r.places) > smallRound) {
 		s = newStep(r)
 	}
-	s.failedAt, s.busy = make([]time.Time, len(r.seen)), make([]bool, s.keyCount)
-	s.polled = make([]bool, len(r.seen))
+	s.items, s.busy = make([]itemHistory, len(r.places)), make([]bool, s.keyCount)
 	r.steps = append(r.steps, s)
 	return s
 }
@@ -63,12 +69,12 @@ func newStep(r *round) *step {
 	s.chooseTimes()
 	s.choosePolicy()
 	s.chooseBreaker()
-	s.chooseCallbacks()
 	if r.oneIn(4) {
 		s.applySettingsFile()
 	}
 	if r.oneIn(9) {
-		s.hedged = stage.Hedge(s.serve, stage.Hedging{After: pick(r.rand, 0, r.hour/10), Ratio: pick(r.rand, 0, 0.5), Clock: r.clock})
+		run := func(ctx context.Context, t task) (int, error) { return 0, t(ctx) }
+		s.hedged = stage.Hedge(run, stage.Hedging{After: pick(r.rand, 0, r.hour/10), Ratio: pick(r.rand, 0, 0.5), Clock: r.clock})
 	}
 	if !r.oneIn(3) {
 		s.stage = stage.Retry(s.call, s.config)
@@ -86,11 +92,15 @@ func weightOf(item int) int { return item % 10 }
 
 func (s *step) keyOf(item int) string { return keys[item%s.keyCount] }
 
-// chooseFlow chooses how many items run at once, and in which order.
+// chooseFlow chooses how many items run at once, in which order, and who is asked first.
 func (s *step) chooseFlow() {
 	r, c := s.round, &s.config
 	c.Workers, c.MaxPending, c.Adaptive = pick(r.rand, 1, 4, 64), pick(r.rand, 0, 200, 100_000), r.oneIn(9)
 	c.Gate, c.Grace = &r.gate, pick(r.rand, 0, r.hour)
+	c.Limiter, c.Journal = pick[stage.Limiter](r.rand, nil, nil, s), pick[stage.Journal[int]](r.rand, nil, nil, s)
+	if r.oneIn(9) {
+		c.Quota = stage.Quota[int]{Cost: func(item int) int { return item % (refusedCost + 1) }, Limiter: s}
+	}
 	if r.oneIn(3) {
 		c.Key, c.Dedupe = s.keyOf, r.oneIn(3)
 	}
@@ -106,23 +116,18 @@ func (s *step) chooseFlow() {
 // chooseTimes gives a few items a priority, a time to start or a deadline.
 func (s *step) chooseTimes() {
 	r, c := s.round, &s.config
-	oneItemIn := func(n int, after time.Duration) func(int) time.Time {
-		return func(item int) time.Time {
-			if item%n != 0 {
-				return time.Time{}
-			}
-			return r.clock.Now().Add(after)
+	oneItemIn := func(n, item int, after time.Duration) time.Time {
+		if item%n != 0 {
+			return time.Time{}
 		}
+		return r.clock.Now().Add(after)
 	}
-	if r.oneIn(4) {
-		c.Priority = weightOf
-	}
-	if r.oneIn(4) {
-		c.NotBefore = oneItemIn(101, r.hour)
-	}
-	if r.oneIn(4) {
-		c.Deadline = oneItemIn(7, 3*r.hour)
-	}
+	c.Priority = pick(r.rand, nil, nil, nil, weightOf)
+	c.Deadline = pick(r.rand, nil, nil, nil, func(item int) time.Time { return oneItemIn(7, item, 3*r.hour) })
+	c.NotBefore = pick(r.rand, nil, nil, nil, func(item int) time.Time {
+		s.items[item].notBefore = oneItemIn(101, item, r.hour)
+		return s.items[item].notBefore
+	})
 }
 
 // choosePolicy chooses a policy whose delays are all an hour or more.
@@ -130,9 +135,8 @@ func (s *step) choosePolicy() {
 	r, p := s.round, &s.config.Policy
 	p.Clock, p.MaxAttempts, p.MaxRetryAfter = r.clock, pick(r.rand, 4, 4, 4, 4, 4, 1, 2, stage.Unlimited), r.hour
 	p.Backoff = pick(r.rand, strategy.Exponential(r.hour).Max(8*r.hour).Spread(r.hour), strategy.Schedule(r.hour, 2*r.hour, 5*r.hour))
-	if r.oneIn(3) {
-		p.Budget = strategy.NewBudget(strategy.BudgetConfig{MinPerSecond: 3.6 / r.hour.Seconds()})
-	}
+	p.Budget = pick(r.rand, nil, nil, strategy.NewBudget(strategy.BudgetConfig{MinPerSecond: 3.6 / r.hour.Seconds()}))
+	p.Hooks.ShouldRetry = pick(r.rand, nil, nil, func(_ context.Context, e hooks.Event) (bool, error) { return e.Number < 3, nil })
 }
 
 // chooseBreaker may leave the choice to the pipeline, which has a default after Ack.
@@ -152,22 +156,6 @@ func (s *step) chooseBreaker() {
 	}
 }
 
-func (s *step) chooseCallbacks() {
-	r, c := s.round, &s.config
-	if r.oneIn(9) {
-		c.Quota = stage.Quota[int]{Cost: func(item int) int { return item % (quotaBurst + 2) }, Limiter: s}
-	}
-	if r.oneIn(3) {
-		c.Limiter = s
-	}
-	if r.oneIn(3) {
-		c.Journal = s
-	}
-	if r.oneIn(3) {
-		c.Policy.Hooks.ShouldRetry = func(_ context.Context, e hooks.Event) (bool, error) { return e.Number < 3, nil }
-	}
-}
-
 // applySettingsFile changes some of the settings, as an operator's file would.
 func (s *step) applySettingsFile() {
 	r := s.round
@@ -177,9 +165,7 @@ func (s *step) applySettingsFile() {
 		fmt.Sprintf(`{"workers": 16, "adaptive": true, "attempt_timeout": "%v", "breaker": false}`, 2*r.hour),
 	)
 	var settings stage.Settings
-	if err := json.Unmarshal([]byte(text), &settings); err != nil {
-		r.fault("%s: %w", text, err)
-	}
+	must(json.Unmarshal([]byte(text), &settings))
 	s.config = s.config.With(settings)
 }
 
@@ -195,14 +181,18 @@ func (s *step) mostGoroutines() int {
 // pipeline, only a journal hears of them.
 func (s *step) mayWithdraw() bool { return !s.inPipeline || s.config.Journal != nil }
 
-// quotaBurst is the highest cost that a quota grants.
-const quotaBurst = 2000
+// refusedCost is the cost at which a quota fails.
+const refusedCost = 2000
 
-var errCostTooHigh = errors.New("the cost is above the burst")
+// Burst makes some steps wait for a cost in parts.
+func (s *step) Burst() int { return refusedCost >> (s.salt % 3) }
 
 func (s *step) WaitN(ctx context.Context, cost int) error {
-	if cost > quotaBurst {
-		return errCostTooHigh
+	if cost > s.Burst() {
+		s.round.fault("a quota with a burst of %d was asked for %d", s.Burst(), cost)
+	}
+	if cost == refusedCost {
+		return errFlaky
 	}
 	return ctx.Err()
 }
@@ -212,7 +202,7 @@ func (s *step) Resume(int) stage.Progress      { return stage.Progress{} }
 
 func (s *step) Save(_ context.Context, status stage.Status[int]) error {
 	if s.inPipeline && status.State == stage.Done && errors.Is(status.Err, stage.ErrWithdrawn) {
-		s.round.seen[status.Input].Add(1)
+		s.round.move(status.Input, inside, skipped)
 	}
 	return nil
 }
