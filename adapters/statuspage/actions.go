@@ -48,17 +48,12 @@ var actions = map[string]*action{
 	},
 }
 
-func (a *action) onDeadLetters() bool { return a.onStage == nil }
-
 // confirmation is what an action would change.
 type confirmation struct {
 	Count int `json:"count"`
 	// Post is the relative URL that carries it out. It is empty if nothing matches.
 	Post string `json:"post,omitempty"`
 }
-
-var errStaleConfirmation = refuse(http.StatusConflict,
-	"another action or a restart came after this confirmation; look at the items again")
 
 // confirmedAction makes a confirmation work once, and keeps its result for a second click.
 type confirmedAction struct {
@@ -72,81 +67,42 @@ type confirmedAction struct {
 	err   error
 }
 
-func (c *confirmedAction) once(q query, act func() (int, error)) (int, error) {
-	if q.Serial == 0 {
-		return act()
+// confirm counts every item that an action would change, however long that takes.
+func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
+	q, serial := v.Query, strconv.FormatUint(e.confirmed.serial.Load(), 10)
+	found := startScan(ctx, e.source, q.filter, nil).await(ctx)
+	if !found.Complete {
+		return fmt.Errorf("the items cannot be counted: %s", cmp.Or(found.Error, shownText(ctx.Err())))
 	}
+	pending, until := found, ""
+	if q.Dead {
+		pending, until = &summary{}, found.newest.UTC().Format(time.RFC3339Nano)
+	}
+	v.Sources, v.Confirm = []sourceReport{p.report(e, q, pending, found)}, &confirmation{Count: found.Matched}
+	if found.Matched > 0 {
+		v.Confirm.Post = q.Link("action", q.Action.Name, "count", strconv.Itoa(found.Matched), "until", until, "serial", serial)
+	}
+	return nil
+}
+
+// act carries out an action, and returns how many items it changed.
+func (e *entry) act(ctx context.Context, q query) (int, error) {
+	// A second click, or closing the tab, ends the request. That must not leave the action half done.
+	ctx = context.WithoutCancel(ctx)
+	if q.Serial == 0 {
+		return e.apply(ctx, q)
+	}
+	c := &e.confirmed
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if q != c.query {
 		if !c.serial.CompareAndSwap(q.Serial, q.Serial+1) {
-			return 0, errStaleConfirmation
+			return 0, refuse(http.StatusConflict, "another action or a restart came after this confirmation; look at the items again")
 		}
 		c.query = q
-		c.count, c.err = act()
+		c.count, c.err = e.apply(ctx, q)
 	}
 	return c.count, c.err
-}
-
-// checkAction refuses an action that the page or its source does not offer.
-func (p *Page) checkAction(q query, e *entry) error {
-	switch {
-	case !p.config.Actions:
-		return errReadOnly
-	case q.Action == nil:
-		return refuse(http.StatusBadRequest, "the parameter action is missing; it must be retry, cancel, replay or purge")
-	case e == nil:
-		return refuse(http.StatusBadRequest, "the parameter source is missing; an action needs one")
-	case !e.source.hasActions():
-		return refuse(http.StatusBadRequest, "this source has no RetryWhere and CancelWhere, and so no actions")
-	case q.Dead && !q.Action.onDeadLetters():
-		return refuse(http.StatusBadRequest, "%s is for pending items, not for dead letters", q.Action.Name)
-	}
-	return nil
-}
-
-// confirm counts every item that an action would change, however long that takes.
-func (p *Page) confirm(ctx context.Context, v *view, e *entry) error {
-	q, serial := v.Query, strconv.FormatUint(e.confirmed.serial.Load(), 10)
-	found := startScan(ctx, e.source, q.filter).await(ctx)
-	if !found.complete {
-		return fmt.Errorf("the items cannot be counted: %s", shownText(cmp.Or(found.err, ctx.Err())))
-	}
-	pending := found
-	if q.Dead {
-		pending = &summary{}
-	}
-	v.Sources = []sourceReport{p.report(e, q, pending, found)}
-	v.Confirm = &confirmation{Count: found.matched}
-	if found.matched == 0 {
-		return nil
-	}
-	until := ""
-	if q.Dead {
-		until = found.newest.UTC().Format(time.RFC3339Nano)
-	}
-	v.Confirm.Post = q.Link("action", q.Action.Name, "count", strconv.Itoa(found.matched), "until", until, "serial", serial)
-	return nil
-}
-
-// act carries out an action, and answers with its result.
-func (p *Page) act(w http.ResponseWriter, r *http.Request, q query, e *entry) error {
-	if q.Action.Warning != "" && q.Count == 0 {
-		return refuse(http.StatusBadRequest, "the parameter count is missing; %s needs the most items that it may change", q.Action.Name)
-	}
-	// A second click, or closing the tab, ends the request. That must not leave the action half done.
-	n, err := e.confirmed.once(q, func() (int, error) { return e.apply(context.WithoutCancel(r.Context()), q) })
-	if err != nil {
-		return err
-	}
-	if q.JSON {
-		writeJSON(w, http.StatusOK, map[string]int{"count": n})
-		return nil
-	}
-	// http.Redirect would add the request's path, which is wrong behind a proxy or StripPrefix.
-	w.Header().Set("Location", q.Link("done", q.Action.Name, "count", strconv.Itoa(n)))
-	w.WriteHeader(http.StatusSeeOther)
-	return nil
 }
 
 // apply returns how many items an action changed. Items keep coming while a viewer reads

@@ -84,7 +84,7 @@ func (b backend) apply(ctx context.Context, a *action, match func(*inspect.Item)
 		}), nil
 	}
 	var ids []uint64
-	err := b.each(ctx, a.onDeadLetters(), func(item *inspect.Item) {
+	err := b.each(ctx, a.onStage == nil, func(item *inspect.Item) {
 		if match(item) {
 			ids = append(ids, item.ID)
 		}

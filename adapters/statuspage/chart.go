@@ -3,8 +3,6 @@ package statuspage
 import (
 	"fmt"
 	"math"
-	"strings"
-	"time"
 )
 
 // A chart has room for at least this many intervals, so that its first bars are not huge.
@@ -12,12 +10,11 @@ const minChartIntervals = 24
 
 // chart is one bar chart. It is drawn in a box that is Width wide and 100 high.
 type chart struct {
-	Title, Class string
-	Rate, Peak   string // a second
-	Total        int64
-	Span         time.Duration
-	Width        int
-	Path         string
+	Title, Class   string
+	Rate, Peak     string // a second
+	Total          int64
+	Width, Minutes int
+	Path           string
 }
 
 // Charts returns the charts of successes, retries and items given up.
@@ -31,23 +28,19 @@ func (t trend) Charts() []chart {
 
 func (t trend) chart(title, class string, value func(totals) int64) chart {
 	c := chart{Title: title, Class: class, Width: max(len(t.Recent), minChartIntervals)}
-	c.Span = time.Duration(c.Width) * sampleEvery
+	c.Minutes = int(math.Round(float64(c.Width) * sampleEvery.Minutes()))
 	var peak, latest int64
 	for _, counts := range t.Recent {
 		latest = value(counts)
-		peak = max(peak, latest)
-		c.Total += latest
+		peak, c.Total = max(peak, latest), c.Total+latest
 	}
 	c.Rate, c.Peak = rate(latest), rate(peak)
-
-	var path strings.Builder
 	for i, counts := range t.Recent {
 		if n := value(counts); n > 0 {
 			const leastVisible = 4
-			fmt.Fprintf(&path, "M%d 100v-%dh.8V100z", c.Width-len(t.Recent)+i, max(100*n/peak, leastVisible))
+			c.Path += fmt.Sprintf("M%d 100v-%dh.8V100z", c.Width-len(t.Recent)+i, max(100*n/peak, leastVisible))
 		}
 	}
-	c.Path = path.String()
 	return c
 }
 

@@ -1,6 +1,8 @@
 package statuspage
 
 import (
+	"cmp"
+	"hash/fnv"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,42 +17,28 @@ import (
 // It is a hash of the other words. Zero is not a kind.
 type errorKind uint64
 
-// The constants of the 64-bit FNV-1a hash. hash/fnv would allocate for each word.
-const (
-	noError  errorKind = 14695981039346656037 // the hash of no words
-	fnvPrime errorKind = 1099511628211
-)
+// noError is the kind of the items that have no error.
+var noError = kindOf("")
 
 func (k errorKind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
-
-func (k errorKind) String() string { return strconv.FormatUint(uint64(k), 16) }
-
-// IsNone reports whether k is the kind of the items that have no error.
-func (k errorKind) IsNone() bool { return k == noError }
-
-func (k errorKind) with(word string) errorKind {
-	for i := range len(word) {
-		k = (k ^ errorKind(word[i])) * fnvPrime
-	}
-	return (k ^ ' ') * fnvPrime
-}
+func (k errorKind) String() string               { return strconv.FormatUint(uint64(k), 16) }
+func (k errorKind) IsNone() bool                 { return k == noError }
 
 func kindOf(text string) errorKind {
-	kind, previous := noError, ""
+	kept, previous := make([]byte, 0, 256), ""
+	if text != "" { // An error of only variable words is still an error.
+		kept = append(kept, ' ')
+	}
 	for text != "" {
 		word, rest, variable := cutWord(text)
-		if word != "" {
-			if !variable || isCode(previous, word, rest) {
-				kind = kind.with(word)
-			}
-			previous = word
+		if word != "" && (!variable || isCode(previous, word, rest)) {
+			kept = append(append(kept, word...), ' ')
 		}
-		text = rest
+		previous, text = cmp.Or(word, previous), rest
 	}
-	if kind == noError && previous != "" { // An error of only variable words is still an error.
-		return kind.with("")
-	}
-	return kind
+	hash := fnv.New64a()
+	hash.Write(kept)
+	return errorKind(hash.Sum64())
 }
 
 // cutWord splits text after its first word, which may be empty, and reports whether that

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/redact"
 )
 
@@ -13,27 +14,23 @@ const maxErrorBytes = 1024
 
 var longURL = regexp.MustCompile(`(://[!#-~]{50})[!#-~]{20,}`)
 
-// rawText returns an error's text, which may hold secrets.
-func rawText(err error) string {
-	if err == nil {
+// textOf calls text, which runs the user's code, unless the value is nil. A panic becomes the text.
+func textOf[T comparable](value T, text func(T) string) (result string) {
+	if value == *new(T) {
 		return ""
 	}
-	return guarded(err.Error)
-}
-
-func redactedText(err error) string {
-	if err == nil {
-		return ""
+	if p := guard.Try(func() { result = text(value) }); p != nil {
+		return fmt.Sprintf("(panic: %v)", p.Value)
 	}
-	return guarded(func() string { return redact.Text(err) })
+	return result
 }
 
 // shownText returns an error's text as a viewer may see it.
-func shownText(err error) string { return clipMiddle(redactedText(err)) }
+func shownText(err error) string { return clipMiddle(textOf(err, redact.Text)) }
 
 // briefText also cuts long URLs short, for a row that stands for many items.
 func briefText(err error) string {
-	return clipMiddle(longURL.ReplaceAllString(redactedText(err), "$1…"))
+	return clipMiddle(longURL.ReplaceAllString(textOf(err, redact.Text), "$1…"))
 }
 
 // clipMiddle keeps the end of a long text, since the cause of a wrapped error comes last.
@@ -42,14 +39,4 @@ func clipMiddle(text string) string {
 		return text
 	}
 	return clip(text, maxErrorBytes/2) + strings.ToValidUTF8(text[len(text)-maxErrorBytes/2:], "")
-}
-
-// guarded calls the user's code. A panic in a scan would otherwise end the process.
-func guarded(text func() string) (result string) {
-	defer func() {
-		if p := recover(); p != nil {
-			result = fmt.Sprintf("(panic: %v)", p)
-		}
-	}()
-	return text()
 }

@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/retrypipe/retrypipe/internal/inspect"
+	"github.com/retrypipe/retrypipe/internal/redact"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -22,12 +23,6 @@ type filter struct {
 
 // Narrows reports whether the filter leaves out any item of its list.
 func (f filter) Narrows() bool { return f != filter{Dead: f.Dead} }
-
-// inList returns the same filter for the dead letters, or for the pending items.
-func (f filter) inList(dead bool) filter {
-	f.Dead = dead
-	return f
-}
 
 // reasonOf says in one word why an item is not finished, or why a dead letter gave up.
 func reasonOf(item *inspect.Item) string {
@@ -53,14 +48,6 @@ func sinceOf(item *inspect.Item) time.Time {
 	return item.Progress.Began
 }
 
-// failedAt returns when an item last failed, or an earlier time if that is not known.
-func failedAt(item *inspect.Item) time.Time {
-	if p := &item.Progress; !p.Due.IsZero() {
-		return p.Due.Add(-p.Previous)
-	}
-	return sinceOf(item)
-}
-
 // isHinted reports whether a server has told an item, or its group, to wait.
 func isHinted(item *inspect.Item) bool {
 	end := item.Progress.NotBefore
@@ -72,43 +59,31 @@ type matcher struct {
 	filter
 	lowerSearch []byte
 	buffer      []byte
-	// In an outage most items have the same error, so the last one's facts are kept.
-	last errorFacts
-}
 
-// errorFacts is what a scan needs to know of an error.
-type errorFacts struct {
-	raw       string
-	kind      errorKind
-	hasSearch bool
+	// In an outage most items have the same error, so what is known of the last one is kept.
+	raw            string // its text, with any secrets
+	kind           errorKind
+	errorHasSearch bool
 }
 
 func newMatcher(f filter) *matcher {
-	return &matcher{filter: f, lowerSearch: bytes.ToLower([]byte(f.Search)), last: errorFacts{kind: noError}}
+	return &matcher{filter: f, lowerSearch: bytes.ToLower([]byte(f.Search)), kind: noError}
 }
 
-// match reports whether the filter chooses an item. If it does, m.last describes the item's error.
+// match reports whether the filter chooses an item. If it does, m.raw and m.kind describe the item's error.
 func (m *matcher) match(item *inspect.Item) bool {
 	if differs(m.ID, item.ID) || differs(m.Key, item.Key) || differs(m.Group, item.Group) || differs(m.Reason, reasonOf(item)) {
 		return false
 	}
-	if raw := rawText(item.Err); raw != m.last.raw {
-		m.last = errorFacts{raw, kindOf(raw), m.Search != "" && m.errorHasSearch(item.Err, raw)}
+	if raw := textOf(item.Err, error.Error); raw != m.raw {
+		m.raw, m.kind = raw, kindOf(raw)
+		// It must be in the redacted text too, or searches could reveal a secret letter by letter.
+		if m.errorHasSearch = m.Search != "" && m.hasSearch(raw); m.errorHasSearch {
+			redacted := textOf(item.Err, redact.Text)
+			m.errorHasSearch = redacted == raw || m.hasSearch(redacted)
+		}
 	}
-	if differs(m.Error, m.last.kind) {
-		return false
-	}
-	return m.Search == "" || m.last.hasSearch || m.hasSearch(item.Key) || m.hasSearch(item.Group)
-}
-
-// errorHasSearch accepts only what is in the redacted text too, or searches could reveal
-// a secret letter by letter. The raw text goes first, since it is cheaper to get.
-func (m *matcher) errorHasSearch(err error, raw string) bool {
-	if !m.hasSearch(raw) {
-		return false
-	}
-	redacted := redactedText(err)
-	return redacted == raw || m.hasSearch(redacted)
+	return !differs(m.Error, m.kind) && (m.Search == "" || m.errorHasSearch || m.hasSearch(item.Key) || m.hasSearch(item.Group))
 }
 
 // hasSearch lowers ASCII text in a buffer. strings.ToLower would allocate for each item,

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf8"
 )
 
 const (
@@ -36,14 +35,9 @@ var reasonLabels = map[string]string{
 	"panicked":        "Panicked",
 }
 
-var healthLabels = map[string]string{
-	"stopped":      "Stopped",
-	"not_running":  "Not running",
-	"breaker_open": "Breaker open",
-	"held":         "Held",
-	"retrying":     "Retrying",
-	"working":      "Working",
-	"idle":         "Idle",
+// healthLabel turns such as "not_running" into "Not running".
+func healthLabel(health string) string {
+	return strings.ToUpper(health[:1]) + strings.ReplaceAll(health[1:], "_", " ")
 }
 
 // clip cuts text to a number of bytes, between characters, and marks the cut.
@@ -51,10 +45,7 @@ func clip(text string, most int) string {
 	if len(text) <= most {
 		return text
 	}
-	for most > 0 && !utf8.RuneStart(text[most]) {
-		most--
-	}
-	return text[:most] + "…"
+	return strings.ToValidUTF8(text[:most], "") + "…"
 }
 
 // printable replaces invalid UTF-8, and the characters that could hide or reorder the

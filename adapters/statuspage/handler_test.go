@@ -246,3 +246,15 @@ func TestASourceNeedsOnlyScan(t *testing.T) {
 		require.PanicsWithValue(t, `statuspage: source "x" is nil`, func() { page.Add("x", nil) })
 	})
 }
+
+type brokenScan struct{}
+
+func (brokenScan) Scan() iter.Seq[stage.Status[any]] {
+	return func(func(stage.Status[any]) bool) { panic("bug") }
+}
+
+func TestAPanicInASourcesScanIsShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		require.Equal(t, "panic: bug", getSource(t, pageOf(t, statuspage.Config{}, brokenScan{}), "").List.Error)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"weak"
 
 	"github.com/retrypipe/retrypipe/hooks"
+	"github.com/retrypipe/retrypipe/internal/inspect"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -31,11 +32,6 @@ func totalsOf(s stage.Stats) totals {
 	return t
 }
 
-// since returns the growth from earlier totals. Totals that were reset have none.
-func (t totals) since(earlier totals) totals {
-	return totals{max(t.Successes-earlier.Successes, 0), max(t.Retries-earlier.Retries, 0), max(t.Failures-earlier.Failures, 0)}
-}
-
 // trend is what the samples of a source show. Its times are exact to one interval.
 type trend struct {
 	// Recent has the counts of each interval, the oldest first.
@@ -46,68 +42,44 @@ type trend struct {
 // history samples a source's counts.
 type history struct {
 	mu     sync.Mutex
-	timer  *time.Timer // nil once the source is removed
 	latest totals
 	trend  trend
 }
 
-func (e *entry) startSampling() {
-	figures, _ := e.source.figures() // A request will show the error.
-	h := &e.history
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.latest = totalsOf(figures.Stats)
-
-	// The timer must not keep a page alive, with all its stages, after its user has dropped it.
-	ref := weak.Make(e)
-	h.timer = time.AfterFunc(sampleEvery, func() {
-		if e := ref.Value(); e != nil {
-			e.sample()
+// sampleLater takes a sample at each interval, until the source is removed. Its timer
+// must not keep a page alive, with all its stages, after its user has dropped it.
+func sampleLater(ref weak.Pointer[entry]) {
+	time.AfterFunc(sampleEvery, func() {
+		if e := ref.Value(); e != nil && !e.removed.Load() {
+			e.scans.dropUnusedFor(keepUnused)
+			e.history.add(e.source.figures())
+			sampleLater(ref)
 		}
 	})
 }
 
-func (e *entry) sample() {
-	e.scans.dropUnusedFor(keepUnused)
-	figures, err := e.source.figures()
-
-	h := &e.history
+func (h *history) add(f inspect.Figures, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.timer == nil {
-		return
-	}
-	h.timer.Reset(sampleEvery)
-
-	now := totalsOf(figures.Stats)
+	before, now := h.latest, totalsOf(f.Stats)
 	if err != nil && now == (totals{}) { // It could not be read, which does not reset its totals.
-		now = h.latest
+		now = before
 	}
-	if now.Successes > h.latest.Successes {
+	if now.Successes > before.Successes {
 		h.trend.LastSuccess = time.Now()
 	}
-	h.trend.Recent = append(h.trend.Recent, now.since(h.latest))
-	h.trend.Recent = h.trend.Recent[max(len(h.trend.Recent)-samplesKept, 0):]
-	h.latest = now
+	// Totals that were reset have no growth.
+	growth := totals{max(now.Successes-before.Successes, 0), max(now.Retries-before.Retries, 0), max(now.Failures-before.Failures, 0)}
+	h.latest, h.trend.Recent = now, append(h.trend.Recent[max(len(h.trend.Recent)+1-samplesKept, 0):], growth)
 }
 
 // trendAt returns the trend, with LastSuccess brought up to date by the present counts.
 func (h *history) trendAt(present stage.Stats) trend {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	t := h.trend
-	t.Recent = append([]totals{}, t.Recent...)
+	t := trend{append([]totals{}, h.trend.Recent...), h.trend.LastSuccess}
 	if totalsOf(present).Successes > h.latest.Successes {
 		t.LastSuccess = time.Now()
 	}
 	return t
-}
-
-func (h *history) stop() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.timer != nil {
-		h.timer.Stop()
-		h.timer = nil
-	}
 }

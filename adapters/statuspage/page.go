@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"weak"
 
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -51,6 +53,7 @@ type entry struct {
 	history   history
 	scans     scanCache
 	confirmed confirmedAction
+	removed   atomic.Bool
 }
 
 // New returns a page with no sources.
@@ -64,7 +67,9 @@ func (p *Page) Add(name string, source Source) (remove func()) {
 	}
 	e := &entry{source: backendOf(source), scans: scanCache{scans: map[filter]*scan{}}}
 	e.confirmed.serial.Store(rand.Uint64N(1<<62) + 1)
-	e.startSampling()
+	first, _ := e.source.figures() // A request will show the error.
+	e.history.latest = totalsOf(first.Stats)
+	sampleLater(weak.Make(e))
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -74,16 +79,13 @@ func (p *Page) Add(name string, source Source) (remove func()) {
 		e.name = fmt.Sprintf("%s (%d)", name, n)
 	}
 	p.entries = append(p.entries, e)
-	return func() { p.remove(e) }
-}
-
-func (p *Page) remove(e *entry) {
-	e.history.stop()
-	e.scans.dropUnusedFor(0)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.entries = slices.DeleteFunc(p.entries, func(other *entry) bool { return other == e })
+	return func() {
+		e.removed.Store(true)
+		e.scans.dropUnusedFor(0)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.entries = slices.DeleteFunc(p.entries, func(other *entry) bool { return other == e })
+	}
 }
 
 func (p *Page) currentEntries() []*entry {

@@ -1,6 +1,7 @@
 package statuspage
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -29,29 +30,35 @@ type query struct {
 	Serial uint64
 }
 
-// parseQuery refuses unknown parameters if strict is set: in an action, a filter that
-// is misspelled must not choose every item.
-func parseQuery(values url.Values, strict bool) (query, error) {
+// parseQuery is strict with a POST: a filter that is misspelled or empty must not choose every item.
+func parseQuery(values url.Values, post bool) (query, error) {
 	q := query{JSON: values.Get("format") == "json"}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		value := values.Get(name)
-		known, valid := q.set(name, value)
-		switch {
+		if name == "q" {
+			value = strings.TrimSpace(value)
+		}
+		switch known, valid := q.set(name, value); {
 		case known && !valid:
 			return q, fmt.Errorf("the parameter %s cannot be %q", name, clip(value, maxNameBytes))
-		case strict && !known:
+		case post && !known:
 			return q, fmt.Errorf("there is no parameter %q", clip(name, maxNameBytes))
-		case strict && (isBlank(name, value) || len(values[name]) > 1):
+		case post && (value == "" || len(values[name]) > 1):
 			return q, fmt.Errorf("the parameter %s must have one value", name)
 		}
 	}
-	q.Dead = q.Dead || (q.Action != nil && q.Action.onDeadLetters())
+	switch a := q.Action; {
+	case a == nil && post:
+		return q, errors.New("the parameter action is missing; it must be retry, cancel, replay or purge")
+	case a == nil:
+	case post && a.Warning != "" && q.Count == 0:
+		return q, fmt.Errorf("the parameter count is missing; %s needs the most items that it may change", a.Name)
+	case a.onStage == nil:
+		q.Dead = true
+	case q.Dead:
+		return q, fmt.Errorf("%s is for pending items, not for dead letters", a.Name)
+	}
 	return q, nil
-}
-
-// isBlank reports whether a parameter has the same effect as none.
-func isBlank(name, value string) bool {
-	return value == "" || (name == "q" && strings.TrimSpace(value) == "")
 }
 
 func (q *query) set(name, value string) (known, valid bool) {
@@ -63,7 +70,7 @@ func (q *query) set(name, value string) (known, valid bool) {
 	case "list":
 		q.Dead, valid = value == "dead", value == "dead" || value == "pending"
 	case "q":
-		q.Search = strings.TrimSpace(value)
+		q.Search = value
 	case "key":
 		q.Key = value
 	case "group":

@@ -48,18 +48,17 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"name":     func(name string) string { return printable(clip(name, maxNameBytes)) },
 		"linkable": func(name string) bool { return name != "" && len(name) <= maxLinkBytes },
 		"reason":   func(reason string) string { return cmp.Or(reasonLabels[reason], reason) },
-		"health":   func(health string) string { return healthLabels[health] },
+		"health":   healthLabel,
 
 		"number":   withCommas[int],
 		"number64": withCommas[int64],
 		"countOf":  countOf,
 		"add":      func(a, b int) int { return a + b },
 
-		"ago":     func(t time.Time) string { return shortDuration(time.Since(t)) },
-		"until":   dueText,
-		"stale":   func(t time.Time) bool { return time.Since(t) >= sampleEvery },
-		"utc":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"minutes": func(d time.Duration) int { return int(d.Round(time.Minute).Minutes()) },
+		"ago":   func(t time.Time) string { return shortDuration(time.Since(t)) },
+		"until": dueText,
+		"stale": func(t time.Time) bool { return time.Since(t) >= sampleEvery },
+		"utc":   func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	}).Parse(pageHTML + listHTML))
 })
 

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
-	"github.com/retrypipe/retrypipe/internal/inspect"
 )
 
 // How much one response shows.
@@ -95,12 +94,12 @@ func (p *Page) report(e *entry, q query, pending, dead *summary) sourceReport {
 	f, err := e.source.figures()
 	detailed := q.Source != ""
 	if !e.source.hasStats() {
-		f.Pending = pending.scanned
+		f.Pending = pending.Scanned
 	}
 	q.Source = e.name
 	r := sourceReport{
 		Name: e.name, Error: shownText(err), Query: q, HasStats: e.source.hasStats(), HasActions: e.source.hasActions(),
-		Pending: f.Pending, Reasons: pending.reasons, Other: max(f.Pending-pending.scanned, 0), trend: e.history.trendAt(f.Stats),
+		Pending: f.Pending, Reasons: pending.reasons, Other: max(f.Pending-pending.Scanned, 0), trend: e.history.trendAt(f.Stats),
 		Workers: f.Workers, Full: f.Full, OpenBreakers: f.OpenBreakers, BreakerError: shownText(f.BreakerErr),
 		Attempts: f.Attempts, Retries: f.Retries, GivenUp: totalsOf(f.Stats).Failures, Outcomes: f.Outcomes,
 	}
@@ -118,29 +117,33 @@ func (p *Page) report(e *entry, q query, pending, dead *summary) sourceReport {
 		listed, other, breakerErrs = dead, pending, nil
 	}
 	r.List = p.list(listed, breakerErrs, q.Page, detailed)
-	r.List.Elsewhere = other.matched
+	r.List.Elsewhere = other.Matched
 	return r
 }
 
 // list describes the items that a scan matched. Only a detailed list has groups and items.
 func (p *Page) list(found *summary, breakerErrs map[string]error, page int, detailed bool) listing {
-	l := listing{
-		Time: found.began, Complete: found.complete, Error: shownText(found.err),
-		Scanned: found.scanned, Matched: found.matched, Hinted: found.hinted, HintEnd: found.hintEnd,
-	}
+	l := found.listing
 	if !detailed {
-		l.Causes, l.MoreCauses = firstBuckets(found.causes, causesInBrief)
+		l.Causes, l.MoreCauses = firstBuckets(l.Causes, causesInBrief)
+		l.Groups, l.MoreGroups = nil, false
 		return l
 	}
-	l.Causes, l.MoreCauses = firstBuckets(found.causes, bucketsInDetail)
-	l.Groups, l.MoreGroups = firstBuckets(withOutages(found.groups, breakerErrs), bucketsInDetail)
-	l.MoreGroups = l.MoreGroups || found.moreGroups
+	l.Causes, l.MoreCauses = firstBuckets(l.Causes, bucketsInDetail)
+	l.Groups, l.MoreGroups = firstBuckets(withOutages(l.Groups, breakerErrs), bucketsInDetail)
+	l.MoreGroups = l.MoreGroups || found.MoreGroups
 
 	l.Pages = max((len(found.oldest)+itemsPerPage-1)/itemsPerPage, 1)
-	l.Page = min(page+1, l.Pages)
-	l.Items = []itemReport{}
-	for i := (l.Page - 1) * itemsPerPage; i < min(l.Page*itemsPerPage, len(found.oldest)); i++ {
-		l.Items = append(l.Items, p.reportItem(&found.oldest[i]))
+	l.Page, l.Items = min(page+1, l.Pages), []itemReport{}
+	for _, item := range found.oldest[(l.Page-1)*itemsPerPage : min(l.Page*itemsPerPage, len(found.oldest))] {
+		r := itemReport{
+			ID: item.ID, Key: item.Key, Group: item.Group, Reason: reasonOf(&item), Attempts: item.Progress.Attempts,
+			Since: sinceOf(&item), Due: dueOf(&item), Error: shownText(item.Err), Priority: item.Priority, Deadline: item.Deadline,
+		}
+		if p.config.Describe != nil {
+			r.Content = clip(textOf(item.Input, p.config.Describe), maxContentBytes)
+		}
+		l.Items = append(l.Items, r)
 	}
 	return l
 }
@@ -171,15 +174,4 @@ func firstBuckets(buckets []bucket, most int) (shown []bucket, more bool) {
 		shown[i].Error = briefText(shown[i].latest)
 	}
 	return shown, len(buckets) > most
-}
-
-func (p *Page) reportItem(item *inspect.Item) itemReport {
-	r := itemReport{
-		ID: item.ID, Key: item.Key, Group: item.Group, Reason: reasonOf(item), Attempts: item.Progress.Attempts,
-		Since: sinceOf(item), Due: dueOf(item), Error: shownText(item.Err), Priority: item.Priority, Deadline: item.Deadline,
-	}
-	if p.config.Describe != nil && item.Input != nil {
-		r.Content = clip(guarded(func() string { return p.config.Describe(item.Input) }), maxContentBytes)
-	}
-	return r
 }

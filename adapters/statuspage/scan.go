@@ -1,14 +1,15 @@
 package statuspage
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/inspect"
 )
 
@@ -28,48 +29,45 @@ const (
 
 // scan is one pass over the items of a source, on a goroutine of its own.
 type scan struct {
-	cancel   context.CancelFunc
-	done     chan struct{}
-	previous *summary  // of the scan before, if there was one
-	used     time.Time // guarded by scanCache.mu
+	cancel context.CancelFunc
+	done   chan struct{}
+	used   time.Time // guarded by scanCache.mu
 
 	mu      sync.Mutex
 	tally   *tally   // nil once it is done
-	result  *summary // nil until it is done
+	result  *summary // until then, that of the scan before, or nil
 	expires time.Time
 }
 
-func startScan(ctx context.Context, source backend, f filter) *scan {
+func startScan(ctx context.Context, source backend, f filter, previous *summary) *scan {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &scan{cancel: cancel, done: make(chan struct{}), tally: newTally()}
-	go func() {
-		defer close(s.done)
-		defer cancel()
-		m, n := newMatcher(f), 0
-		err := source.each(ctx, f.Dead, func(item *inspect.Item) {
-			n++
-			if n%yieldEvery == 0 {
-				runtime.Gosched()
-			}
-			matched := m.match(item)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.tally.add(item, matched, &m.last)
-		})
-		s.finish(err, ctx.Err() != nil)
-	}()
+	s := &scan{cancel: cancel, done: make(chan struct{}), tally: newTally(), result: previous}
+	m := newMatcher(f)
+	visit := func(item *inspect.Item) {
+		if s.tally.Scanned%yieldEvery == 0 {
+			runtime.Gosched()
+		}
+		matched := m.match(item)
+		s.mu.Lock()
+		s.tally.add(item, matched, m)
+		s.mu.Unlock()
+	}
+	go guard.Run(func() { s.finish(ctx, source.each(ctx, f.Dead, visit)) },
+		func(p *guard.Panic) { s.finish(ctx, fmt.Errorf("panic: %v", p.Value)) })
 	return s
 }
 
-func (s *scan) finish(err error, canceled bool) {
+func (s *scan) finish(ctx context.Context, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.result, s.tally = s.tally.summarize(), nil
-	s.result.complete = err == nil
-	if !canceled { // Viewers who still wait for it get a partial result, not an error.
-		s.result.err = err
+	s.result.Complete = err == nil
+	if ctx.Err() == nil { // Viewers who still wait for a canceled scan get a partial result, not an error.
+		s.result.Error = shownText(err)
 	}
-	s.expires = time.Now().Add(max(reuseFactor*time.Since(s.result.began), minReuse))
+	s.expires = time.Now().Add(max(reuseFactor*time.Since(s.result.Time), minReuse))
+	s.cancel()
+	close(s.done)
 }
 
 // await returns the result. If ctx ends first, it returns the previous one, or what has been read.
@@ -83,20 +81,16 @@ func (s *scan) await(ctx context.Context) *summary {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if found := cmp.Or(s.result, s.previous); found != nil {
-		return found
-	}
-	return s.tally.summarize()
-}
-
-// expiredResult returns the result if it is too old to use, or else nil.
-func (s *scan) expiredResult() *summary {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Now().Before(s.expires) {
-		return nil
+	if s.result == nil {
+		return s.tally.summarize()
 	}
 	return s.result
+}
+
+func (s *scan) hasExpired() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tally == nil && !time.Now().Before(s.expires)
 }
 
 // scanCache lets the viewers of one source share scans. Without it, each update of an
@@ -106,21 +100,21 @@ type scanCache struct {
 	scans map[filter]*scan
 }
 
-// get returns a scan that is under way or fresh. It starts one if there is none.
-func (c *scanCache) get(source backend, f filter) *scan {
+// get returns a scan of a list that is under way or fresh. It starts one if there is none.
+func (c *scanCache) get(source backend, f filter, dead bool) *scan {
+	f.Dead = dead
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.scans[f]
-	if s == nil {
-		s = startScan(context.Background(), source, f)
-	} else if previous := s.expiredResult(); previous != nil {
-		s = startScan(context.Background(), source, f)
-		s.previous = previous
+	if s == nil && len(c.scans) == maxCachedScans {
+		oldest := slices.MinFunc(slices.Collect(maps.Keys(c.scans)), func(a, b filter) int { return c.scans[a].used.Compare(c.scans[b].used) })
+		c.scans[oldest].cancel()
+		delete(c.scans, oldest)
 	}
-	if c.scans[f] == nil && len(c.scans) == maxCachedScans {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(c.scans)), func(a, b *scan) int { return a.used.Compare(b.used) })
-		oldest.cancel()
-		maps.DeleteFunc(c.scans, func(_ filter, s *scan) bool { return s == oldest })
+	if s == nil {
+		s = startScan(context.Background(), source, f, nil)
+	} else if s.hasExpired() {
+		s = startScan(context.Background(), source, f, s.result)
 	}
 	c.scans[f], s.used = s, time.Now()
 	return s

@@ -28,19 +28,19 @@ func withOutages(groups []bucket, breakerErrs map[string]error) []bucket {
 // else the groups that are stuck, or else the causes. They describe pending items, so the
 // banner leaves with them, and its ages outlast a restart.
 func stuckOf(pending *summary, breakerErrs map[string]error) []bucket {
-	if err := breakerErrs[""]; err != nil && pending.matched > 0 {
-		whole := bucket{cause: cause{Reason: "breaker"}, Count: pending.matched, latest: err}
-		for _, b := range pending.causes {
+	if err := breakerErrs[""]; err != nil && pending.Matched > 0 {
+		whole := bucket{cause: cause{Reason: "breaker"}, Count: pending.Matched, latest: err}
+		for _, b := range pending.Causes {
 			if b.latest != nil {
 				whole.Since = earliest(whole.Since, b.Since)
 			}
 		}
 		return []bucket{whole}
 	}
-	if groups := onlyStuck(withOutages(pending.groups, breakerErrs)); len(groups) > 0 {
+	if groups := onlyStuck(withOutages(pending.Groups, breakerErrs)); len(groups) > 0 {
 		return groups
 	}
-	return onlyStuck(pending.causes)
+	return onlyStuck(pending.Causes)
 }
 
 // onlyStuck returns the buckets that are blocked, and then those that have long been failing.

@@ -19,19 +19,10 @@ const (
 
 // summary is what a scan has found at one moment. It never changes, so viewers can share it.
 type summary struct {
-	began    time.Time
-	complete bool
-	err      error
-	scanned  int
-	reasons  map[string]int // of the scanned items; the fields below cover those that match
-
-	matched        int
-	newest         time.Time // the latest result of sinceOf
-	hinted         int       // see isHinted
-	hintEnd        time.Time // the latest
-	causes, groups []bucket
-	moreGroups     bool // groups past maxGroups were left out
-	oldest         []inspect.Item
+	listing                // with all causes and groups, and no items yet
+	reasons map[string]int // of all the scanned items, also those that do not match
+	newest  time.Time      // the latest result of sinceOf
+	oldest  []inspect.Item
 }
 
 // tally builds a summary.
@@ -39,9 +30,10 @@ type tally struct {
 	summary
 	byCause map[cause]*bucket
 	byGroup map[string]*bucket
-	// oldest is cut back to maxOldest whenever it has twice as many. From then on an
-	// item must be older than cutoff to enter.
-	cutoff *time.Time
+	trimmed bool // oldest begins with maxOldest sorted items, and only an older one can enter
+	// The latest items in a row with one reason are not in reasons yet. That spares each a map access (BenchmarkMillionItems/group).
+	runReason string
+	runLength int
 }
 
 // cause is why items are stuck. Its ErrorKind is zero for a group, and for all errors past maxCauses.
@@ -66,59 +58,67 @@ type bucket struct {
 }
 
 func newTally() *tally {
-	empty := summary{began: time.Now(), reasons: map[string]int{}}
-	return &tally{summary: empty, byCause: map[cause]*bucket{}, byGroup: map[string]*bucket{}}
+	t := &tally{byCause: map[cause]*bucket{}, byGroup: map[string]*bucket{}}
+	t.Time, t.reasons = time.Now(), map[string]int{}
+	return t
 }
 
-func (t *tally) add(item *inspect.Item, matched bool, facts *errorFacts) {
+// add counts an item that m has just been asked about.
+func (t *tally) add(item *inspect.Item, matched bool, m *matcher) {
 	reason := reasonOf(item)
-	t.scanned++
-	t.reasons[reason]++
+	if reason != t.runReason {
+		t.startRun(reason)
+	}
+	t.runLength++
+	t.Scanned++
 	if !matched {
 		return
 	}
-	t.matched++
+	t.Matched++
 	since := sinceOf(item)
 	t.newest = later(t.newest, since)
 	if isHinted(item) {
-		t.hinted++
-		t.hintEnd = later(t.hintEnd, item.Progress.NotBefore)
+		t.Hinted++
+		t.HintEnd = later(t.HintEnd, item.Progress.NotBefore)
 	}
-	t.addToCause(item, reason, facts)
-	t.addToGroup(item, reason, facts)
-	if t.cutoff != nil && compareAge(since, *t.cutoff) >= 0 {
-		return
+	t.causeOf(cause{reason, m.kind}).add(item, m.raw)
+	t.addToGroup(item, reason, m.raw)
+	if !t.trimmed || compareAge(since, sinceOf(&t.oldest[maxOldest-1])) < 0 {
+		t.oldest = append(t.oldest, *item)
 	}
-	t.oldest = append(t.oldest, *item)
 	if len(t.oldest) == 2*maxOldest {
 		t.trimOldest()
-		t.cutoff = new(sinceOf(&t.oldest[maxOldest-1]))
 	}
+}
+
+func (t *tally) startRun(reason string) {
+	if t.runLength > 0 {
+		t.reasons[t.runReason] += t.runLength
+	}
+	t.runReason, t.runLength = reason, 0
 }
 
 func (t *tally) trimOldest() {
 	slices.SortStableFunc(t.oldest, func(a, b inspect.Item) int { return compareAge(sinceOf(&a), sinceOf(&b)) })
-	t.oldest = t.oldest[:min(len(t.oldest), maxOldest)]
+	t.oldest, t.trimmed = t.oldest[:min(len(t.oldest), maxOldest)], len(t.oldest) >= maxOldest
 }
 
-func (t *tally) addToCause(item *inspect.Item, reason string, facts *errorFacts) {
-	key := cause{reason, facts.kind}
+func (t *tally) causeOf(key cause) *bucket {
 	b := t.byCause[key]
-	if b == nil && len(t.byCause) >= maxCauses && key.ErrorKind != noError {
-		key.ErrorKind = 0
-		b = t.byCause[key]
+	if b == nil && len(t.byCause) >= maxCauses && key.ErrorKind != noError && key.ErrorKind != 0 {
+		return t.causeOf(cause{Reason: key.Reason})
 	}
 	if b == nil {
 		b = &bucket{cause: key}
 		t.byCause[key] = b
 	}
-	b.add(item, facts)
+	return b
 }
 
 // addToGroup counts every item of a group, and gives the group a reason if the item is
 // held with it or has failed. Healthy groups get at most half of the room, so that they
 // cannot crowd out the others.
-func (t *tally) addToGroup(item *inspect.Item, reason string, facts *errorFacts) {
+func (t *tally) addToGroup(item *inspect.Item, reason, raw string) {
 	if item.Group == "" {
 		return
 	}
@@ -127,7 +127,7 @@ func (t *tally) addToGroup(item *inspect.Item, reason string, facts *errorFacts)
 	b := t.byGroup[item.Group]
 	if b == nil {
 		if len(t.byGroup) >= maxGroups || (!troubled && len(t.byGroup) >= maxGroups/2) {
-			t.moreGroups = t.moreGroups || troubled
+			t.MoreGroups = t.MoreGroups || troubled
 			return
 		}
 		b = &bucket{Group: item.Group}
@@ -140,10 +140,10 @@ func (t *tally) addToGroup(item *inspect.Item, reason string, facts *errorFacts)
 	if held || b.Reason == "" {
 		b.Reason = reason
 	}
-	b.add(item, facts)
+	b.add(item, raw)
 }
 
-func (b *bucket) add(item *inspect.Item, facts *errorFacts) {
+func (b *bucket) add(item *inspect.Item, raw string) {
 	b.Count++
 	b.Due = earliest(b.Due, dueOf(item))
 	if item.Err != nil || b.Group == "" { // A polled item may be far older than its group's trouble.
@@ -152,9 +152,13 @@ func (b *bucket) add(item *inspect.Item, facts *errorFacts) {
 	if item.Err == nil {
 		return
 	}
-	b.Varied = b.Varied || (b.latest != nil && facts.raw != b.raw)
-	if failed := failedAt(item); b.latest == nil || failed.After(b.failed) {
-		b.latest, b.failed, b.raw = item.Err, failed, facts.raw
+	b.Varied = b.Varied || (b.latest != nil && raw != b.raw)
+	failed := sinceOf(item) // An earlier time has to do where that of the failure is not known.
+	if p := &item.Progress; !p.Due.IsZero() {
+		failed = p.Due.Add(-p.Previous)
+	}
+	if b.latest == nil || failed.After(b.failed) {
+		b.latest, b.failed, b.raw = item.Err, failed, raw
 	}
 }
 
@@ -190,15 +194,15 @@ func compareAge(a, b time.Time) int {
 
 func (t *tally) summarize() *summary {
 	t.trimOldest()
+	t.startRun("")
 	s := t.summary
 	s.reasons, s.oldest = maps.Clone(t.reasons), slices.Clone(t.oldest)
-	s.causes, s.groups = oldestFirst(t.byCause), oldestFirst(t.byGroup)
+	s.Causes, s.Groups = oldestFirst(t.byCause), oldestFirst(t.byGroup)
 	return &s
 }
 
 // oldestFirst sorts buckets, and leaves out the groups that are healthy.
-func oldestFirst[K comparable](buckets map[K]*bucket) []bucket {
-	var sorted []bucket
+func oldestFirst[K comparable](buckets map[K]*bucket) (sorted []bucket) {
 	for _, b := range buckets {
 		if b.Reason != "" {
 			sorted = append(sorted, *b)
