@@ -119,13 +119,8 @@ func (b *Budget) Withdraw(now time.Time) bool {
 // add raises the balance, up to the capacity. It writes nothing to a full budget, so that goroutines do not
 // compete for the balance while all calls succeed.
 func (b *Budget) add(units int64) {
-	for {
-		old := b.balance.Load()
-		if old == b.capacity {
-			return
-		}
-		swapped := b.balance.CompareAndSwap(old, min(old+units, b.capacity))
-		if swapped {
+	for old := b.balance.Load(); old < b.capacity; old = b.balance.Load() {
+		if b.balance.CompareAndSwap(old, min(old+units, b.capacity)) {
 			return
 		}
 	}

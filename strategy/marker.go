@@ -6,21 +6,20 @@ import (
 )
 
 // Permanent marks err as not worth a retry. Nil stays nil.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &marker{err, advice{permanent: true}}
-}
+func Permanent(err error) error { return mark(err, advice{permanent: true}) }
 
 // RetryAfter marks err with the least time to wait before a retry, such as a server's Retry-After.
 // The strategy's delay is added to it. Nil stays nil, and a negative d counts as 0.
 // In a stage's stream, such a failure spends no attempt. Use a d of 0 for a refusal that names no time, such as a 429 with no header.
 func RetryAfter(err error, d time.Duration) error {
+	return mark(err, advice{hinted: true, hint: max(d, 0)})
+}
+
+func mark(err error, a advice) error {
 	if err == nil {
 		return nil
 	}
-	return &marker{err, advice{hinted: true, hint: max(d, 0)}}
+	return &marker{err, a}
 }
 
 // IsPermanent reports whether err, or any error that it wraps or joins, is marked by [Permanent].
@@ -35,11 +34,8 @@ func Hint(err error) (time.Duration, bool) {
 
 // advice is what markers say about a retry.
 type advice struct {
-	hint      time.Duration
-	hinted    bool
-	permanent bool
-	// unavailable is set by Unavailable.
-	unavailable bool
+	hint                           time.Duration
+	hinted, permanent, unavailable bool
 }
 
 // merge combines two markers: the longer hint wins, and so does Permanent.
@@ -48,42 +44,24 @@ func (a advice) merge(b advice) advice {
 }
 
 // adviceOf combines all the markers in err's tree. errors.As would stop at the first, and allocate.
+//
+//nolint:errorlint // it does the unwrapping
 func adviceOf(err error) (all advice) {
-	for {
-		switch e := err.(type) { //nolint:errorlint // this loop does the unwrapping
-		case *marker:
-			all, err = all.merge(e.advice), e.err
-		case interface{ As(any) bool }:
-			return all.merge(adviceBehindAs(e))
-		case interface{ Unwrap() error }:
-			err = e.Unwrap()
-		case interface{ Unwrap() []error }:
-			return all.merge(adviceOfAll(e.Unwrap()))
-		default:
-			return all
-		}
-	}
-}
-
-func adviceOfAll(errs []error) (all advice) {
-	for _, err := range errs {
-		all = all.merge(adviceOf(err))
-	}
-	return all
-}
-
-// adviceBehindAs is adviceOf for the multi-error types that show some of their members only to errors.As.
-func adviceBehindAs(err interface{ As(any) bool }) (all advice) {
 	switch e := err.(type) {
+	case *marker:
+		return e.merge(adviceOf(e.err))
 	case interface{ Unwrap() error }:
 		all = adviceOf(e.Unwrap())
 	case interface{ Unwrap() []error }:
-		all = adviceOfAll(e.Unwrap())
+		for _, member := range e.Unwrap() {
+			all = all.merge(adviceOf(member))
+		}
 	}
-	var m *marker
-	found := err.As(&m)
-	if found && m != nil {
-		all = all.merge(adviceOf(m))
+	// Some multi-error types show some of their members only to errors.As.
+	if e, ok := err.(interface{ As(any) bool }); ok {
+		if m := (*marker)(nil); e.As(&m) && m != nil {
+			all = all.merge(adviceOf(m))
+		}
 	}
 	return all
 }

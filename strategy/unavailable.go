@@ -14,12 +14,7 @@ import (
 
 // Unavailable marks err as the service's fault, and not the item's. A breaker holds
 // an item with such an error until the service is back. Nil stays nil.
-func Unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &marker{err, advice{unavailable: true}}
-}
+func Unavailable(err error) error { return mark(err, advice{unavailable: true}) }
 
 // IsUnavailable reports whether err looks like the service's fault. It does if it is
 // not marked [Permanent], and it is, wraps or joins one of these:
@@ -47,10 +42,7 @@ func looksUnavailable(err error) bool {
 			return strings.HasPrefix(e.SQLState(), prefix)
 		})
 	}
-	if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() {
-		return true
-	}
-	if connectionClosed(err) {
+	if e, ok := err.(interface{ Timeout() bool }); (ok && e.Timeout()) || connectionClosed(err) {
 		return true
 	}
 	switch e := err.(type) {
