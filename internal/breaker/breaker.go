@@ -149,27 +149,24 @@ func (b *Breaker) StartProbe(now time.Duration) {
 	b.probes++
 	b.nextProbe = instant.After(now, b.pause(now))
 	if b.open && b.probes == 2 {
-		b.changes++ // See FirstProbeOver.
+		b.changes++ // See Confirm.
 	}
 }
 
 // ProbeNow ends the pause before the next probe, but not a hint.
 func (b *Breaker) ProbeNow(now time.Duration) { b.nextProbe = min(b.nextProbe, now) }
 
-// FirstProbeOver reports whether b is open, and its first probe has failed or has
-// outlasted a whole pause.
-func (b *Breaker) FirstProbeOver() bool { return b.open && (b.probeFailed || b.probes > 1) }
-
-// OpenedAt returns when b, which must be open, opened.
-func (b *Breaker) OpenedAt() time.Duration { return b.pacedFrom }
-
-// Confirm says that b, which must be open, is open because of an outage.
-func (b *Breaker) Confirm() {
-	b.confirmed = true
-	b.changes++
+// Confirm reports whether b, which must be open, is so because of an outage. It is once it has
+// been open for least, and its first probe has failed or has outlasted a whole pause.
+func (b *Breaker) Confirm(now, least time.Duration) bool {
+	if !b.confirmed && (b.probeFailed || b.probes > 1) && now-b.pacedFrom >= least {
+		b.confirmed = true
+		b.changes++
+	}
+	return b.confirmed
 }
 
-// Confirmed reports whether Confirm was called since the last success.
+// Confirmed reports whether Confirm has said so since the last success.
 func (b *Breaker) Confirmed() bool { return b.confirmed }
 
 func (b *Breaker) pause(now time.Duration) time.Duration {

@@ -51,9 +51,9 @@ func TestTheFirstProbeSinceItOpenedIsOverWhenTheSecondStarts(t *testing.T) {
 	b.StartProbe(2 * sec)
 	fail(b, 3*sec)
 	b.StartProbe(4 * sec)
-	require.False(t, b.FirstProbeOver())
+	require.False(t, b.Confirm(5*sec, 0))
 	b.StartProbe(5 * sec)
-	require.True(t, b.FirstProbeOver())
+	require.True(t, b.Confirm(5*sec, 0))
 }
 
 func TestStagesProbeInTheOrderInWhichTheyAsked(t *testing.T) {
@@ -79,7 +79,8 @@ func TestOtherStagesHearOfEachChangeThatConcernsThem(t *testing.T) {
 		{"it opens", true, func() { fail(b, sec) }},
 		{"a probe starts", false, func() { b.StartProbe(2 * sec) }},
 		{"the next probe comes early", false, func() { b.ProbeNow(2 * sec) }},
-		{"the outage is confirmed", true, b.Confirm},
+		{"that one starts too", true, func() { b.StartProbe(2 * sec) }},
+		{"the outage is confirmed", true, func() { b.Confirm(2*sec, 0) }},
 		{"the first stage leaves the line", false, func() { b.Queue(&first, false) }},
 		{"it closes", true, func() { b.Succeed(b.Mark()) }},
 	} {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -8,31 +9,9 @@ import (
 	"github.com/retrypipe/retrypipe/internal/limit"
 )
 
-// idleLimitMemory is how long a group with no items keeps the limit that it has found.
-const idleLimitMemory = 10 * time.Minute
-
-// newLimit returns the adaptive limit of a new group, or nil if there is none.
-func (e *Engine) newLimit() *limit.Limit {
-	if !e.config.Adaptive {
-		return nil
-	}
-	return new(limit.New(e.ceiling()))
-}
-
+// ceiling returns the most that the adaptive limit of a group can be.
 func (e *Engine) ceiling() int {
-	if e.config.GroupWorkers > 0 {
-		return min(e.config.GroupWorkers, e.config.Workers)
-	}
-	return e.config.Workers
-}
-
-func (e *Engine) setCeilings() {
-	for g := range e.allGroups {
-		if g.limit != nil {
-			g.limit.SetCeiling(e.ceiling())
-			e.touch(g)
-		}
-	}
+	return min(cmp.Or(e.config.GroupWorkers, math.MaxInt), e.config.Workers)
 }
 
 // limitRoom returns how many more calls the adaptive limit of g allows now.
@@ -41,35 +20,6 @@ func (e *Engine) limitRoom(g *group) int {
 		return math.MaxInt
 	}
 	return g.limit.Free(e.now)
-}
-
-// limitMemory returns how long g, which has no items, is worth keeping for its limit.
-func (e *Engine) limitMemory(g *group) time.Duration {
-	if g.limit == nil || !g.limit.HasMoved() {
-		return 0
-	}
-	return idleLimitMemory
-}
-
-// recountLimit updates what g adds to the sum of the limits.
-func (e *Engine) recountLimit(g *group, forget bool) {
-	value := g.limit.Value()
-	if forget {
-		value = 0
-	}
-	e.limitSum += value - g.limitValue
-	g.limitValue = value
-}
-
-func (e *Engine) startLimit(c *Call) {
-	if l := c.group.limit; l != nil {
-		c.permit = l.Start(e.now)
-	}
-}
-
-// restartLimit keeps the wait before a late start out of the call's latency.
-func (e *Engine) restartLimit(c *Call) {
-	c.permit = c.permit.Delay(e.now)
 }
 
 // endLimit tells the limit what came of c. A batch is one call, which has failed if most of its

@@ -75,7 +75,7 @@ func (e *Engine) Admit(t *Traits) ID {
 	e.pending++
 	e.notePeak()
 	if e.config.Ordered {
-		e.order.Add(&e.order.all, id)
+		e.order.Reserve(id).PushBack(&e.order.all, id)
 	}
 	if t == nil {
 		if e.stopped || e.outages.troubled() {

@@ -7,8 +7,8 @@ import (
 
 // backlog is what a group needs for MaxBacklog.
 type backlog struct {
-	size      int        // its items that have no outcome
-	refusable slab.Chain // those that replaced no other, oldest first
+	size      int       // its items that have no outcome
+	refusable slab.List // those that replaced no other, oldest first
 }
 
 func (e *Engine) joinBacklog(g *group, id ID, it *item) {
@@ -17,7 +17,7 @@ func (e *Engine) joinBacklog(g *group, id ID, it *item) {
 	}
 	g.backlog.size++
 	if !it.has(replacement) {
-		e.backlog.Add(&g.backlog.refusable, id)
+		e.backlog.Reserve(id).PushBack(&g.backlog.refusable, id)
 	}
 	e.touch(g)
 }
@@ -38,12 +38,12 @@ func (e *Engine) limitBacklog(g *group) {
 	if g.hintEnd <= e.now && !g.guard.isOpen() {
 		return
 	}
-	for id := g.backlog.refusable.Last(); id != 0 && g.backlog.size > e.config.MaxBacklog && !e.stopped; {
-		older := e.backlog.Prev(id)
-		if it := e.items.Get(id); it.state != running {
-			e.detach(id, it)
-			e.end(id, hooks.Declined, GroupFull)
+	for id := range e.backlog.Backward(&g.backlog.refusable) {
+		if g.backlog.size <= e.config.MaxBacklog || e.stopped {
+			return
 		}
-		id = older
+		if it := e.items.Get(id); it.state != running {
+			e.drop(id, it, hooks.Declined, GroupFull)
+		}
 	}
 }

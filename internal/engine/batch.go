@@ -11,25 +11,8 @@ type batches struct {
 	lastHalves uint32
 }
 
-// batchMember is what a batch stage keeps for an item that has a weight, a key or a half.
-type batchMember struct {
-	weight int       // under MaxWeight
-	half   uint32    // names the half of a batch that it is in, if it is marked inHalf
-	load   batchLoad // what it adds to its group's, if it is marked loaded
-}
-
-// batchLoad sums up what the ready items of a group would bring to a batch, beside themselves.
-type batchLoad struct {
-	followers int32 // the items queued behind their keys, under SameKey
-	blocking  int32 // those of them with an item queued behind their key, without SameKey
-	weight    int64
-}
-
-func (l *batchLoad) add(m *batchLoad, sign int32) {
-	l.followers += sign * m.followers
-	l.blocking += sign * m.blocking
-	l.weight += int64(sign) * m.weight
-}
+// batchLoad sums up the ready items of a group, and those that are queued behind their keys.
+type batchLoad struct{ queued, weight int64 }
 
 func (e *Engine) batched() bool { return e.config.BatchSize > 1 }
 
@@ -40,55 +23,30 @@ func (e *Engine) weightOf(id ID) int {
 	return e.members.At(id).weight
 }
 
-func (e *Engine) halfOf(id ID, it *item) uint32 {
-	if !it.has(inHalf) {
+func (e *Engine) halfOf(id ID) uint32 {
+	if !e.items.Get(id).has(inHalf) {
 		return 0
 	}
 	return e.members.At(id).half
 }
 
-// startLingering is told that an item has become ready.
-func (e *Engine) startLingering(g *group, id ID, it *item) {
-	e.links.SetTime(id, e.now)
-	if e.config.MaxWeight > 0 || e.keys.used() {
-		e.addToLoad(g, id, it)
-	}
-}
-
-func (e *Engine) addToLoad(g *group, id ID, it *item) {
-	load := batchLoad{weight: int64(e.weightOf(id))}
-	switch k := e.keys.of(id); {
-	case k == nil || k.queued.Len() == 0:
-	case e.config.SameKey:
-		load.followers = int32(k.queued.Len())
-		load.weight += k.queuedWeight
-	default:
-		load.blocking = 1
-	}
-	if load != (batchLoad{}) {
-		it.marks |= loaded
-		e.members.At(id).load = load
-		g.load.add(&load, +1)
-	}
-}
-
-func (e *Engine) removeFromLoad(g *group, id ID, it *item) {
-	if it.has(loaded) {
-		it.marks &^= loaded
-		g.load.add(&e.members.At(id).load, -1)
+// addLoad is told that an item has joined (+1) or left (-1) the ready items of g.
+func (e *Engine) addLoad(g *group, id ID, sign int64) {
+	g.load.weight += sign * int64(e.weightOf(id))
+	if k := e.keys.of(id); k != nil {
+		g.load.queued += sign * int64(k.queued.Len())
+		g.load.weight += sign * k.queuedWeight
 	}
 }
 
 // noteQueued is told that id has joined (+1) or left (-1) the queue of k.
 func (e *Engine) noteQueued(k *keyQueue, id ID, sign int64) {
-	k.queuedWeight += sign * int64(e.weightOf(id))
-	if k.head == 0 {
-		return
-	}
-	if head := e.items.Get(k.head); head.state.ready() {
+	weight := sign * int64(e.weightOf(id))
+	k.queuedWeight += weight
+	if k.head != 0 && e.items.Get(k.head).state.ready() {
 		g := e.groupOf(k.head)
-		e.removeFromLoad(g, k.head, head)
-		e.addToLoad(g, k.head, head)
+		g.load.queued += sign
+		g.load.weight += weight
 		e.touch(g)
 	}
 }
@@ -100,67 +58,52 @@ func (e *Engine) lingersUntil(g *group) time.Duration {
 	if c.Linger == 0 || e.batches.flush {
 		return 0
 	}
-	full := q.size+int(g.load.followers) >= c.BatchSize || (c.MaxWeight > 0 && g.load.weight >= int64(c.MaxWeight))
-	if full || !e.batched() || g.load.blocking > 0 || q.firstAlone() != 0 || q.firstHalf() != 0 {
+	full := q.size+int(g.load.queued) >= c.BatchSize || (c.MaxWeight > 0 && g.load.weight >= int64(c.MaxWeight))
+	blocksKey := g.load.queued > 0 && !c.SameKey
+	if full || blocksKey || !e.batched() || q.alone.Len()+q.halves.Len() > 0 {
 		return 0
 	}
 	return instant.After(e.readySince(q), c.Linger)
 }
 
-func (e *Engine) updateFlush() {
-	e.batches.flush = e.closed || e.full()
-	if e.batches.flush {
-		e.wakeGroupsOf(&e.lingering, instant.Never)
-	}
-}
-
-// fillBatch adds the next batch of g to c.
+// fillBatch adds the next batch of g to c. A half takes in no other items.
 func (e *Engine) fillBatch(c *Call, g *group) {
-	if g.ready.firstHalf() != 0 {
-		e.fillFromHalf(c, g)
-		return
-	}
-	if e.config.MaxWeight == 0 && !e.keys.used() {
+	half, weightLeft := e.halfOf(e.peekReady(&g.ready)), e.config.MaxWeight
+	if half == 0 && e.config.MaxWeight == 0 && !e.keys.used() {
 		e.takeInTurn(c, g, e.config.BatchSize)
 		return
 	}
-	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
+	makeRoom := func(id ID) bool {
+		if len(c.Jobs) > 0 && (len(c.Jobs) == e.config.BatchSize || e.weightOf(id) > weightLeft || e.halfOf(id) != half) {
+			return false
+		}
+		weightLeft -= e.weightOf(id)
+		return true
+	}
 	for g.ready.size > 0 {
 		id := e.peekReady(&g.ready)
-		if !room.take(e.weightOf(id), len(c.Jobs)) {
-			break
+		if !makeRoom(id) {
+			return
 		}
 		e.takeTurn(c, g, id)
-		if e.config.SameKey {
-			e.addFollowers(c, g, id, &room)
+		if k := e.keys.of(id); k != nil && e.config.SameKey {
+			e.addFollowers(c, g, k, makeRoom)
 		}
 	}
 }
 
-// batchRoom is what still fits in a batch.
-type batchRoom struct{ items, weight int }
-
-// take makes room for an item, if it fits beside the n that the batch has.
-func (r *batchRoom) take(weight, n int) bool {
-	if n > 0 && (r.items == 0 || weight > r.weight) {
-		return false
-	}
-	r.items--
-	r.weight -= weight
-	return true
-}
-
-// fillFromHalf adds the oldest half of a batch to c. A half takes in no other items.
-func (e *Engine) fillFromHalf(c *Call, g *group) {
-	half := e.members.At(g.ready.firstHalf()).half
-	room := batchRoom{e.config.BatchSize, e.config.MaxWeight}
-	for id := g.ready.firstHalf(); id != 0; id = g.ready.firstHalf() {
-		if e.members.At(id).half != half || !room.take(e.weightOf(id), len(c.Jobs)) {
-			break
+// addFollowers adds to c the items that are queued in k, for as long as they fit and could be
+// called now. They keep their place in the queue, in case they need another call.
+func (e *Engine) addFollowers(c *Call, g *group, k *keyQueue, makeRoom func(ID) bool) {
+	for id := range e.links.Forward(&k.queued) {
+		it := e.items.Get(id)
+		callable := e.groupOf(id) == g && max(e.links.Time(id), e.notBeforeOf(id, it)) <= e.now && !it.has(mustRunAlone|noAttempts)
+		if !callable || !makeRoom(id) {
+			return
 		}
-		e.removeReady(g, id, e.items.Get(id))
+		e.setToHold(id, it, false)
+		it.marks = it.marks&^scheduled | follower
 		e.addJob(c, id)
-		e.addFollowers(c, g, id, &room)
 	}
 }
 

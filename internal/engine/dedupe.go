@@ -61,8 +61,8 @@ func (e *Engine) takePlace(old ID, oldItem *item, id ID, it *item) {
 	e.links.SetTime(old, 0)
 	e.move(it, oldItem.state)
 	if e.batched() {
-		e.removeFromLoad(g, old, oldItem)
-		e.addToLoad(g, id, it)
+		e.addLoad(g, old, -1)
+		e.addLoad(g, id, +1)
 		e.touch(g)
 	}
 }

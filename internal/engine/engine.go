@@ -133,7 +133,7 @@ type Engine struct {
 	outages  outages
 	schedule schedule
 	order    arrivalOrder // under Ordered
-	backlog  slab.Chains  // under MaxBacklog
+	backlog  slab.Links   // under MaxBacklog
 
 	attempts, retries int64
 	outcomes          [hooks.Superseded + 1]int64
@@ -141,7 +141,7 @@ type Engine struct {
 
 // New returns an engine with no items.
 func New(c Config) *Engine {
-	shortcuts := c.features().shortcuts()
+	shortcuts := c.shortcuts()
 	c.MaxPending, c.Workers = c.PendingLimit(), c.WorkerLimit()
 	c.MaxAttempts, c.BatchSize = cmp.Or(c.MaxAttempts, DefaultMaxAttempts), max(c.BatchSize, 1)
 	e := &Engine{config: c, shortcuts: shortcuts}
@@ -149,7 +149,11 @@ func New(c Config) *Engine {
 	e.waiting = wheel.New(&e.links)
 	e.schedule.deadlines = wheel.New(&e.schedule.deadlineLinks)
 	e.initOutages()
-	e.initGroups()
+	if c.Grouped {
+		e.byName = map[string]*group{}
+	} else {
+		e.addGroup(&e.only)
+	}
 	return e
 }
 
@@ -159,7 +163,12 @@ func (e *Engine) Pause(paused bool) { e.paused = paused }
 // SetWorkers changes the most calls at once. It interrupts none.
 func (e *Engine) SetWorkers(n int) {
 	e.config.Workers = min(max(n, 1), e.config.MaxPending)
-	e.setCeilings()
+	for _, g := range e.everyGroup {
+		if g.limit != nil {
+			g.limit.SetCeiling(e.ceiling())
+			e.touch(g)
+		}
+	}
 }
 
 // MaxWorkers returns the most calls at once.
@@ -179,8 +188,7 @@ func (e *Engine) Stop() bool {
 	for id, it := range e.all {
 		// Queued items follow the first of their key, so its results keep their order.
 		if it.state.listed() {
-			e.unlist(id, it)
-			e.end(id, hooks.Canceled, Stopped)
+			e.drop(id, it, hooks.Canceled, Stopped)
 		}
 	}
 	return true

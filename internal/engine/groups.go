@@ -1,12 +1,15 @@
 package engine
 
 import (
+	"container/ring"
+	"maps"
+	"slices"
 	"time"
 
+	"github.com/retrypipe/retrypipe/internal/heap"
 	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/limit"
 	"github.com/retrypipe/retrypipe/internal/slab"
-	"github.com/retrypipe/retrypipe/internal/wheel"
 )
 
 // groups holds the ready items, group by group, and knows whose turn it is. An
@@ -18,28 +21,29 @@ type groups struct {
 	only    group
 	members slab.Column[member] // by item, with groups or batches
 	touched []*group
-	*groupTable
+
+	everyGroup []*group
+	byName     map[string]*group
+	turns      ring.Ring // the groups that can start a call now follow this element
+	resting    groupHeap // those that wait for an instant
+	lingering  groupHeap // those that wait for a fuller batch
 
 	runnable  int // the sum over the groups
 	startable int // likewise
 	limitSum  int // of their adaptive limits
 }
 
-// groupTable is replaced to give its memory back.
-type groupTable struct {
-	byName     map[string]*group
-	byID       []*group
-	groupLinks slab.Links
-	turns      slab.List   // the groups that can start a call now
-	resting    wheel.Wheel // those that wait for an instant
-	lingering  wheel.Wheel // those that wait for a fuller batch
-}
+type groupHeap = heap.Heap[time.Duration, *group]
 
 type group struct {
 	name    string
-	id      slab.ID
-	list    groupList
+	index   int // in everyGroup
 	touched bool
+
+	list      groupList
+	turn      ring.Ring     // its element in the turns
+	until     time.Duration // its key in a heap
+	heapIndex int
 
 	ready     readyQueue
 	load      batchLoad
@@ -62,8 +66,9 @@ type group struct {
 }
 
 type member struct {
-	group *group
-	batchMember
+	group  *group
+	weight int    // under MaxWeight
+	half   uint32 // names the half of a batch that it is in, if it is marked inHalf
 }
 
 type groupList uint8
@@ -75,32 +80,31 @@ const (
 	inLingering
 )
 
-func (e *Engine) initGroups() {
-	e.newGroupTable()
-	if !e.config.Grouped {
-		e.addGroup(&e.only)
-		e.only.limit = e.newLimit()
-		e.touch(&e.only)
-	}
-}
-
-func (e *Engine) newGroupTable() {
-	t := new(groupTable)
-	t.resting, t.lingering = wheel.New(&t.groupLinks), wheel.New(&t.groupLinks)
-	if e.config.Grouped {
-		t.byName = map[string]*group{}
-	}
-	e.groupTable = t
-}
-
 func (e *Engine) addGroup(g *group) {
-	g.id, g.list = e.groupLinks.Alloc(), inNoList
-	for int(g.id) >= len(e.byID) {
-		e.byID = append(e.byID, nil, nil)
+	g.index, g.turn.Value, g.guard = len(e.everyGroup), g, e.newGroupGuard(g)
+	if e.config.Adaptive {
+		g.limit = new(limit.New(e.ceiling()))
 	}
-	e.byID[g.id] = g
-	if e.config.Grouped {
-		e.byName[g.name] = g
+	e.everyGroup = append(e.everyGroup, g)
+	e.touch(g)
+}
+
+func (e *Engine) forgetGroup(g *group) {
+	e.limitSum -= g.limitValue
+	if g.guard != nil {
+		e.countGuard(g.guard, guardState{})
+		g.guard.claim = noSlot
+	}
+	delete(e.byName, g.name)
+	left := len(e.everyGroup) - 1
+	last := e.everyGroup[left]
+	last.index, e.everyGroup[g.index] = g.index, last
+	e.everyGroup = slices.Delete(e.everyGroup, left, left+1)
+
+	// MaxPending does not bound this memory, since a group can outlast its items.
+	if size := cap(e.everyGroup); size >= largeBuffer && left < size/4 {
+		e.everyGroup, e.byName = slices.Clone(e.everyGroup), maps.Collect(maps.All(e.byName))
+		e.resting, e.lingering = slices.Clone(e.resting), slices.Clone(e.lingering)
 	}
 }
 
@@ -109,15 +113,6 @@ func (e *Engine) groupOf(id ID) *group {
 		return e.members.At(id).group
 	}
 	return &e.only
-}
-
-// allGroups yields the groups. The loop must not call update.
-func (e *Engine) allGroups(yield func(*group) bool) {
-	for _, g := range e.byID {
-		if g != nil && !yield(g) {
-			return
-		}
-	}
 }
 
 func (e *Engine) joinGroup(id ID, it *item, t *Traits) {
@@ -129,8 +124,8 @@ func (e *Engine) joinGroup(id ID, it *item, t *Traits) {
 	}
 	g := e.byName[t.Group]
 	if g == nil {
-		g = &group{name: t.Group, limit: e.newLimit()}
-		g.guard = e.newGroupGuard(g)
+		g = &group{name: t.Group}
+		e.byName[g.name] = g
 		e.addGroup(g)
 	}
 	g.size++
@@ -147,6 +142,21 @@ func (e *Engine) leaveGroup(id ID) {
 		g.emptyAt = e.now
 		e.touch(g)
 	}
+}
+
+// idleMemory is how long a group with no items keeps the limit that it has found, or a
+// breaker that has seen failures.
+const idleMemory = 10 * time.Minute
+
+// keptUntil returns when g, which has no items, is no longer worth keeping.
+func (e *Engine) keptUntil(g *group) time.Duration {
+	switch {
+	case g.guard != nil && (g.guard.Troubled() || e.config.Park):
+		return instant.After(max(g.guard.parkedUntil, g.emptyAt), idleMemory)
+	case g.limit != nil && g.limit.HasMoved():
+		return instant.After(g.emptyAt, idleMemory)
+	}
+	return 0
 }
 
 // HoldGroup keeps the group of c from starting a call before a hint's end. Settle
@@ -166,7 +176,7 @@ func (e *Engine) touch(g *group) {
 }
 
 func (e *Engine) touchAllGroups() {
-	for g := range e.allGroups {
+	for _, g := range e.everyGroup {
 		e.touch(g)
 	}
 }
@@ -177,7 +187,9 @@ func (e *Engine) update() {
 		e.endOverdue()
 	}
 	if e.config.Linger > 0 {
-		e.updateFlush()
+		if e.batches.flush = e.closed || e.full(); e.batches.flush {
+			e.wakeGroups(&e.lingering, instant.Never)
+		}
 	}
 	if len(e.touched) > 0 {
 		e.reviewTouched()
@@ -205,93 +217,49 @@ func (e *Engine) reviewTouched() {
 	if cap(e.touched) > largeBuffer {
 		e.touched = nil
 	}
-	if e.config.Grouped {
-		e.shrinkGroupTable()
-	}
 }
 
 // review puts g in the list where it belongs now, or forgets it.
 func (e *Engine) review(g *group) {
 	e.claimProbeSlot(g)
 	to, until := e.listFor(g)
-	if to != g.list || (until != 0 && until != e.groupLinks.Time(g.id)) {
+	if to != g.list || until != g.until {
 		e.unlistGroup(g)
-		g.list = to
+		g.list, g.until = to, until
 		switch to {
 		case inTurns:
-			e.groupLinks.PushBack(&e.turns, g.id)
+			e.turns.Prev().Link(&g.turn)
 		case inResting:
-			e.resting.Add(g.id, until)
+			e.resting.Insert(until, g, setHeapIndex)
 		case inLingering:
-			e.lingering.Add(g.id, until)
+			e.lingering.Insert(until, g, setHeapIndex)
 		}
 	}
 	e.recount(g)
-	forget := e.config.Grouped && g.size == 0 && g.calls == 0 && to == inNoList
-	if g.limit != nil {
-		e.recountLimit(g, forget)
-	}
-	if forget {
-		e.forgetGroupGuard(g)
-		delete(e.byName, g.name)
-		e.byID[g.id] = nil
-		e.groupLinks.Free(g.id)
+	if e.config.Grouped && g.size == 0 && g.calls == 0 && to == inNoList {
+		e.forgetGroup(g)
 	}
 }
+
+func setHeapIndex(g *group, index int) { g.heapIndex = index }
 
 func (e *Engine) unlistGroup(g *group) {
 	switch g.list {
 	case inTurns:
-		e.groupLinks.Remove(&e.turns, g.id)
+		g.turn.Prev().Unlink(1)
 	case inResting:
-		e.resting.Remove(g.id)
+		e.resting.Remove(g.heapIndex, setHeapIndex)
 	case inLingering:
-		e.lingering.Remove(g.id)
+		e.lingering.Remove(g.heapIndex, setHeapIndex)
 	}
 	g.list = inNoList
 }
 
-// wakeGroups touches the groups whose instant has come.
-func (e *Engine) wakeGroups() {
-	e.wakeGroupsOf(&e.resting, e.now)
-	e.wakeGroupsOf(&e.lingering, e.now)
-}
-
-func (e *Engine) wakeGroupsOf(w *wheel.Wheel, now time.Duration) {
-	for w.Len() > 0 {
-		id := w.Pop(now)
-		if id == 0 {
-			return
-		}
-		g := e.byID[id]
-		g.list = inNoList
+// wakeGroups touches the groups of h whose instant has come.
+func (e *Engine) wakeGroups(h *groupHeap, now time.Duration) {
+	for len(*h) > 0 && (*h)[0].Key <= now {
+		g := (*h)[0].Value
+		e.unlistGroup(g)
 		e.touch(g)
-	}
-}
-
-func (e *Engine) nextGroupDue() time.Duration {
-	return instant.Earliest(e.resting.Next(), e.lingering.Next())
-}
-
-// shrinkGroupTable moves the groups to a new table once most of the old one is
-// empty. MaxPending does not bound its size, since a group can outlast its items.
-func (e *Engine) shrinkGroupTable() {
-	old := e.groupTable
-	if size := len(old.byID); size < largeBuffer || len(old.byName) > size/4 {
-		return
-	}
-	e.newGroupTable()
-	move := func(g *group) {
-		old.byID[g.id] = nil
-		e.addGroup(g)
-		e.review(g)
-	}
-	for id := range old.groupLinks.Forward(&old.turns) {
-		move(old.byID[id])
-	}
-	for _, g := range old.byID {
-		if g != nil {
-			move(g)
-		}
 	}
 }

@@ -64,14 +64,12 @@ func (e *Engine) countHeld(s *Stats) {
 		}
 	}
 
-	s.Held = o.toHoldCount
-	for id, left := o.toHold.First(), probeSearch; id != 0 && left > 0; id, left = o.toHoldLinks.Next(id), left-1 {
-		noteAge(id)
-	}
+	s.Held = o.toHold.Len()
+	o.toHoldLinks.Ends(&o.toHold, probeSearch, noteAge)
 	if o.probingGroups == 0 && !o.stage.onlyProbes() {
 		return
 	}
-	for g := range e.allGroups {
+	for _, g := range e.everyGroup {
 		noteOpen(g.name, g.guard)
 		if e.guardOf(g).OnlyProbes() && !e.paused {
 			s.Held += g.ready.size

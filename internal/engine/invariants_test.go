@@ -34,12 +34,12 @@ func (e *Engine) Check() (err error) {
 		name := k.name
 		noteAll(&k.queued, queued)
 		want(k.size > 0 && e.keys.find(k.hashedKey) == k, "key %q is empty, or not found by its name", name)
-		want(k.head != 0 || k.queued.Len() == 0 || len(k.inCall) > 0, "key %q has a queue and no head", name)
+		want(k.head != 0 || k.queued.Len() == 0, "key %q has a queue and no head", name)
 		want(!e.config.Dedupe || k.queued.Len() <= 1, "key %q has %d successors", name, k.queued.Len())
 		want(k.awaited >= 0 && k.awaited <= k.endings, "key %q awaits %d of %d endings", name, k.awaited, k.endings)
 	}
 	runnable, startable, calls, open := 0, 0, 0, 0
-	for g := range e.allGroups {
+	for _, g := range e.everyGroup {
 		before := len(listed)
 		noteAll(&g.ready.alone, readyAlone)
 		noteAll(&g.ready.halves, readyHalf)
@@ -76,6 +76,7 @@ func (e *Engine) Check() (err error) {
 			want(e.PriorityOf(id) <= e.PriorityOf(k.head), "item %d is more urgent than the first of its key", id)
 		}
 		inList := it.state.ready() || it.state == held || it.state == queued || it.state == ending
+		want(it.state != running || it.has(follower) == (listed[id] == queued), "item %d runs, and only followers stay in the queue of their key", id)
 		want(inList == (listed[id] == it.state), "item %d has the state %d and is listed as %d", id, it.state, listed[id])
 		canceledInFlight += count(it.state == running && (it.reason != Decided || it.has(replaced)))
 		if it.state < early && e.config.Grouped {
@@ -85,7 +86,7 @@ func (e *Engine) Check() (err error) {
 			want(k.head == id, "item %d is active and not the first of its key", id)
 		}
 	}
-	for g := range e.allGroups {
+	for _, g := range e.everyGroup {
 		want(g.size == sizes[g], "group %q counts %d items of %d", g.name, g.size, sizes[g])
 	}
 	unfinished := 0
@@ -96,6 +97,6 @@ func (e *Engine) Check() (err error) {
 	want(unfinished == e.unfinished(), "%d items are unfinished, and %d are counted", unfinished, e.unfinished())
 	want(canceledInFlight == e.canceledInFlight, "%d running items were cancelled in flight, and %d are counted", canceledInFlight, e.canceledInFlight)
 	want(counts[waiting] == e.waiting.Len(), "the wheel has %d of %d waiting items", e.waiting.Len(), counts[waiting])
-	want(toHolds == e.outages.toHoldCount && deadlines == e.schedule.deadlines.Len(), "the held items or the deadlines are miscounted")
+	want(toHolds == e.outages.toHold.Len() && deadlines == e.schedule.deadlines.Len(), "the held items or the deadlines are miscounted")
 	return err
 }

@@ -76,8 +76,7 @@ const (
 	hasRecord                     // outages.records
 	scheduled                     // schedule.notBefore, which may not have come yet
 	hasDeadline                   // schedule.deadlineLinks
-	loaded                        // member.load, which is part of its group's load
-	inHalf                        // member.half, which names the half of a batch that it is in
+	inHalf                        // member.half
 
 	skipBackoff   // its next wait is cut down to the hint
 	extraAttempt  // RetryNow has brought its next attempt forward

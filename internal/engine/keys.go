@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/retrypipe/retrypipe/internal/slab"
@@ -23,13 +24,12 @@ type keyQueue struct {
 	hashedKey
 	next *keyQueue // in its bucket of the keyTable
 
-	head      ID        // the first; zero only for a moment, or if all the others are ending
-	queued    slab.List // those behind it; at most one under Dedupe
-	size      int       // all items of the key that have not finished
-	advancing bool      // advanceKey is on the stack for this key
-	claims    []claim   // under Priority
-
-	followers
+	head         ID        // the first; zero only for a moment, or if all the others are ending
+	queued       slab.List // those behind it; at most one under Dedupe
+	size         int       // all items of the key that have not finished
+	advancing    bool      // advanceKey is on the stack for this key
+	claims       []claim   // under Priority
+	queuedWeight int64     // under MaxWeight
 
 	// With a journal, a call waits until the earlier endings of its key are saved.
 	// Otherwise a crash could bring back a replaced item after its replacement had landed.
@@ -81,7 +81,7 @@ func (e *Engine) joinKey(id ID, it *item, key hashedKey, k *keyQueue) {
 	e.keys.entries.At(id).queue = k
 	k.size++
 	switch {
-	case k.head == 0 && len(k.inCall) == 0:
+	case k.head == 0:
 		k.head = id
 		e.activate(id, it, readyFresh)
 	case e.config.Dedupe:
@@ -125,11 +125,12 @@ func (e *Engine) leaveKey(id ID) {
 
 // advanceKey activates the next item of k if it is its turn, or forgets k.
 func (e *Engine) advanceKey(k *keyQueue) {
-	if k.advancing || len(k.inCall) > 0 {
+	if k.advancing {
 		return // After a stop each item ends as it is activated; do not recurse.
 	}
 	k.advancing = true
-	for k.head == 0 && k.queued.Len() > 0 {
+	// A follower that is still running calls this again when it is settled.
+	for k.head == 0 && k.queued.Len() > 0 && !e.IsRunning(k.queued.Front()) {
 		id := k.queued.Front()
 		e.unqueue(id)
 		k.head = id
@@ -165,7 +166,7 @@ func (e *Engine) takeKeyedSeries(c *Call, g *group, most int) {
 
 // successorOf returns the first item that is queued behind the key of id, or zero.
 func (e *Engine) successorOf(id ID) ID {
-	if k := e.keys.of(id); k != nil && k.queued.Len() > 0 {
+	if k := e.keys.of(id); k != nil {
 		return k.queued.Front()
 	}
 	return 0
@@ -193,11 +194,7 @@ func (e *Engine) ItemsOfKey(name string) (ids []ID, found bool) {
 	if k.head != 0 {
 		ids = append(ids, k.head)
 	}
-	ids = append(ids, k.inCall...)
-	for id := range e.links.Forward(&k.queued) {
-		ids = append(ids, id)
-	}
-	return ids, true
+	return slices.AppendSeq(ids, e.links.Forward(&k.queued)), true
 }
 
 func (e *Engine) noteEnding(id ID) {

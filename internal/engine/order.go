@@ -2,11 +2,11 @@ package engine
 
 import "github.com/retrypipe/retrypipe/internal/slab"
 
-// arrivalOrder chains the items in the order in which they came, for Ordered. A
+// arrivalOrder lists the items in the order in which they came, for Ordered. A
 // result that is early keeps its ID, so it counts towards MaxPending.
 type arrivalOrder struct {
-	slab.Chains
-	all slab.Chain
+	slab.Links
+	all slab.List
 }
 
 // finishInOrder emits a result once it has no unfinished item before it.
@@ -21,7 +21,7 @@ func (e *Engine) finishInOrder(id ID, it *item) {
 
 func (e *Engine) emitOldest() {
 	o := &e.order
-	for id := o.all.First(); id != 0 && e.items.Get(id).state == early; id = o.all.First() {
+	for id := o.all.Front(); id != 0 && e.items.Get(id).state == early; id = o.all.Front() {
 		o.Remove(&o.all, id)
 		e.emit(id, e.items.Get(id))
 	}

@@ -7,17 +7,12 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/breaker"
-	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
 // A breaker keeps an item from being blamed for an outage. This file has the breakers and
 // the items that they hold. outage_calls.go tells them what came of each call, outage_ends.go
 // says when a failing item gives up, and outage_probe.go chooses the probes.
-
-// idleBreakerMemory is how long a group with no items keeps a breaker that has
-// seen failures.
-const idleBreakerMemory = 10 * time.Minute
 
 type outages struct {
 	enabled    bool
@@ -30,9 +25,8 @@ type outages struct {
 	ownClock bool          // which is not the engine's
 
 	// The items that are marked toHold, by their last failure.
-	toHold      slab.Chain
-	toHoldLinks slab.Chains
-	toHoldCount int
+	toHold      slab.List
+	toHoldLinks slab.Links
 
 	troubledGroups, openGroups, probingGroups int
 	lastErr                                   error // through an open one
@@ -52,7 +46,7 @@ type guard struct {
 
 	releaseAt   breaker.Mark  // no held item is released before a success since this
 	succeededAt time.Duration // on the engine's clock, for parked items
-	parkedUntil time.Duration // likewise: when the last of them is due
+	parkedUntil time.Duration // likewise: when the last of them is due. Its group is kept until then
 	seen        guardState    // at the last review
 	randomNext  bool          // see pickProbe
 	claim       slotClaim     // of a group
@@ -104,12 +98,7 @@ func (e *Engine) newGroupGuard(g *group) *guard {
 	if e.config.GroupBreaker == nil {
 		return nil
 	}
-	both := new(struct {
-		guard
-		own breaker.Breaker
-	})
-	both.own.Config, both.Breaker, both.group = *e.config.GroupBreaker, &both.own, g
-	return &both.guard
+	return &guard{Breaker: &breaker.Breaker{Config: *e.config.GroupBreaker}, group: g}
 }
 
 // guardOf returns the breaker that the calls of g go through, or nil.
@@ -118,21 +107,6 @@ func (e *Engine) guardOf(g *group) *guard { return cmp.Or(g.guard, e.outages.sta
 func (gd *guard) isOpen() bool     { return gd != nil && gd.Open() }
 func (gd *guard) onlyProbes() bool { return gd != nil && gd.OnlyProbes() }
 func (gd *guard) rationed() bool   { return gd != nil && gd.Rationed() }
-
-// guardMemory returns how long a group with no items is worth keeping for its breaker.
-func (e *Engine) guardMemory(g *group) time.Duration {
-	if g.guard == nil || (!g.guard.Troubled() && !e.config.Park) {
-		return 0
-	}
-	return instant.After(max(g.guard.parkedUntil-g.emptyAt, 0), idleBreakerMemory)
-}
-
-// noteParked keeps a group's breaker until an item is back, as if that had waited in the engine.
-func (e *Engine) noteParked(g *group, due time.Duration) {
-	if g.guard != nil {
-		g.guard.parkedUntil = max(g.guard.parkedUntil, due)
-	}
-}
 
 // troubled reports whether any breaker is.
 func (o *outages) troubled() bool {
@@ -191,11 +165,9 @@ func (e *Engine) setToHold(id ID, it *item, on bool) {
 	case on == it.has(toHold):
 		return
 	case on:
-		o.toHoldLinks.Add(&o.toHold, id)
-		o.toHoldCount++
+		o.toHoldLinks.Reserve(id).PushBack(&o.toHold, id)
 	default:
 		o.toHoldLinks.Remove(&o.toHold, id)
-		o.toHoldCount--
 	}
 	it.marks ^= toHold
 }
@@ -255,13 +227,6 @@ func (e *Engine) reviewOutage(g *group) {
 
 func (e *Engine) stateOf(gd *guard) guardState {
 	return guardState{gd.Troubled(), gd.Open(), gd.OnlyProbes(), e.sheds(gd), gd.ProbeDue(e.outages.now)}
-}
-
-func (e *Engine) forgetGroupGuard(g *group) {
-	if g.guard != nil {
-		e.countGuard(g.guard, guardState{})
-		g.guard.claim = noSlot
-	}
 }
 
 // countGuard keeps count of the groups whose breaker is in each state.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -37,7 +38,7 @@ func (e *Engine) breakerEnd(gd *guard, id ID, it *item) (hooks.Outcome, Reason) 
 	if e.config.MaxAttempts == Unlimited {
 		return hooks.Pending, Decided
 	}
-	r, h, maxHold := e.peekRecord(id, it), e.historyOf(id, it), e.maxHold(gd)
+	r, h, maxHold := e.peekRecord(id, it), e.historyOf(id, it), e.maxHold(&gd.Config)
 	attemptsUsed := r.kind != noError && e.outOfAttempts(&Progress{Attempts: it.attempts, Uncounted: h.uncounted})
 	switch {
 	case attemptsUsed && e.failsAlone(gd, &r):
@@ -77,31 +78,25 @@ func (e *Engine) waitedWithNoSuccess(gd *guard, r *record) time.Duration {
 
 // endHeldItems ends the held and ready items that gd keeps no longer. A probe has just failed.
 func (e *Engine) endHeldItems(gd *guard) {
-	var ids []ID
-	for id := range e.links.Forward(&gd.held) {
-		ids = append(ids, id)
-	}
+	ids := slices.Collect(e.links.Forward(&gd.held))
 	switch {
-	case !gd.OnlyProbes() || e.outages.now-gd.HeldSince() < e.maxHold(gd):
+	case !gd.OnlyProbes() || e.outages.now-gd.HeldSince() < e.maxHold(&gd.Config):
 	case gd.group != nil:
 		ids = e.readyItems(ids, gd.group)
 	default:
-		for g := range e.allGroups {
+		for _, g := range e.everyGroup {
 			ids = e.readyItems(ids, g)
 		}
 	}
 	for _, id := range ids {
 		it := e.items.Get(id)
 		if outcome, why := e.breakerEnd(gd, id, it); outcome != hooks.Pending {
-			e.unlist(id, it)
-			e.end(id, outcome, why)
+			e.drop(id, it, outcome, why)
 		}
 	}
 }
 
-func (e *Engine) maxHold(gd *guard) time.Duration { return e.maxHoldOf(&gd.Config) }
-
-func (e *Engine) maxHoldOf(c *breaker.Config) time.Duration {
+func (e *Engine) maxHold(c *breaker.Config) time.Duration {
 	return cmp.Or(c.MaxHold, e.config.MaxHold, DefaultMaxHold)
 }
 
@@ -112,7 +107,7 @@ func (e *Engine) DefaultMaxRetryAfter() time.Duration {
 	case !e.outages.enabled || c.Shed != ShedNever:
 		return DefaultMaxRetryAfter
 	case c.Breaker != nil:
-		return max(DefaultMaxRetryAfter, e.maxHoldOf(&c.Breaker.Config))
+		return max(DefaultMaxRetryAfter, e.maxHold(&c.Breaker.Config))
 	}
-	return max(DefaultMaxRetryAfter, e.maxHoldOf(e.config.GroupBreaker))
+	return max(DefaultMaxRetryAfter, e.maxHold(e.config.GroupBreaker))
 }

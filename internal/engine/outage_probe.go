@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 )
@@ -15,7 +16,7 @@ func (e *Engine) stageProbe() ID {
 		return 0
 	}
 	var g *group
-	if (gd.Open() || gd.Rationed()) && e.turns.Len() > 0 {
+	if gd.Open() || gd.Rationed() {
 		g = e.nextGroup()
 	}
 	// The engine stands in line before the probe is due, so that the order in which
@@ -26,8 +27,7 @@ func (e *Engine) stageProbe() ID {
 		id = e.pickProbe(gd, g)
 		wants = id != 0 || (g != nil && !gd.OnlyProbes())
 	}
-	first := gd.Queue(&e.outages.place, wants)
-	if !first {
+	if first := gd.Queue(&e.outages.place, wants); !first {
 		return 0
 	}
 	return id
@@ -51,14 +51,6 @@ func (e *Engine) groupProbeDue(g *group) time.Duration {
 	return gd.NextProbe()
 }
 
-// groupProbe returns the item to probe the breaker of g with now, or zero.
-func (e *Engine) groupProbe(g *group) ID {
-	if g.guard == nil || g.guard.claim != hasSlot {
-		return 0
-	}
-	return e.pickProbe(g.guard, g)
-}
-
 // pickProbe chooses among the items that gd holds: those after their last attempt and,
 // if only probes may start, the ready items of g, which may be nil. It picks in turn the
 // newest with the fewest attempts, which is the least likely to be bad, and one at random
@@ -67,60 +59,51 @@ func (e *Engine) pickProbe(gd *guard, g *group) ID {
 	if !gd.OnlyProbes() {
 		g = nil
 	}
-	if g != nil && g.ready.firstAlone() != 0 && e.calls == 0 {
-		return g.ready.firstAlone()
+	if g != nil && g.ready.alone.Len() > 0 && e.calls == 0 {
+		return g.ready.alone.Front()
 	}
-	s := probeSearcher{e: e, random: rand.New(&e.outages.random)}
-	e.links.Ends(&gd.held, probeSearch, s.consider)
+	var newest, anyFailed ID
+	random, failed := rand.New(&e.outages.random), 0
+	consider := func(id ID) bool {
+		it := e.items.Get(id)
+		if !e.mayProbe(id, it) {
+			return true
+		}
+		if best := e.items.Get(cmp.Or(newest, id)); cmp.Or(it.attempts-best.attempts, int32(best.arrival-it.arrival)) <= 0 {
+			newest = id
+		}
+		if it.attempts > 0 {
+			if failed++; random.IntN(failed) == 0 {
+				anyFailed = id
+			}
+		}
+		return true
+	}
+	e.links.Ends(&gd.held, probeSearch, consider)
 	if g != nil {
-		e.sampleReady(g, probeSearch)(s.consider)
+		e.sampleReady(g, probeSearch)(consider)
 	}
-	if !gd.randomNext || s.anyFailed == 0 {
-		return s.newest
+	if !gd.randomNext || anyFailed == 0 {
+		return newest
 	}
 	// The search has seen only the ends of long lists. Random IDs reach their middle.
-	for tries := probeSearch; tries > 0 && s.failed >= probeSearch; tries-- {
-		id := 1 + ID(s.random.Uint32N(uint32(e.links.Last())))
+	for tries := probeSearch; tries > 0 && failed >= probeSearch; tries-- {
+		id := 1 + ID(random.Uint32N(uint32(e.links.Last())))
 		it := e.items.Peek(id)
-		if it != nil && it.attempts > 0 && s.mayProbe(id, it) &&
+		if it != nil && it.attempts > 0 && e.mayProbe(id, it) &&
 			((it.state == held && e.guardOf(e.groupOf(id)) == gd) || (it.state.ready() && e.groupOf(id) == g)) {
 			return id
 		}
 	}
-	return s.anyFailed
+	return anyFailed
 }
 
-type probeSearcher struct {
-	e                 *Engine
-	random            *rand.Rand
-	newest, anyFailed ID
-	newestItem        *item
-	failed            int
-}
-
-func (s *probeSearcher) mayProbe(id ID, it *item) bool {
+func (e *Engine) mayProbe(id ID, it *item) bool {
 	if it.state != held && (!it.state.ready() || it.state == readyAlone) {
 		return false
 	}
-	hold, _ := s.e.holdOn(s.e.groupOf(id))
+	hold, _ := e.holdOn(e.groupOf(id))
 	return hold == NotHeld
-}
-
-func (s *probeSearcher) consider(id ID) (more bool) {
-	it, best := s.e.items.Get(id), s.newestItem
-	if !s.mayProbe(id, it) {
-		return true
-	}
-	if best == nil || it.attempts < best.attempts || (it.attempts == best.attempts && arrivedBefore(best.arrival, it.arrival)) {
-		s.newest, s.newestItem = id, it
-	}
-	if it.attempts > 0 {
-		s.failed++
-		if s.random.IntN(s.failed) == 0 {
-			s.anyFailed = id
-		}
-	}
-	return true
 }
 
 func (e *Engine) takeProbe(c *Call, g *group, id ID) {

@@ -23,7 +23,7 @@ func (e *Engine) sheds(gd *guard) bool {
 	case ShedAtOnce:
 		return gd.isOpen()
 	case ShedAfterFirstProbe:
-		return gd != nil && (gd.Confirmed() || e.confirmOutage(gd))
+		return gd.isOpen() && gd.Confirm(e.outages.now, e.successMayTake(gd))
 	}
 	return false
 }
@@ -31,41 +31,26 @@ func (e *Engine) sheds(gd *guard) bool {
 // SetUsualLatency tells the engine how long a call takes to succeed. Zero means not known.
 func (e *Engine) SetUsualLatency(d time.Duration) { e.outages.usualLatency = d }
 
-// confirmOutage tells gd, and reports true, once its first probe is over and no running
-// call is likely to close it. Failures are often quicker than successes, so a healthy
-// service can open a breaker while its successes are still on their way.
-func (e *Engine) confirmOutage(gd *guard) bool {
-	if !gd.FirstProbeOver() {
-		return false
+// successMayTake returns for how long after gd has opened a running call is likely to close it.
+// Failures are often quicker than successes, so a healthy service can open a breaker while
+// its successes are still on their way.
+func (e *Engine) successMayTake(gd *guard) time.Duration {
+	if e.calls == 0 || (gd.group != nil && gd.group.calls == 0) {
+		return 0
 	}
-	calls := e.calls
-	if gd.group != nil {
-		calls = gd.group.calls
-	}
-	if calls > 0 && e.outages.now-gd.OpenedAt() < cmp.Or(2*e.outages.usualLatency, time.Second) {
-		return false
-	}
-	gd.Confirm()
-	return true
+	return cmp.Or(2*e.outages.usualLatency, time.Second)
 }
 
 // NextReady returns the item that is next in turn for a call, or zero if no call can start.
 func (e *Engine) NextReady() ID {
-	if e.Startable() == 0 || e.allHeld() || e.turns.Len() == 0 {
+	if e.Startable() == 0 || e.allHeld() || e.nextGroup() == nil {
 		return 0
 	}
-	q := &e.nextGroup().ready
-	if id := cmp.Or(q.firstAlone(), q.firstHalf()); id != 0 {
-		return id
-	}
-	return e.peekReady(q)
+	return e.peekReady(&e.nextGroup().ready)
 }
 
 // Expire ends the item of NextReady, as TooLate.
-func (e *Engine) Expire(id ID) {
-	e.unlist(id, e.items.Get(id))
-	e.end(id, hooks.Expired, TooLate)
-}
+func (e *Engine) Expire(id ID) { e.drop(id, e.items.Get(id), hooks.Expired, TooLate) }
 
 // shed ends the ready items of g, but for one if a probe is due.
 func (e *Engine) shed(gd *guard, g *group) {
@@ -79,8 +64,7 @@ func (e *Engine) shed(gd *guard, g *group) {
 	for g.ready.size > spared { // Ending an item can free the next of its key.
 		for _, id := range e.readyItems(nil, g) {
 			if id != probe {
-				e.unlist(id, e.items.Get(id))
-				e.end(id, hooks.Declined, BreakerOpen)
+				e.drop(id, e.items.Get(id), hooks.Declined, BreakerOpen)
 			}
 		}
 	}

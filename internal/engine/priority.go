@@ -10,12 +10,7 @@ import (
 type levels struct {
 	byPriority map[int]*level
 	order      heap.Heap[int64, *level]
-	last       *level // that was looked up; the next item tends to have the same
-	spare      *level
 }
-
-// rank is the place of a level among the levels.
-type rank struct{ priority, index int }
 
 func setLevelIndex(l *level, index int) { l.index = index }
 
@@ -32,26 +27,14 @@ func (q *readyQueue) levelFor(priority int) *level {
 		q.levels = &levels{byPriority: map[int]*level{}}
 	}
 	ls := q.levels
-	if ls.last != nil && ls.last.priority == priority {
-		return ls.last
-	}
 	l := ls.byPriority[priority]
 	if l == nil {
-		if l, ls.spare = ls.spare, nil; l == nil {
-			l = new(level)
-		}
-		l.priority, ls.byPriority[priority] = priority, l
+		l = &level{priority: priority}
+		ls.byPriority[priority] = l
 		const most = math.MaxInt64 / 2 // The heap compares keys by their difference.
 		ls.order.Insert(-min(max(int64(priority), -most), most), l, setLevelIndex)
 	}
-	ls.last = l
 	return l
-}
-
-func (ls *levels) remove(l *level) {
-	delete(ls.byPriority, l.priority)
-	ls.order.Remove(l.index, setLevelIndex)
-	ls.last, ls.spare = nil, l
 }
 
 func (q *readyQueue) topLevel() *level {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -10,7 +11,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/slab"
 )
 
-// readyQueue holds the ready items of a group. Only this file and priority.go know its lists.
+// readyQueue holds the ready items of a group. Only this file and priority.go change its lists.
 type readyQueue struct {
 	alone  slab.List // these go first; see mustRunAlone
 	halves slab.List // and these next
@@ -31,20 +32,11 @@ type level struct {
 	freed      heap.Heap[int32, ID]
 	freedSince time.Duration // since when it has had any, in a batch stage
 	freshNext  bool
-	rank
+
+	priority, index int // its place among the levels
 }
 
 func (l *level) freshCount() int { return l.fresh.Len() + len(l.freed) }
-
-func (q *readyQueue) firstAlone() ID { return firstOf(&q.alone) }
-func (q *readyQueue) firstHalf() ID  { return firstOf(&q.halves) }
-
-func firstOf(l *slab.List) ID {
-	if l.Len() == 0 {
-		return 0
-	}
-	return l.Front()
-}
 
 // list returns the list for a ready state other than readyFreed.
 func (q *readyQueue) list(l *level, s state) *slab.List {
@@ -129,13 +121,16 @@ func (e *Engine) noteReady(g *group, id ID, it *item, to state) {
 	g.ready.fresh += count(to >= readyFresh)
 	e.touch(g)
 	if e.batched() {
-		e.startLingering(g, id, it)
+		e.links.SetTime(id, e.now)
+		e.addLoad(g, id, +1)
 	}
 }
 
-// peekReady returns the item whose turn it is. q must have one, and none that runs alone
-// or in a half.
+// peekReady returns the item whose turn it is. q must have one.
 func (e *Engine) peekReady(q *readyQueue) ID {
+	if id := cmp.Or(q.alone.Front(), q.halves.Front()); id != 0 {
+		return id
+	}
 	switch l := q.topLevel(); {
 	case l.retries.Len() > 0 && (!l.freshNext || l.freshCount() == 0):
 		return l.retries.Front()
@@ -149,7 +144,9 @@ func (e *Engine) peekReady(q *readyQueue) ID {
 // takeTurn moves what peekReady has returned to c.
 func (e *Engine) takeTurn(c *Call, g *group, id ID) {
 	it := e.items.Get(id)
-	g.ready.topLevel().freshNext = it.state == readyRetry
+	if it.state >= readyRetry {
+		g.ready.topLevel().freshNext = it.state == readyRetry
+	}
 	e.removeReady(g, id, it)
 	e.addJob(c, id)
 }
@@ -189,10 +186,11 @@ func (e *Engine) removeReady(g *group, id ID, it *item) {
 	q.size--
 	q.fresh -= count(it.state >= readyFresh)
 	if l != &q.plain && l.retries.Len()+l.freshCount() == 0 {
-		q.levels.remove(l)
+		delete(q.levels.byPriority, l.priority)
+		q.levels.order.Remove(l.index, setLevelIndex)
 	}
-	if it.has(loaded) {
-		e.removeFromLoad(g, id, it)
+	if e.batched() {
+		e.addLoad(g, id, -1)
 	}
 }
 
@@ -231,7 +229,7 @@ func (e *Engine) readySince(q *readyQueue) time.Duration {
 		if len(l.freed) > 0 {
 			oldest = min(oldest, l.freedSince)
 		}
-		for _, id := range [...]ID{firstOf(&l.retries), firstOf(&l.fresh)} {
+		for _, id := range [...]ID{l.retries.Front(), l.fresh.Front()} {
 			if id != 0 {
 				oldest = min(oldest, e.links.Time(id))
 			}

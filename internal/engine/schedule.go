@@ -77,8 +77,7 @@ func (e *Engine) endOverdue() {
 		it := e.items.Get(id)
 		it.marks |= overdue
 		if it.state != running {
-			e.detach(id, it)
-			e.end(id, hooks.Expired, PastDeadline)
+			e.drop(id, it, hooks.Expired, PastDeadline)
 		}
 	}
 }

@@ -72,7 +72,9 @@ func (e *Engine) settleJob(c *Call, j *Job, it *item) {
 	}
 	switch {
 	case j.Outcome != hooks.Pending:
-		e.leaveCall(id, it)
+		if it.has(follower) {
+			e.unqueue(id)
+		}
 		e.stopTracking(id, it)
 		e.finish(id, it, j.Outcome, j.Reason)
 	case withdrawn != Decided:
@@ -86,9 +88,13 @@ func (e *Engine) settleJob(c *Call, j *Job, it *item) {
 
 // endAfterCall ends an item to which its call has given no outcome.
 func (e *Engine) endAfterCall(id ID, it *item, outcome hooks.Outcome, why Reason) {
-	e.leaveCall(id, it)
+	if !it.has(follower) {
+		e.end(id, outcome, why)
+		return
+	}
+	e.unqueue(id)
 	e.end(id, outcome, why)
-	if k := e.keys.of(id); k != nil { // If it was a follower, its key has no first item until this.
+	if k := e.keys.of(id); k != nil { // It has not finished yet, and its key may have no first item.
 		e.advanceKey(k)
 	}
 }
@@ -138,12 +144,15 @@ func (e *Engine) retry(c *Call, j *Job, it *item) {
 	e.setWait(id, it, j.Wait)
 	switch {
 	case it.has(follower):
-		e.requeueFollower(id, it)
+		it.marks &^= follower
+		e.advanceKey(e.keys.of(id))
 	case successor:
 		e.handOver(id, e.successorOf(id))
 	case park && !e.stopped:
 		e.stopTracking(id, it)
-		e.noteParked(c.group, j.Due)
+		if gd := c.group.guard; gd != nil {
+			gd.parkedUntil = max(gd.parkedUntil, j.Due)
+		}
 		e.finish(id, it, hooks.Pending, Parked)
 	case j.Unspent && j.Half == 0 && !e.batched():
 		e.pushFront(id, it)
@@ -177,8 +186,7 @@ func (e *Engine) Withdraw(id ID, why Reason) bool {
 	case !it.state.live():
 		return false
 	case it.state != running:
-		e.detach(id, it)
-		e.end(id, hooks.Canceled, why)
+		e.drop(id, it, hooks.Canceled, why)
 	case it.reason == Decided:
 		if !it.has(replaced) {
 			e.canceledInFlight++
@@ -208,4 +216,10 @@ func (e *Engine) detach(id ID, it *item) {
 	} else {
 		e.unlist(id, it)
 	}
+}
+
+// drop ends a live item that is not running.
+func (e *Engine) drop(id ID, it *item, outcome hooks.Outcome, why Reason) {
+	e.detach(id, it)
+	e.end(id, outcome, why)
 }

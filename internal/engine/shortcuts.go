@@ -18,72 +18,41 @@ type Shortcuts struct {
 	plainSuccess bool // a success only has to be counted, and its key freed
 }
 
-// feature is a set of settings that are on.
-type feature uint32
-
-const (
-	withKeys feature = 1 << iota
-	withDedupe
-	withOrder
-	withGroups
-	withGroupPace
-	withBatches
-	withWeights
-	withSameKey
-	withPriority
-	withTimes
-	withJournal
-	withTiming
-	withLimiter
-	withOwnContexts
-	withCallers
-	withShedding
-	withUnlisted // a setting that features does not know
-)
-
-// Each shortcut lists the features that allow it. So a new setting turns them all off,
-// until someone has checked which it can have.
-const (
-	allowSeries        = withKeys | withOrder | withGroups | withPriority | withTimes | withTiming | withOwnContexts | withCallers | withShedding
-	allowPlainItems    = withOrder | withBatches | withSameKey | withTiming | withLimiter | withCallers | withShedding
-	allowPlainCalls    = withKeys | withDedupe | withOrder | withGroups | withGroupPace | withBatches | withWeights | withShedding
-	allowLazyAdmission = withKeys | withOrder | withPriority | withJournal | withTiming | withLimiter
-	allowInlineCalls   = withKeys | withGroups | withCallers | withShedding
-	allowPlainSuccess  = withKeys | withDedupe | withBatches | withWeights | withPriority | withTimes | withJournal | withTiming |
-		withLimiter | withOwnContexts | withCallers | withShedding
-)
-
 // Shortcuts returns the fast paths that the engine's settings allow.
 func (e *Engine) Shortcuts() Shortcuts { return e.shortcuts }
 
-func (on feature) shortcuts() Shortcuts {
-	return Shortcuts{
-		Series: on&^allowSeries == 0, PlainItems: on&^allowPlainItems == 0, PlainCalls: on&^allowPlainCalls == 0,
-		LazyAdmission: on&^allowLazyAdmission == 0, InlineCalls: on&^allowInlineCalls == 0, plainSuccess: on&^allowPlainSuccess == 0,
-	}
-}
-
-// features clears each setting of its copy of c as it reads it, to see whether any is left.
-func (c Config) features() feature {
+// shortcuts allows each fast path if c has no other settings than those listed for it. So a
+// new setting turns them all off, until someone has checked which it can have.
+func (c Config) shortcuts() Shortcuts {
 	// These have no effect on any shortcut.
 	c.Workers, c.MaxPending, c.MaxAttempts, c.MaxHold, c.Breaker, c.GroupBreaker = 0, 0, 0, 0, nil, nil
 	c.Adaptive, c.Recursive, c.KeysPerGroup, c.Park, c.Isolate, c.ReportFailures, c.LateStart = false, false, false, false, false, false, false
+	// These go with another.
+	c.Grouped, c.GroupWorkers, c.MaxBacklog = c.Grouped || c.GroupWorkers != 0 || c.MaxBacklog != 0, 0, 0
+	c.Scheduled, c.Deadlines = c.Scheduled || c.Deadlines, false
+	c.Limiter, c.Quota = c.Limiter || c.Quota, false
 
-	on := take(&c.Keyed, withKeys) | take(&c.Dedupe, withDedupe) | take(&c.Ordered, withOrder) |
-		take(&c.Grouped, withGroups) | take(&c.GroupWorkers, withGroups) | take(&c.MaxBacklog, withGroups) | take(&c.GroupEvery, withGroupPace) |
-		take(&c.BatchSize, withBatches) | take(&c.Linger, withBatches) | take(&c.MaxWeight, withWeights) | take(&c.SameKey, withSameKey) |
-		take(&c.Prioritized, withPriority) | take(&c.Scheduled, withTimes) | take(&c.Deadlines, withTimes) |
-		take(&c.ReportAll, withJournal) | take(&c.Timed, withTiming) | take(&c.Limiter, withLimiter) | take(&c.Quota, withLimiter) |
-		take(&c.OwnContexts, withOwnContexts) | take(&c.Callers, withCallers) | take(&c.Shed, withShedding)
-	return on | take(&c, withUnlisted)
-}
-
-// take clears a setting, and returns f if it was on.
-func take[T comparable](setting *T, f feature) feature {
-	var off T
-	if *setting == off {
-		return 0
+	return Shortcuts{
+		Series: c == Config{
+			Keyed: c.Keyed, Ordered: c.Ordered, Grouped: c.Grouped, Prioritized: c.Prioritized, Scheduled: c.Scheduled,
+			Timed: c.Timed, OwnContexts: c.OwnContexts, Callers: c.Callers, Shed: c.Shed,
+		},
+		PlainItems: c == Config{
+			Ordered: c.Ordered, BatchSize: c.BatchSize, Linger: c.Linger, SameKey: c.SameKey,
+			Timed: c.Timed, Limiter: c.Limiter, Callers: c.Callers, Shed: c.Shed,
+		},
+		PlainCalls: c == Config{
+			Keyed: c.Keyed, Dedupe: c.Dedupe, Ordered: c.Ordered, Grouped: c.Grouped, GroupEvery: c.GroupEvery,
+			BatchSize: c.BatchSize, Linger: c.Linger, MaxWeight: c.MaxWeight, Shed: c.Shed,
+		},
+		LazyAdmission: c == Config{
+			Keyed: c.Keyed, Ordered: c.Ordered, Prioritized: c.Prioritized, ReportAll: c.ReportAll, Timed: c.Timed, Limiter: c.Limiter,
+		},
+		InlineCalls: c == Config{Keyed: c.Keyed, Grouped: c.Grouped, Callers: c.Callers, Shed: c.Shed},
+		plainSuccess: c == Config{
+			Keyed: c.Keyed, Dedupe: c.Dedupe, BatchSize: c.BatchSize, Linger: c.Linger, MaxWeight: c.MaxWeight,
+			Prioritized: c.Prioritized, Scheduled: c.Scheduled, ReportAll: c.ReportAll,
+			Timed: c.Timed, Limiter: c.Limiter, OwnContexts: c.OwnContexts, Callers: c.Callers, Shed: c.Shed,
+		},
 	}
-	*setting = off
-	return f
 }

@@ -15,10 +15,11 @@ func (e *Engine) Startable() int {
 	if !e.workerFree() {
 		return 0
 	}
-	if e.allHeld() || e.turns.Len() == 0 {
+	g := e.nextGroup()
+	if e.allHeld() || g == nil {
 		return probes
 	}
-	if e.nextGroup().ready.firstAlone() != 0 {
+	if g.ready.alone.Len() > 0 {
 		return max(probes, 1-e.calls)
 	}
 	return min(probes+e.startable, e.config.Workers-e.calls)
@@ -31,7 +32,11 @@ func (e *Engine) workerFree() bool {
 // allHeld reports whether the gate or the stage's breaker holds every item.
 func (e *Engine) allHeld() bool { return e.paused || e.outages.stage.onlyProbes() }
 
-func (e *Engine) nextGroup() *group { return e.byID[e.turns.Front()] }
+// nextGroup returns the group whose turn it is, or nil.
+func (e *Engine) nextGroup() *group {
+	g, _ := e.turns.Next().Value.(*group)
+	return g
+}
 
 // Hold is what keeps an item from running.
 type Hold uint8
@@ -69,7 +74,7 @@ func (e *Engine) listFor(g *group) (groupList, time.Duration) {
 		return restUntil(until)
 	}
 	if e.config.Grouped && g.size == 0 {
-		if until := instant.After(g.emptyAt, max(e.guardMemory(g), e.limitMemory(g))); until > e.now {
+		if until := e.keptUntil(g); until > e.now {
 			return inResting, until
 		}
 		return inNoList, 0
@@ -101,7 +106,7 @@ func restUntil(until time.Duration) (groupList, time.Duration) {
 	return inResting, until
 }
 
-// recount updates what g adds to the runnable items and the startable calls.
+// recount updates what g adds to the runnable items, the startable calls and the sum of the limits.
 func (e *Engine) recount(g *group) {
 	items, startable := 0, 0
 	// Without groups, items that wait for the adaptive limit wait for a worker.
@@ -118,6 +123,10 @@ func (e *Engine) recount(g *group) {
 	e.runnable += items - g.runnable
 	e.startable += startable - g.startable
 	g.runnable, g.startable = items, startable
+	if g.limit != nil {
+		e.limitSum += g.limit.Value() - g.limitValue
+		g.limitValue = g.limit.Value()
+	}
 }
 
 // runnableOf counts the items of g that its limits would let start now.
@@ -141,7 +150,7 @@ func (e *Engine) Start(c *Call) {
 	if g.starting == c {
 		g.starting, g.nextStart = nil, instant.After(e.now, e.config.GroupEvery)
 	}
-	e.restartLimit(c)
+	c.permit = c.permit.Delay(e.now)
 	e.touch(g)
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -107,23 +108,16 @@ func (e *Engine) Take(c *Call, most int) bool {
 	if e.Startable() == 0 {
 		return false
 	}
-	probe := e.stageProbe()
-	if probe == 0 {
-		probe = e.groupProbe(e.nextGroup())
+	probe, g := e.stageProbe(), e.nextGroup()
+	if probe == 0 && g.guard != nil && g.guard.claim == hasSlot {
+		probe = e.pickProbe(g.guard, g)
 	}
-	var g *group
-	if probe != 0 {
-		g = e.groupOf(probe)
-	} else {
-		g = e.nextGroup()
-	}
-
-	switch alone := g.ready.firstAlone(); {
+	switch {
 	case probe != 0:
+		g = e.groupOf(probe)
 		e.takeProbe(c, g, probe)
-	case alone != 0:
-		e.removeReady(g, alone, e.items.Get(alone))
-		e.addJob(c, alone)
+	case g.ready.alone.Len() > 0:
+		e.takeTurn(c, g, g.ready.alone.Front())
 	case e.batched():
 		e.fillBatch(c, g)
 	default:
@@ -155,7 +149,9 @@ func (e *Engine) Take(c *Call, most int) bool {
 		e.unlistGroup(g) // Its next turn comes after the others'.
 	}
 	e.touch(g)
-	e.startLimit(c)
+	if g.limit != nil {
+		c.permit = g.limit.Start(e.now)
+	}
 	e.startOutageCall(c)
 	return true
 }
@@ -177,11 +173,7 @@ func (e *Engine) addJob(c *Call, id ID) {
 func (e *Engine) newJob(c *Call, id ID, it *item) *Job {
 	// Spare capacity is zero. Appending a value would build it and then copy it.
 	n := len(c.Jobs)
-	if n < cap(c.Jobs) {
-		c.Jobs = c.Jobs[:n+1]
-	} else {
-		c.Jobs = append(c.Jobs, Job{})
-	}
+	c.Jobs = slices.Grow(c.Jobs, 1)[:n+1]
 	j := &c.Jobs[n]
 	j.ID, j.Attempts, j.Backoffs, j.Began, j.Previous = id, it.attempts, it.attempts, it.began, it.previous
 	if it.has(mustRunAlone | hasHistory | extraAttempt) {

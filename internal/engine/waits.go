@@ -36,7 +36,8 @@ func (e *Engine) Advance(now time.Duration) {
 // AdvanceBy is Advance for at most limit items. It reports whether more may be due.
 func (e *Engine) AdvanceBy(now time.Duration, limit int) (more bool) {
 	e.SetTime(now)
-	e.wakeGroups()
+	e.wakeGroups(&e.resting, e.now)
+	e.wakeGroups(&e.lingering, e.now)
 	// Due items lie all over memory. Reading each in a loop that does nothing else lets
 	// the processor wait for many at once (BenchmarkStage/jitter).
 	var due [dueAtOnce]ID
@@ -71,8 +72,12 @@ func (e *Engine) NextDue() time.Duration {
 		return 0
 	}
 	e.update()
-	due := instant.Earliest(e.nextGroupDue(), e.trimDue())
-	due = instant.Earliest(due, e.schedule.deadlines.Next())
+	due := instant.Earliest(e.trimDue(), e.schedule.deadlines.Next())
+	for _, h := range [...]groupHeap{e.resting, e.lingering} {
+		if len(h) > 0 {
+			due = instant.Earliest(due, h[0].Key)
+		}
+	}
 	if !e.outages.ownClock {
 		due = instant.Earliest(due, e.NextProbeDue())
 	}

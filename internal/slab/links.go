@@ -37,11 +37,13 @@ func (s *Links) Alloc() ID {
 	return ID(len(s.nodes) - 1)
 }
 
-// Reserve makes room for id, in links that take their IDs from other links.
-func (s *Links) Reserve(id ID) {
+// Reserve makes room for id, in links that take their IDs from other links. With those, a
+// record can be in a second list.
+func (s *Links) Reserve(id ID) *Links {
 	for int(id) >= len(s.nodes) {
 		s.nodes = append(s.nodes, node{})
 	}
+	return s
 }
 
 // Free releases id, which must be in no list.
@@ -111,7 +113,7 @@ func (s *Links) PushBack(l *List, id ID) {
 func (s *Links) PushFront(l *List, id ID) {
 	s.nodes[id].next = l.head
 	if l.size == 0 {
-		s.nodes[id].next, l.tail = 0, id
+		l.tail = id
 	} else {
 		s.nodes[l.head].prev = id
 	}
@@ -128,6 +130,19 @@ func (s *Links) Forward(l *List) iter.Seq[ID] {
 				return
 			}
 			id = next
+		}
+	}
+}
+
+// Backward is Forward from the end.
+func (s *Links) Backward(l *List) iter.Seq[ID] {
+	return func(yield func(ID) bool) {
+		for id, left := l.tail, l.size; left > 0; left-- {
+			prev := s.nodes[id].prev
+			if !yield(id) {
+				return
+			}
+			id = prev
 		}
 	}
 }
