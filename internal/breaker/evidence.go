@@ -26,6 +26,9 @@ func (v *Evidence) SucceededSince(m Mark) bool { return v.lastSuccess >= m }
 // AddSuccess records the success of the call that started at started.
 func (v *Evidence) AddSuccess(started Mark) {
 	v.lastSuccess = max(v.lastSuccess, started)
+	if n := len(v.newFailures); n > 0 && v.newFailures[n-1] <= started {
+		v.newFailures = v.newFailures[:0] // The next failure then needs no new memory.
+	}
 	for len(v.newFailures) > 0 && v.newFailures[0] <= started {
 		v.newFailures = v.newFailures[1:]
 	}

@@ -103,10 +103,6 @@ func (e *Engine) setHistory(id ID, it *item, h history) {
 
 // keepProgress stores what a failed call has changed.
 func (e *Engine) keepProgress(j *Job, it *item) {
-	if !it.has(hasHistory|extraAttempt) && j.Next == NextRetry && !j.Hinted && j.Backoffs == it.attempts {
-		it.previous = j.Previous // That is all, for most failures (BenchmarkStage/storm).
-		return
-	}
 	h := e.historyOf(j.ID, it)
 	h.uncounted, h.backoffs, it.previous = j.Uncounted, j.Backoffs, j.Previous
 	if j.Next == NextRetry {

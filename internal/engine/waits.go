@@ -38,30 +38,16 @@ func (e *Engine) AdvanceBy(now time.Duration, limit int) (more bool) {
 	e.SetTime(now)
 	e.wakeGroups(&e.resting, e.now)
 	e.wakeGroups(&e.lingering, e.now)
-	// Due items lie all over memory. Reading each in a loop that does nothing else lets
-	// the processor wait for many at once (BenchmarkStage/jitter).
-	var due [dueAtOnce]ID
-	for ; limit > 0 && e.waiting.Len() > 0; limit -= len(due) {
-		n := e.waiting.PopMany(e.now, due[:min(limit, len(due))])
-		var all marks
-		for _, id := range due[:n] {
-			all |= e.items.Get(id).marks
-		}
-		troubled := e.outages.troubled()
-		for _, id := range due[:n] {
-			it := e.items.Get(id)
-			if troubled && it.attempts == 0 { // Its wait was no backoff.
-				e.noteTurn(id, it)
-			}
-			if all&notPlainlyReady != 0 {
-				e.makeReady(id, it, readyRetry)
-			} else {
-				e.pushReady(id, it, readyRetry)
-			}
-		}
-		if n < len(due) {
+	for troubled := e.outages.troubled(); limit > 0; limit-- {
+		id := e.waiting.Pop(e.now)
+		if id == 0 {
 			return false
 		}
+		it := e.items.Get(id)
+		if troubled && it.attempts == 0 { // Its wait was no backoff.
+			e.noteTurn(id, it)
+		}
+		e.makeReady(id, it, readyRetry)
 	}
 	return e.waiting.Len() > 0
 }

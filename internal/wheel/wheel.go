@@ -101,33 +101,6 @@ func (w *Wheel) Pop(now time.Duration) slab.ID {
 	return 0
 }
 
-// PopMany fills ids with records that are due at now, and returns how many. It is Pop,
-// except that many records which were all due within a few milliseconds may leave in
-// the order in which they came. Sorting them would read each from memory several times.
-func (w *Wheel) PopMany(now time.Duration, ids []slab.ID) (n int) {
-	const many, shortly = 256, 1 << 24
-	for n < len(ids) && w.size > 0 {
-		level, slot := w.earliest()
-		b := &w.buckets[level][slot]
-		if b.last > now || (b.shuffled && (b.Len() < many || b.last-b.first >= shortly)) {
-			ids[n] = w.Pop(now)
-			if ids[n] == 0 {
-				break
-			}
-			n++
-			continue
-		}
-		for ; n < len(ids) && b.Len() > 0; n++ {
-			ids[n] = w.links.PopFront(&b.List)
-			w.size--
-		}
-		if b.Len() == 0 {
-			w.vacate(level, slot)
-		}
-	}
-	return n
-}
-
 // spread moves the cursor into the earliest bucket, whose records then belong
 // to lower levels.
 func (w *Wheel) spread(level, slot int) {
