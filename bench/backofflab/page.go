@@ -21,7 +21,8 @@ type figure struct {
 
 // newFigure trusts a chart as HTML, since vgsvg escapes all the text in it.
 func newFigure(caption string, svg []byte) figure {
-	return figure{caption, template.HTML(svg[bytes.Index(svg, []byte("<svg")):])}
+	_, element, _ := bytes.Cut(svg, []byte("<svg"))
+	return figure{caption, template.HTML("<svg" + string(element))}
 }
 
 // pageView is what the template shows.
