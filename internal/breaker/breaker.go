@@ -40,8 +40,9 @@ type Breaker struct {
 	credit
 	sinceSuccess
 
-	changes uint64
-	line    list.List // of *Place
+	closedBy Mark // the latest start of a call that has closed it, or would have
+	changes  uint64
+	line     list.List // of *Place
 }
 
 // sinceSuccess is what has happened since the last success.
@@ -80,10 +81,16 @@ func (b *Breaker) Tolerance() int {
 	return max(min(b.threshold()-len(b.newFailures), fullCredit-b.debt), 1)
 }
 
-// Succeed records the success of the call that started at started, and closes b. With
-// the zero mark it only closes b.
+// Succeed records the success of the call that started at started, and closes b.
 func (b *Breaker) Succeed(started Mark) {
 	b.AddSuccess(started)
+	b.Close(started)
+}
+
+// Close closes b for a call that has worked, but proves nothing of the items that fail. Their
+// failures stay as evidence. To open b again, it takes many that are later than that call.
+func (b *Breaker) Close(started Mark) {
+	b.closedBy = max(b.closedBy, started)
 	if b.heldSince != 0 && !b.rationed { // Scarce credit goes to the stages in line, one after another.
 		b.changes++
 	}
@@ -105,7 +112,7 @@ func (b *Breaker) Fail(now time.Duration, started Mark, probe bool, err error) {
 			b.probeFailed = true
 			b.changes++
 		}
-	case b.Many(&b.Config), probe && b.debt == fullCredit:
+	case b.manySince(b.closedBy, &b.Config), probe && b.debt == fullCredit:
 		b.open, b.probes = true, 0
 		b.heldSince = cmp.Or(b.heldSince, now)
 		b.RestartProbes(now)

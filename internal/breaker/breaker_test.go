@@ -108,30 +108,30 @@ func TestAnOldSuccessClosesItUntilTheNextFailure(t *testing.T) {
 func TestCredit(t *testing.T) {
 	b := new(breaker.Breaker)
 	for range 100 {
-		b.End(sec, breaker.Unavailable, false, false)
+		b.End(sec, true, false)
 	}
 	require.False(t, b.OnlyProbes(), "items that have failed before cost nothing")
 	for range 10 {
 		require.False(t, b.OnlyProbes())
-		b.End(sec, breaker.Unavailable, false, true)
+		b.End(sec, true, true)
 	}
 	require.True(t, b.OnlyProbes() && !b.Open() && b.NextProbe() != 0)
 	b.Fail(sec, b.Mark(), true, nil)
 	require.True(t, b.Open(), "a probe has failed with no credit")
 
 	b.Succeed(b.Mark())
-	b.End(sec, breaker.Available, true, false)
+	b.End(sec, false, false)
 	for range 3 {
 		require.False(t, b.OnlyProbes())
 		b.Start(sec)
 	}
 	require.True(t, b.OnlyProbes(), "a success pays for three calls")
-	b.End(sec, breaker.NoAnswer, false, false)
+	b.Refund(sec)
 	require.False(t, b.OnlyProbes(), "a call that tells nothing is refunded")
 	b.Start(sec)
 	for range 4 {
 		require.True(t, b.Rationed())
-		b.End(sec, breaker.Available, false, false)
+		b.End(sec, false, false)
 	}
 	require.False(t, b.Rationed())
 }

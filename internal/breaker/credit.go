@@ -19,16 +19,6 @@ type credit struct {
 	rationed bool
 }
 
-// Answer is what the end of a call says for the credit.
-type Answer uint8
-
-// The answers.
-const (
-	NoAnswer    Answer = iota // the call was not made, or says nothing of the service
-	Available                 // it succeeded, or failed by an error that is not unavailable
-	Unavailable               // it failed as unavailable
-)
-
 // Rationed reports whether each call needs credit to start.
 func (b *Breaker) Rationed() bool { return b.rationed }
 
@@ -39,18 +29,23 @@ func (b *Breaker) Start(now time.Duration) {
 	}
 }
 
-// End records the answer of a call. untried says that it had an item with no new failure;
-// the calls of the others say little, since those items may be bad.
-func (b *Breaker) End(now time.Duration, a Answer, probe, untried bool) {
-	switch {
-	case b.rationed && a == Available:
-		b.addCredit(now, earnedWhenRationed)
-	case b.rationed && a == NoAnswer && !probe:
+// Refund takes back the Start of a call that was not made, or says nothing of the service.
+func (b *Breaker) Refund(now time.Duration) {
+	if b.rationed {
 		b.addCredit(now, 1)
+	}
+}
+
+// End records whether a call has failed as unavailable. untried says that it had an item with
+// no new failure; the calls of the others say little, since those items may be bad.
+func (b *Breaker) End(now time.Duration, unavailable, untried bool) {
+	switch {
+	case b.rationed && !unavailable:
+		b.addCredit(now, earnedWhenRationed)
 	case b.rationed || !untried:
-	case a == Unavailable:
+	case unavailable:
 		b.addCredit(now, -1)
-	case a == Available && b.debt > 0:
+	case b.debt > 0:
 		b.addCredit(now, earned)
 	}
 }

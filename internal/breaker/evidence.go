@@ -52,7 +52,12 @@ func (v *Evidence) ForgetNewFailure(started Mark) {
 
 // Many reports whether there are as many new failures as the threshold of c, and no
 // call that started after them has succeeded.
-func (v *Evidence) Many(c *Config) bool { return len(v.newFailures) >= c.threshold() }
+func (v *Evidence) Many(c *Config) bool { return v.manySince(0, c) }
+
+func (v *Evidence) manySince(m Mark, c *Config) bool {
+	oldest := len(v.newFailures) - c.threshold()
+	return oldest >= 0 && v.newFailures[oldest] > m
+}
 
 // strikeSpan is how many successes make one span of recentStrikes.
 const strikeSpan = 500

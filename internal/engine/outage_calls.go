@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/retrypipe/retrypipe/internal/breaker"
 	"github.com/retrypipe/retrypipe/internal/instant"
 )
 
@@ -26,33 +25,29 @@ func (e *Engine) startOutageCall(c *Call) {
 func (e *Engine) recordCall(c *Call, jobs []Job) {
 	o, gd := &e.outages, e.guardOf(c.group)
 	succeeded := e.recordSuccesses(c, jobs)
-	answer, untried := breaker.NoAnswer, false
+	var answered, unavailable, untried bool
 	var failed *Job
 	for i := range jobs {
 		j := &jobs[i]
 		it := e.items.Get(j.ID)
 		untried = untried || !it.has(hadNewFailure)
+		answered = answered || j.Verdict != NoVerdict
 		switch j.Verdict {
 		case Healthy:
 			e.recordRecovery(gd, j.ID, it)
-		case BadItem:
-			answer = max(answer, breaker.Available)
 		case Unhealthy:
-			answer = max(answer, breaker.Available)
-			if j.Unavailable {
-				answer = breaker.Unavailable
-			}
 			e.recordFailure(gd, c, j, it)
-			failed = j
+			failed, unavailable = j, unavailable || j.Unavailable
 		}
 		if j.Hint > 0 && !e.config.Grouped && !succeeded {
 			gd.Hint(instant.After(o.now, j.Hint))
 		}
 	}
-	if succeeded {
-		answer = breaker.Available
+	if answered {
+		gd.End(o.now, unavailable && !succeeded, untried)
+	} else if !c.Probe {
+		gd.Refund(o.now)
 	}
-	gd.End(o.now, answer, c.Probe, untried)
 	if failed != nil {
 		gd.Fail(o.now, c.started, c.Probe, failed.Err)
 		if gd.Open() {
@@ -72,12 +67,14 @@ func (e *Engine) recordSuccesses(c *Call, jobs []Job) (succeeded bool) {
 		case !e.items.Get(j.ID).has(polled):
 			gd.Succeed(c.started)
 			gd.succeededAt = e.now
-			e.outages.evidence.AddSuccess(c.started)
+			if gd.group != nil {
+				e.outages.evidence.AddSuccess(c.started)
+			}
 			return true
 		case c.Probe:
 			// Polls often go on working while new work fails. So a poll counts only as a
 			// probe, and then only closes the breaker, and lets no item get a strike.
-			gd.Succeed(0)
+			gd.Close(c.started)
 			return true
 		}
 	}
@@ -86,7 +83,11 @@ func (e *Engine) recordSuccesses(c *Call, jobs []Job) (succeeded bool) {
 
 // recordRecovery is told of an item that has succeeded, or said Again.
 func (e *Engine) recordRecovery(gd *guard, id ID, it *item) {
-	r := e.peekRecord(id, it)
+	if !it.has(hasRecord) {
+		gd.AddRecovery(0)
+		return
+	}
+	r := e.recordOf(id, it)
 	gd.AddRecovery(r.strikes)
 	// A poll's success clears no failure of another item. But its own must go, or a few chance
 	// failures in a day of polls would look like an outage.

@@ -274,7 +274,7 @@ func TestABatchWithUnavailableErrorsIsHalvedOnlyOnceItWouldGiveUp(t *testing.T) 
 }
 
 func TestPolls(t *testing.T) {
-	for _, bad := range []string{"a", "a b c d e"} {
+	for bad, answer := range map[string]string{"a": "unavailable", "a b c d e": "unavailable", "f g h i j": "ordinary"} {
 		t.Run("only the first is a success for the breaker, and a probe that is one gives no strike to "+bad, func(t *testing.T) {
 			s := withBreaker(t, engine.Config{MaxAttempts: 2})
 			s.admit("poll")
@@ -284,13 +284,16 @@ func TestPolls(t *testing.T) {
 			for i := range 200 {
 				for s.Startable() > 0 {
 					c := s.start()
-					s.end(c, map[bool]string{false: "unavailable", true: "again"}[s.names[c.Jobs[0].ID] == "poll"])
+					s.end(c, map[bool]string{false: answer, true: "again"}[s.names[c.Jobs[0].ID] == "poll"])
 				}
 				s.pass(100 * ms)
 				opensLate = opensLate || (i > 100 && s.Stats().OpenBreakers > 0)
 			}
-			require.Empty(t, s.ended)
-			require.Equal(t, bad != "a", opensLate, "the new failures still count")
+			require.Empty(t, s.ended, "the new failures still count")
+			require.False(t, opensLate, "but they have opened the breaker already")
+			s.admit("v w x y z")
+			s.failFor(0, answer)
+			require.Equal(t, 1, s.Stats().OpenBreakers, "as many more open it again")
 		})
 	}
 	t.Run("their chance failures do not add up to an outage, and a later outage opens the breaker", func(t *testing.T) {
