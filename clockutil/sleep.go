@@ -14,6 +14,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // Sleep waits for d on c. If ctx is done first, it frees its timer and returns
@@ -22,8 +23,8 @@ func Sleep(ctx context.Context, c clock.Clock, d time.Duration) error {
 	if err := ctx.Err(); err != nil || d <= 0 {
 		return err
 	}
-	woken, wake := alarm.Signal()
-	a := alarm.New(alarm.NewTimeline(c), wake)
+	woken := wakeup.New()
+	a := alarm.New(alarm.NewTimeline(c), woken.Wake)
 	defer a.Stop()
 	for due := instant.After(a.Now(), d); a.Set(due); {
 		select {

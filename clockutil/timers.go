@@ -10,6 +10,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/slab"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/internal/wheel"
 )
 
@@ -20,8 +21,7 @@ import (
 // One clock timer is armed while [Timers.Next] waits for a value, and none
 // otherwise. A Timers is safe for concurrent use.
 type Timers[T any] struct {
-	woken <-chan struct{} // receives after wake is called
-	wake  func()          // makes a blocked Next look again
+	woken wakeup.Signal // makes a blocked Next look again
 
 	mu      sync.Mutex
 	links   slab.Links
@@ -46,9 +46,9 @@ type Handle struct {
 // NewTimers returns an empty Timers on c.
 func NewTimers[T any](c clock.Clock) *Timers[T] {
 	t := new(Timers[T])
-	t.woken, t.wake = alarm.Signal()
+	t.woken = wakeup.New()
 	t.wheel = wheel.New(&t.links)
-	t.alarm = alarm.New(alarm.NewTimeline(c), t.wake)
+	t.alarm = alarm.New(alarm.NewTimeline(c), t.woken.Wake)
 	return t
 }
 
@@ -160,6 +160,6 @@ func (t *Timers[T]) release(id slab.ID) T {
 // arm sets the clock's timer for the earliest value, if a Next is waiting.
 func (t *Timers[T]) arm() {
 	if t.waiters > 0 && !t.alarm.Set(t.wheel.Next()) { // The value is due already.
-		t.wake()
+		t.woken.Wake()
 	}
 }

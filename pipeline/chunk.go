@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -9,9 +10,11 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
 	"github.com/retrypipe/retrypipe/internal/itemctx"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // Chunking says how [Chunk] gathers values.
@@ -34,10 +37,8 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 		upstream := s.plan(r, sc)
 		if c.Size < 1 {
 			r.refuse(fmt.Errorf("Chunking.Size is %d; it must be 1 or more", c.Size))
-		} else if c.Linger < 0 {
-			r.refuse(fmt.Errorf("Chunking.Linger is %v; it must be 0 or more", c.Linger))
 		}
-		r.refuse(guard.NotNil("Chunking.Clock", c.Clock))
+		r.refuse(cmp.Or(guard.NotNegative("Chunking.Linger", c.Linger), guard.NotNil("Chunking.Clock", c.Clock)))
 		step := &chunkStep[T]{Chunking: c}
 		if c.Linger == 0 && (upstream.acknowledged || upstream.weighed) {
 			step.Linger = time.Second
@@ -47,9 +48,7 @@ func Chunk[T any](s Stream[T], c Chunking) Stream[[]T] {
 		step.values.backlogAt = c.Size
 		chunks := upstream.tracking
 		chunks.chunked = product(max(chunks.chunked, 1), c.Size)
-		for _, d := range chunks.demands {
-			d.chunked = max(d.chunked, chunks.chunked)
-		}
+		chunks.demands.add(func() engine.Demand { return engine.Demand{Room: anyRoom, Capacity: chunks.chunked} })
 		return flow[[]T]{func(emit emitter[[]T]) {
 			spawn(r, upstream, step.values.push, step.values.close)
 			step.each(emit)
@@ -64,8 +63,8 @@ type chunkStep[T any] struct {
 }
 
 func (s *chunkStep[T]) each(emit emitter[[]T]) {
-	woken, wake := alarm.Signal()
-	timer := alarm.New(alarm.NewTimeline(s.Clock), wake)
+	woken := wakeup.New()
+	timer := alarm.New(alarm.NewTimeline(s.Clock), woken.Wake)
 	var taken, rest []entry[T]
 	open := true
 	s.values.run.runToEnd(func() {

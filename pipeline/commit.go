@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -16,6 +15,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/instant"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // Commits says how [Stream.Commit] saves a source's position.
@@ -45,12 +45,9 @@ func (s Stream[T]) commit(kind string, c Commits[T]) Stream[T] {
 		upstream := s.plan(r, sc)
 		if c.Save == nil {
 			r.refuse(errors.New("Commits.Save is nil"))
-		} else if c.Every < 0 {
-			r.refuse(fmt.Errorf("Commits.Every is %v; it must be 0 or more", c.Every))
 		}
-		r.refuse(guard.NotNil("Commits.Clock", c.Clock))
-		step := &commitStep[T]{Commits: c, step: newStep[T](r, sc, kind, ""), partitions: map[string]*partition[T]{}}
-		step.woken, step.wake = alarm.Signal()
+		r.refuse(cmp.Or(guard.NotNegative("Commits.Every", c.Every), guard.NotNil("Commits.Clock", c.Clock)))
+		step := &commitStep[T]{Commits: c, step: newStep[T](r, sc, kind, ""), partitions: map[string]*partition[T]{}, woken: wakeup.New()}
 		r.finishers = append(r.finishers, step.finish)
 		r.addClock(c.Clock, 0)
 		return flow[T]{func(emit emitter[T]) {
@@ -69,8 +66,7 @@ type commitStep[T any] struct {
 	Commits[T]
 	step[T]
 	saver sync.WaitGroup // the goroutine that calls Save
-	woken <-chan struct{}
-	wake  func() // signals woken
+	woken wakeup.Signal  // makes it look again
 
 	// savesNoMore is set when a value of no known partition was cut off. No later value
 	// may be saved, as it might pass that one.
@@ -107,7 +103,7 @@ func (s *commitStep[T]) admit(value T, parent *token, emit emitter[T]) {
 
 // saveWhenDue saves partitions until the pipeline ends or a save fails.
 func (s *commitStep[T]) saveWhenDue() {
-	timer := alarm.New(alarm.NewTimeline(s.Clock), s.wake)
+	timer := alarm.New(alarm.NewTimeline(s.Clock), s.woken.Wake)
 	defer timer.Stop()
 	var resting []*partition[T] // by due time, as all rest equally long
 	for {
@@ -150,7 +146,7 @@ func (s *commitStep[T]) finish() {
 	s.mu.Lock()
 	s.isEnding = true
 	s.mu.Unlock()
-	s.wake()
+	s.woken.Wake()
 	s.saver.Wait()
 	for _, name := range slices.Sorted(maps.Keys(s.partitions)) {
 		if p := s.partitions[name]; p.advance() {

@@ -89,7 +89,7 @@ func (r *commitRecord[T]) settle(weight *token) {
 	}
 	if p.isWaiting && p.ring.next.isFinished() {
 		p.isWaiting, s.ready = false, append(s.ready, p)
-		s.wake()
+		s.woken.Wake()
 	}
 	s.mu.Unlock()
 	parent.release(how, weight)

@@ -5,7 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // handOff is the most values that wait between two goroutines. It lets them work in
@@ -19,11 +20,10 @@ type queue[T any] struct {
 	limit   int  // at this length, push waits
 	isSwept bool // its values may have contexts of their own
 
-	demands   []*demand // are told when it gets shorter
-	backlogAt int       // the length at which they count it as a backlog
+	demands   demands // are told when it gets shorter
+	backlogAt int     // the length at which they count it as a backlog
 
-	ready  <-chan struct{}
-	wake   func()         // signals ready
+	ready  wakeup.Signal  // wakes the reader
 	server sync.WaitGroup // the goroutine of serve
 
 	mu      sync.Mutex
@@ -48,21 +48,21 @@ type entry[T any] struct {
 
 // newQueue must be called while the streams are planned.
 func newQueue[T any](r *run, limit, writers int, t tracking) *queue[T] {
-	q := &queue[T]{run: r, limit: limit, writers: writers, isSwept: t.ownContexts, demands: t.demands, backlogAt: 1}
-	q.ready, q.wake = alarm.Signal()
+	q := &queue[T]{run: r, limit: limit, writers: writers, isSwept: t.ownContexts, demands: t.demands, backlogAt: 1, ready: wakeup.New()}
 	if q.isSwept {
 		r.sweeper.queues = append(r.sweeper.queues, q)
 	}
-	for _, d := range q.demands {
-		d.backlogs = append(d.backlogs, q.hasBacklog)
-	}
+	q.demands.add(q.demand)
 	return q
 }
 
-func (q *queue[T]) hasBacklog() bool {
+func (q *queue[T]) demand() engine.Demand {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.len()+int(max(q.unclaimed.Load(), 0)) >= q.backlogAt
+	if q.len()+int(max(q.unclaimed.Load(), 0)) >= q.backlogAt {
+		return engine.Demand{}
+	}
+	return engine.Demand{Room: anyRoom}
 }
 
 func (q *queue[T]) len() int { return len(q.entries) - q.head }
@@ -84,15 +84,6 @@ func (q *queue[T]) add(value T, t *token) {
 	q.mu.Unlock()
 }
 
-// addAll is add for many values.
-func (q *queue[T]) addAll(values []T, tokenOf func(int) *token) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for i, value := range values {
-		q.insert(value, tokenOf(i))
-	}
-}
-
 // insert needs the lock, so that a context that ends is seen either here or by its sweep.
 func (q *queue[T]) insert(value T, t *token) {
 	if q.isSwept && q.run.dropIfEnded(t) {
@@ -101,7 +92,7 @@ func (q *queue[T]) insert(value T, t *token) {
 	q.entries = append(q.entries, entry[T]{value, t})
 	if q.wanted > 0 && q.len() >= q.wanted {
 		q.wanted = 0
-		q.wake()
+		q.ready.Wake()
 	}
 }
 
@@ -133,7 +124,7 @@ func (q *queue[T]) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.writers--
-	q.wake()
+	q.ready.Wake()
 }
 
 // interrupted is returned by await in place of a length.
@@ -186,9 +177,7 @@ func (q *queue[T]) take(n int, buffer []entry[T]) (_ []entry[T], open bool) {
 
 // wakeWriters wakes those that wait, if the queue has at most the given length.
 func (q *queue[T]) wakeWriters(length int) {
-	for _, d := range q.demands {
-		d.wake()
-	}
+	q.demands.wake()
 	if q.room != nil && q.len() <= length {
 		close(q.room)
 		q.room = nil

@@ -12,6 +12,7 @@ import (
 	"github.com/retrypipe/retrypipe/clockutil"
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/guard"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -66,12 +67,8 @@ func (q *Queue[T]) validate() error {
 		return errors.New("Queue.Done is nil")
 	case q.Lease < time.Millisecond && (q.Lease != 0 || q.Extend != nil):
 		return fmt.Errorf("Queue.Lease is %v; it must be 1ms or more, or 0 with no Extend", q.Lease)
-	case q.MaxBatch < 0:
-		return fmt.Errorf("Queue.MaxBatch is %d; it must be 0 or more", q.MaxBatch)
-	case q.MaxPending < 0:
-		return fmt.Errorf("Queue.MaxPending is %d; it must be 0 or more", q.MaxPending)
 	}
-	return nil
+	return cmp.Or(guard.NotNegative("Queue.MaxBatch", q.MaxBatch), guard.NotNegative("Queue.MaxPending", q.MaxPending))
 }
 
 // Receive returns the values of a queue, and answers each as [Stream.Ack] would. The
@@ -80,12 +77,11 @@ func Receive[T any](q Queue[T]) Stream[T] {
 	return Stream[T]{func(r *run, sc scope) flow[T] {
 		r.refuse(q.validate())
 		s := &receiver[T]{
-			Queue: q, step: newStep[T](r, sc, "receive", ""), isReceiving: true,
+			Queue: q, step: newStep[T](r, sc, "receive", ""), isReceiving: true, demand: demand{changed: wakeup.New()},
 			dones: caller[T]{name: "Done", fn: q.Done}, deads: caller[T]{name: "Dead"},
 			returns: caller[T]{name: "Return", fn: q.Return}, extends: caller[T]{name: "Extend", fn: q.Extend},
 			leases: map[*delivery[T]]bool{}, lastTrouble: map[string]time.Duration{},
 		}
-		s.woken, s.demand.wake = alarm.Signal()
 		r.finishers = append(r.finishers, s.finish)
 		return flow[T]{s.each, tracking{tracked: true, acknowledged: true, ownContexts: true, demands: []*demand{&s.demand}}}
 	}}
@@ -105,8 +101,7 @@ type receiver[T any] struct {
 	step[T]
 	line alarm.Timeline
 
-	demand     demand
-	woken      <-chan struct{} // by demand.wake, also when one of the next two changes
+	demand     demand // is also woken when one of the next two changes
 	unanswered atomic.Int64
 	failing    atomic.Int64 // calls of Done and Dead that wait for a retry
 
@@ -123,7 +118,7 @@ type receiver[T any] struct {
 
 func (s *receiver[T]) finish() {
 	for s.unanswered.Load() > 0 {
-		<-s.woken
+		<-s.demand.changed
 	}
 	s.end()
 	s.goroutines.Wait()
@@ -181,10 +176,7 @@ func (s *receiver[T]) awaitDemand(ctx context.Context, size *askSize) int {
 				return n
 			}
 		}
-		select {
-		case <-s.woken:
-		case <-ctx.Done():
-		}
+		s.demand.changed.Wait(ctx, nil)
 	}
 	return 0
 }
@@ -233,10 +225,7 @@ func (s *receiver[T]) awaitAnswers(notEmitted int) {
 	ctx := alarm.WithTimeout(s.run.ctx, s.run.clock, aloneLimit)
 	defer ctx.End()
 	for int(s.unanswered.Load()) > notEmitted && ctx.Err() == nil {
-		select {
-		case <-s.woken:
-		case <-ctx.Done():
-		}
+		s.demand.changed.Wait(ctx, nil)
 	}
 }
 

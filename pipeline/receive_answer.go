@@ -213,6 +213,6 @@ func (s *receiver[T]) forgetIf(batch []*delivery[T], isOver func(int, *delivery[
 		d.weight.release(finished, nil)
 	}
 	s.unanswered.Add(-int64(len(over)))
-	s.demand.wake()
+	s.demand.changed.Wake()
 	return rest
 }

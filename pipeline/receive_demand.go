@@ -5,15 +5,32 @@ import (
 	"time"
 
 	"github.com/retrypipe/retrypipe/internal/engine"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // demand is the steps after a Receive. They add themselves while they are planned, and
-// call wake when their answer may have changed.
+// wake changed when their answer may have.
 type demand struct {
-	wake     func()
-	stages   []func() engine.Demand // with Capacity in values of the source
-	backlogs []func() bool          // of the queues between goroutines
-	chunked  int                    // the most values of the source in one chunk
+	changed wakeup.Signal
+	steps   []func() engine.Demand // with Capacity in values of the source
+}
+
+// anyRoom is the Room of a step that does not set the pace.
+const anyRoom = math.MaxInt
+
+// demands are those of the Receives before a step.
+type demands []*demand
+
+func (all demands) add(step func() engine.Demand) {
+	for _, d := range all {
+		d.steps = append(d.steps, step)
+	}
+}
+
+func (all demands) wake() {
+	for _, d := range all {
+		d.changed.Wake()
+	}
 }
 
 // downstream is what the steps after a Receive say at one moment.
@@ -24,19 +41,15 @@ type downstream struct {
 
 func (d *demand) read() downstream {
 	const leastMaxPending, callsForEachWorker = 1000, 4
-	o := downstream{Demand: engine.Demand{Room: 1, Capacity: d.chunked}}
-	for i, ask := range d.stages {
+	o := downstream{Demand: engine.Demand{Room: anyRoom}}
+	for _, ask := range d.steps {
 		s := ask()
-		if i == 0 || s.Room < o.Room {
-			o.Room = s.Room
-		}
+		o.Room = min(o.Room, s.Room)
 		o.Capacity, o.Attempts = max(o.Capacity, s.Capacity), o.Attempts+s.Attempts
 		o.Paused, o.Probing = o.Paused || s.Paused, o.Probing || s.Probing
 	}
-	for _, hasBacklog := range d.backlogs {
-		if hasBacklog() {
-			o.Room = 0
-		}
+	if o.Room == anyRoom { // There is no stage, and the sink takes one value at a time.
+		o.Room = 1
 	}
 	o.maxPending = max(leastMaxPending, product(callsForEachWorker, o.Capacity))
 	return o

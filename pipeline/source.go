@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"slices"
+
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // From returns a stream of the values of seq, which must not block: a stop cannot
@@ -27,17 +29,7 @@ func FromChan[T any](c <-chan T) Stream[T] {
 	}
 	return Generate(func(ctx context.Context, yield func(T) bool) error {
 		for {
-			var value T
-			var open bool
-			select {
-			case value, open = <-c: // Quicker than the full select, when a value is at hand.
-			default:
-				select {
-				case value, open = <-c:
-				case <-ctx.Done():
-				}
-			}
-			if !open || !yield(value) {
+			if value, open := wakeup.Receive(c, ctx.Done()); !open || !yield(value) {
 				return nil
 			}
 		}

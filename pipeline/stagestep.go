@@ -3,7 +3,6 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"math"
 
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
@@ -44,31 +43,18 @@ func newStageStep[In, Out any](r *run, sc scope, st *stage.Stage[In, Out], t tra
 		s.options.NeverWait = true
 		s.options.Context = func(tag port.Tag) context.Context { return tag.(*token).context() }
 	}
-	if len(t.demands) > 0 {
-		s.joinDemands(t)
-	}
+	wake := t.demands.wake
+	t.demands.add(func() engine.Demand {
+		demand := s.port.Demand(wake)
+		demand.Capacity = product(demand.Capacity, max(t.chunked, 1))
+		if demand.Probing && s.fallback != nil { // It holds nothing, so the fallback sets the pace.
+			return engine.Demand{Room: anyRoom}
+		}
+		return demand
+	})
 	r.stages = append(r.stages, s)
 	r.addClock(info.Clock, info.Grace)
 	return s
-}
-
-// joinDemands lets the Receives before the stage ask for its demand.
-func (s *stageStep[In, Out]) joinDemands(t tracking) {
-	wakeAll := func() {
-		for _, d := range t.demands {
-			d.wake()
-		}
-	}
-	for _, d := range t.demands {
-		d.stages = append(d.stages, func() engine.Demand {
-			demand := s.port.Demand(wakeAll)
-			demand.Capacity = product(demand.Capacity, max(t.chunked, 1))
-			if demand.Probing && s.fallback != nil { // It holds nothing, so the fallback sets the pace.
-				return engine.Demand{Room: math.MaxInt}
-			}
-			return demand
-		})
-	}
 }
 
 func (s *stageStep[In, Out]) stats() stage.Stats { return s.stage.Stats() }
@@ -142,10 +128,14 @@ func (s *stageStep[In, Out]) forward(emit emitter[Out]) {
 		s.receive(emit)
 		return
 	}
-	s.run.flows.Go(s.queueResults)
+	s.run.flows.Go(func() {
+		defer s.results.close()
+		s.receive(nil)
+	})
 	s.results.each(func(result stage.Result[In, Out], t *token) { s.route(&result, t, emit) })
 }
 
+// receive moves the results to s.results, or routes them if that is nil.
 func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 	var results []stage.Result[In, Out]
 	var tags []port.Tag
@@ -155,9 +145,12 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 			for next < len(results) {
 				result, t := &results[next], tokenAt(tags, next)
 				next++
-				if result.Outcome == hooks.Succeeded && !s.holdsBack {
+				switch {
+				case s.results != nil:
+					s.results.add(*result, t)
+				case result.Outcome == hooks.Succeeded && !s.holdsBack:
 					emit(result.Value, t)
-				} else {
+				default:
 					s.route(result, t, emit)
 				}
 				if t != nil {
@@ -167,19 +160,13 @@ func (s *stageStep[In, Out]) receive(emit emitter[Out]) {
 			results, tags = s.port.Receive()
 			next = 0
 			if len(results) == 0 {
-				s.reportStop()
+				if err := s.stage.Err(); err != nil {
+					s.run.stop(s.name, err, keepSinkOpen)
+				}
 				return
 			}
 		}
 	})
-}
-
-func (s *stageStep[In, Out]) queueResults() {
-	defer s.results.close()
-	for results, tags := s.port.Receive(); len(results) > 0; results, tags = s.port.Receive() {
-		s.results.addAll(results, func(i int) *token { return tokenAt(tags, i) })
-	}
-	s.reportStop()
 }
 
 func tokenAt(tags []port.Tag, i int) *token {
@@ -229,12 +216,5 @@ func (s *stageStep[In, Out]) noteCutOff() {
 func (s *stageStep[In, Out]) passOnStop() {
 	if !s.run.isStopping() {
 		s.run.beginStop(s.name, cmp.Or(s.stage.Err(), context.Canceled), keepSinkOpen)
-	}
-}
-
-// reportStop passes on the error, if any, of a stage that has ended.
-func (s *stageStep[In, Out]) reportStop() {
-	if err := s.stage.Err(); err != nil {
-		s.run.stop(s.name, err, keepSinkOpen)
 	}
 }

@@ -74,14 +74,12 @@ func panicError(value any) error { return (*stage.PanicError)(guard.Recovered(va
 // error, or a *stage.PanicError. After runtime.Goexit, try does not return.
 func try(call func() error, onError func(error)) (ok bool) {
 	var err error
-	defer func() {
-		if !ok && err == nil {
-			err = panicError(recover())
-		}
-		if !ok {
-			onError(err)
-		}
-	}()
-	err = call()
-	return err == nil
+	guard.Run(func() {
+		err = call()
+		ok = err == nil
+	}, func(p *guard.Panic) { onError((*stage.PanicError)(p)) })
+	if err != nil {
+		onError(err)
+	}
+	return ok
 }

@@ -27,8 +27,8 @@ type tracking struct {
 	weighed      bool // by MaxWeight
 	ownContexts  bool // values may have contexts of their own
 
-	demands []*demand // of the Receives
-	chunked int       // the most values of a source in one value here; 0 means 1
+	demands demands
+	chunked int // the most values of a source in one value here; 0 means 1
 }
 
 func (t tracking) or(other tracking) tracking {

@@ -1,10 +1,10 @@
 package pipeline
 
 import (
-	"fmt"
 	"sync/atomic"
 
-	"github.com/retrypipe/retrypipe/internal/alarm"
+	"github.com/retrypipe/retrypipe/internal/guard"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // MaxWeight returns s, and makes its source wait while the next value would bring
@@ -19,12 +19,9 @@ func (s Stream[T]) MaxWeight(limit int, weight func(T) int) Stream[T] {
 	}
 	return Stream[T]{func(r *run, sc scope) flow[T] {
 		upstream := s.plan(r, sc)
-		if limit < 0 {
-			r.refuse(fmt.Errorf("the limit of MaxWeight is %d; it must be 0 or more", limit))
-		}
+		r.refuse(guard.NotNegative("the limit of MaxWeight", limit))
 		step := newStep[T](r, sc, "maxweight", "")
-		bound := &weightBound{run: r, limit: uint64(limit)}
-		bound.freed, bound.wake = alarm.Signal()
+		bound := &weightBound{run: r, limit: uint64(limit), freed: wakeup.New()}
 		return flow[T]{func(emit emitter[T]) {
 			upstream.each(func(value T, parent *token) {
 				w, ok := apply(&step, weight, value, parent)
@@ -39,20 +36,14 @@ func (s Stream[T]) MaxWeight(limit int, weight func(T) int) Stream[T] {
 	}}
 }
 
-// weightBound keeps the weight inside as the difference of two totals, so that the
-// goroutines at the two ends seldom touch the same memory.
+// weightBound is a MaxWeight.
 type weightBound struct {
 	run   *run
 	limit uint64
-	freed <-chan struct{}
-	wake  func() // signals freed
+	freed wakeup.Signal
 
-	_        cacheLinePad
-	admitted uint64
-	lastLeft uint64 // an earlier reading of left
-	records  pool[weightRecord]
-
-	left      atomic.Uint64
+	records   pool[weightRecord]
+	inside    atomic.Uint64
 	isWaiting atomic.Bool
 }
 
@@ -71,7 +62,7 @@ func (b *weightBound) admit(weight uint64, parent *token) *token {
 			return nil
 		}
 	}
-	b.admitted += weight
+	b.inside.Add(weight)
 	record := b.records.get()
 	record.adopt(record, parent)
 	record.bound, record.weight = b, weight
@@ -79,11 +70,7 @@ func (b *weightBound) admit(weight uint64, parent *token) *token {
 }
 
 func (b *weightBound) fits(weight uint64) bool {
-	if b.admitted-b.lastLeft+weight <= b.limit {
-		return true
-	}
-	b.lastLeft = b.left.Load()
-	inside := b.admitted - b.lastLeft
+	inside := b.inside.Load()
 	return inside == 0 || inside+weight <= b.limit
 }
 
@@ -119,8 +106,8 @@ func (r *weightRecord) settle(next *token) {
 	b, weight := r.bound, r.weight
 	r.next.release(finished, nil)
 	b.records.put(r)
-	b.left.Add(weight)
+	b.inside.Add(-weight)
 	if b.isWaiting.Load() && b.isWaiting.Swap(false) {
-		b.wake()
+		b.freed.Wake()
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // Batching says how [RetryBatch] gathers items. All the items of a batch are of one
@@ -75,8 +77,8 @@ func (b *Batching[In]) validate(maxPending int) error {
 		return fmt.Errorf("Batching.Size is %d; it must be from 1 to MaxPending, %d", b.Size, maxPending)
 	}
 	return cmp.Or(
-		notNegative("Batching.Linger", b.Linger),
-		notNegative("Batching.MaxWeight", b.MaxWeight),
+		guard.NotNegative("Batching.Linger", b.Linger),
+		guard.NotNegative("Batching.MaxWeight", b.MaxWeight),
 		needs("Batching.MaxWeight", b.MaxWeight, "Batching.Weight", b.Weight != nil),
 		needs("Batching.Weight", b.Weight != nil, "Batching.MaxWeight", b.MaxWeight != 0),
 	)

@@ -111,9 +111,9 @@ func (c *BreakerConfig) validate(name string) error {
 		return nil
 	}
 	return cmp.Or(
-		notNegative(name+".Threshold", c.Threshold),
-		notNegative(name+".Cooldown", c.Cooldown),
-		notNegative(name+".MaxHold", c.MaxHold),
+		guard.NotNegative(name+".Threshold", c.Threshold),
+		guard.NotNegative(name+".Cooldown", c.Cooldown),
+		guard.NotNegative(name+".MaxHold", c.MaxHold),
 		guard.NotNil(name+".Clock", c.Clock),
 	)
 }

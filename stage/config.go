@@ -153,15 +153,15 @@ func (c *Config[In]) validate() error {
 		return errors.New("Group.Breaker.Clock is set; the breakers of groups follow Policy.Clock")
 	}
 	return cmp.Or(
-		notNegative("Workers", c.Workers),
-		notNegative("MaxPending", c.MaxPending),
-		notNegative("Grace", c.Grace),
+		guard.NotNegative("Workers", c.Workers),
+		guard.NotNegative("MaxPending", c.MaxPending),
+		guard.NotNegative("Grace", c.Grace),
 		needs("Dedupe", c.Dedupe, "Key", c.Key != nil),
 		guard.NotNil("Limiter", c.Limiter),
 		guard.NotNil("Journal", c.Journal),
-		notNegative("Group.Workers", g.Workers),
-		notNegative("Group.Every", g.Every),
-		notNegative("Group.MaxBacklog", g.MaxBacklog),
+		guard.NotNegative("Group.Workers", g.Workers),
+		guard.NotNegative("Group.Every", g.Every),
+		guard.NotNegative("Group.MaxBacklog", g.MaxBacklog),
 		needs("Group.Workers", g.Workers, "Group.Of", g.Of != nil),
 		needs("Group.Every", g.Every, "Group.Of", g.Of != nil),
 		needs("Group.MaxBacklog", g.MaxBacklog, "Group.Of", g.Of != nil),
@@ -173,13 +173,6 @@ func (c *Config[In]) validate() error {
 		c.Breaker.validate(),
 		c.Policy.validate(),
 	)
-}
-
-func notNegative[N int | time.Duration](setting string, value N) error {
-	if value < 0 {
-		return fmt.Errorf("%s is %v; it must be 0 or more", setting, value)
-	}
-	return nil
 }
 
 // needs refuses a setting that is on without the one that it depends on.

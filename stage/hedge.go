@@ -78,7 +78,7 @@ func (h Hedging) validate(hasFunc bool) error {
 	case !(h.Ratio >= 0): // also NaN
 		return fmt.Errorf("Hedging.Ratio is %v; it must be 0 or more", h.Ratio)
 	}
-	return cmp.Or(notNegative("Hedging.After", h.After), guard.NotNil("Hedging.Clock", h.Clock))
+	return cmp.Or(guard.NotNegative("Hedging.After", h.After), guard.NotNil("Hedging.Clock", h.Clock))
 }
 
 // hedgePolicy is what the calls of one hedged function share.

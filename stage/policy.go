@@ -66,8 +66,8 @@ func (p *Policy) validate() error {
 		return fmt.Errorf("Settings.Attempts must be %s", attemptLimitRule)
 	}
 	if p.MaxAttempts < 0 || min(p.AttemptTimeout, p.MaxElapsed, p.MaxRetryAfter) < 0 || p.Clock != nil {
-		if err := cmp.Or(notNegative("MaxAttempts", p.MaxAttempts), notNegative("AttemptTimeout", p.AttemptTimeout),
-			notNegative("MaxElapsed", p.MaxElapsed), notNegative("MaxRetryAfter", p.MaxRetryAfter), guard.NotNil("Policy.Clock", p.Clock)); err != nil {
+		if err := cmp.Or(guard.NotNegative("MaxAttempts", p.MaxAttempts), guard.NotNegative("AttemptTimeout", p.AttemptTimeout),
+			guard.NotNegative("MaxElapsed", p.MaxElapsed), guard.NotNegative("MaxRetryAfter", p.MaxRetryAfter), guard.NotNil("Policy.Clock", p.Clock)); err != nil {
 			return err
 		}
 	}

@@ -2,10 +2,12 @@ package stage_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -50,6 +52,17 @@ func (d portRig) next(n int) map[port.Tag]result {
 	return all
 }
 
+// tappedClock calls tap at each reading of a stage's timeline.
+type tappedClock struct {
+	clock.Clock
+	tap func()
+}
+
+func (c tappedClock) Since(t time.Time) time.Duration {
+	c.tap()
+	return c.Clock.Since(t)
+}
+
 func TestThePort(t *testing.T) {
 	tagged, indexed := port.Options{Tagged: true}, port.Options{Tagged: true, Indexed: true}
 	virtually(t, "a result has its item's tag, and a lone item is not kept waiting", func(t *testing.T) {
@@ -81,6 +94,32 @@ func TestThePort(t *testing.T) {
 			require.Equal(t, <-taken, received)
 			require.ErrorIs(t, d.stage.Err(), errOther)
 		}
+	})
+	t.Run("an item that comes after the end is refused, also if another goroutine has the lock then", func(t *testing.T) {
+		entered, ended := make(chan struct{}), make(chan struct{})
+		var underLock atomic.Bool
+		d := openPort(t, config{
+			Deadline: func(string) time.Time { // With this, the stage reads its clock whenever it takes its lock.
+				close(entered)
+				<-ended
+				return time.Time{}
+			},
+			Policy: stage.Policy{Clock: tappedClock{clock.New(), func() {
+				if underLock.Swap(false) {
+					close(ended)
+					time.Sleep(50 * ms) // The sender gets as far as the lock.
+				}
+			}}},
+		}, port.Options{}, succeed)
+		taken := make(chan bool)
+		go func() { taken <- d.Send("a", nil) }()
+		<-entered
+		d.Stop(errOther)
+		results, _ := d.Receive()
+		require.Empty(t, results)
+		underLock.Store(true)
+		d.stage.Stats()
+		require.False(t, <-taken)
 	})
 	virtually(t, "bad settings are refused", func(t *testing.T) {
 		_, err := port.Open(t.Context(), stage.Retry(upper(succeed), config{Workers: -1}), tagged)

@@ -16,6 +16,7 @@ import (
 	"github.com/retrypipe/retrypipe/internal/meter"
 	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/internal/slab"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // saveGrace is how long Save keeps its context after a cancellation's Grace.
@@ -78,8 +79,8 @@ type run[In, Out any] struct {
 	callers        callers
 	waitingForRoom list.List // of *roomWaiter
 	demand         demandWatch
-	toWake         []chan<- struct{} // see wakeLater
-	toStart        func()            // the goroutine that unlock starts, or nil
+	toWake         []wakeup.Signal // see wakeLater
+	toStart        func()          // the goroutine that unlock starts, or nil
 
 	sawCancel, stopped bool
 	intakeOpen, ended  bool
@@ -95,7 +96,6 @@ type slot[In any] struct {
 
 func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options, use usage) *run[In, Out] {
 	c := &s.config
-	o.NeverWait = o.NeverWait || o.OnRoom != nil
 	r := &run[In, Out]{
 		config: c, batching: &s.batching, fn: s.fn, batchFn: s.batchFn, options: o, use: use,
 		hasJournal: c.Journal != nil || o.TagsAreJournals, line: alarm.NewTimeline(c.Policy.Clock), over: make(chan struct{}),
@@ -120,7 +120,7 @@ func newRun[In, Out any](ctx context.Context, s *Stage[In, Out], o port.Options,
 		r.pool.seriesLength = 1 // A group's turn lasts a series only once calls have proved quick.
 	}
 	if use != throughCalls {
-		r.inbox.signal, r.outlet.readerSignal = make(chan struct{}, 1), make(chan struct{}, 1)
+		r.inbox.signal, r.outlet.readerSignal = wakeup.New(), wakeup.New()
 		r.resizeInbox(minInbox)
 	}
 	if use == throughChannels {

@@ -1,11 +1,13 @@
 package stage
 
+import "github.com/retrypipe/retrypipe/internal/wakeup"
+
 // intake sends the items of in through the port, until in is closed or the stage is
 // cancelled. It receives an item only when there is room for it, except under Dedupe,
 // where the item may be a replacement, which needs none.
 func (r *run[In, Out]) intake(in <-chan In) {
 	for done := r.ctx.Done(); r.config.Dedupe || r.awaitRoom(); {
-		switch item, open := receive(in, done); {
+		switch item, open := wakeup.Receive(in, done); {
 		case !open:
 			return
 		case !r.config.Dedupe:
@@ -17,18 +19,6 @@ func (r *run[In, Out]) intake(in <-chan In) {
 			return
 		}
 	}
-}
-
-func receive[T any](in <-chan T, done <-chan struct{}) (item T, open bool) {
-	select {
-	case item, open = <-in: // Quicker than the full select, when an item is at hand.
-	default:
-		select {
-		case item, open = <-in:
-		case <-done:
-		}
-	}
-	return item, open
 }
 
 // output moves the results to the channel, and closes it after the last.

@@ -8,6 +8,7 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/quantile"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // callers is what a run needs for Call and CallAll. Its lock guards it.
@@ -28,10 +29,10 @@ type caller struct {
 
 	unanswered int // of its items
 	gone       bool
-	done       chan struct{}
+	done       wakeup.Signal
 }
 
-func newCaller() *caller { return &caller{done: make(chan struct{}, 1)} }
+func newCaller() *caller { return &caller{done: wakeup.New()} }
 
 type singleCall[In, Out any] struct {
 	caller
@@ -48,7 +49,7 @@ func (c *callers) wantsLatency() bool {
 func (r *run[In, Out]) call(ctx context.Context, item In) (Out, error) {
 	c, _ := r.callers.spare.Get().(*singleCall[In, Out])
 	if c == nil {
-		c = &singleCall[In, Out]{caller: caller{done: make(chan struct{}, 1)}}
+		c = &singleCall[In, Out]{caller: caller{done: wakeup.New()}}
 	}
 	c.results[0].Input = item
 	r.callAll(ctx, &c.caller, c.results[:])
@@ -157,7 +158,7 @@ func (r *run[In, Out]) leave(c *caller) {
 	r.withdrawAll(&c.ownContext)
 	r.collect()
 	c.gone = true
-	for id := c.Users.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
+	for id := range r.ownContexts.siblings.Forward(&c.Users.items) {
 		result := (*r.tags.At(id)).(*Result[In, Out])
 		result.Outcome, result.Attempts = hooks.Canceled, r.engine.Attempts(id)
 		result.Err = canceled(c.Context, r.slots.At(id).err)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // Items come in through the ring, which serves one fast sender, or else under the lock:
@@ -14,7 +15,7 @@ import (
 
 // roomWaiter is a goroutine in the line for room.
 type roomWaiter struct {
-	signal chan struct{}
+	signal wakeup.Signal
 	traits engine.Traits
 }
 
@@ -44,7 +45,7 @@ func (r *run[In, Out]) waitInLine(ctx context.Context, d *described) (room int, 
 			return 0, canceled(ctx, nil)
 		}
 		if place == nil {
-			place = r.waitingForRoom.PushBack(&roomWaiter{signal: make(chan struct{}, 1), traits: d.Traits})
+			place = r.waitingForRoom.PushBack(&roomWaiter{signal: wakeup.New(), traits: d.Traits})
 			defer r.waitingForRoom.Remove(place)
 		}
 		r.unlock()

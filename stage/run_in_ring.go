@@ -5,6 +5,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -25,7 +26,7 @@ type inbox[In any] struct {
 	tags    []port.Tag  // nil unless tags are kept
 	details []described // nil unless the stage asks about its items
 
-	signal chan struct{} // wakes the sender
+	signal wakeup.Signal // wakes the sender
 
 	_     [64]byte      // The sender writes tail all the time, so it has a cache line of its own.
 	tail  atomic.Uint64 // how many items were added
@@ -179,9 +180,6 @@ func (r *run[In, Out]) publishRoom() {
 	if b.senderWaits && (room > 0 || r.sawCancel) {
 		b.senderWaits = false
 		r.wakeLater(b.signal)
-		if r.options.OnRoom != nil {
-			r.options.OnRoom()
-		}
 	}
 }
 

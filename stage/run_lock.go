@@ -5,6 +5,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/alarm"
 	"github.com/retrypipe/retrypipe/internal/breaker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // Every change to the engine happens between lock and unlock. lock tells the engine
@@ -98,15 +99,15 @@ func (r *run[In, Out]) freshNow() time.Duration {
 }
 
 // wakeLater has unlock signal c once it has released the lock, since a wake-up can take a
-// system call. c has a buffer of one.
-func (r *run[In, Out]) wakeLater(c chan<- struct{}) { r.toWake = append(r.toWake, c) }
+// system call.
+func (r *run[In, Out]) wakeLater(c wakeup.Signal) { r.toWake = append(r.toWake, c) }
 
 func (r *run[In, Out]) unlock() {
-	for r.planWakeUps(); r.inbox.needsDrain(); r.planWakeUps() {
+	for r.planWakeUps(); !r.ended && r.inbox.needsDrain(); r.planWakeUps() {
 		r.drainInbox()
 	}
 	end := r.finishPlan()
-	toWake, toStart := append(make([]chan<- struct{}, 0, 16), r.toWake...), r.toStart
+	toWake, toStart := append(make([]wakeup.Signal, 0, 16), r.toWake...), r.toStart
 	r.toWake, r.toStart = r.toWake[:0], nil
 
 	var before, after breakerView
@@ -120,10 +121,7 @@ func (r *run[In, Out]) unlock() {
 		go toStart()
 	}
 	for _, c := range toWake {
-		select {
-		case c <- struct{}{}:
-		default:
-		}
+		c.Wake()
 	}
 	if after.changes != before.changes {
 		r.breaker.stages.notify(r)

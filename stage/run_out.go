@@ -8,6 +8,7 @@ import (
 	"github.com/retrypipe/retrypipe/hooks"
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -24,7 +25,7 @@ type outlet[In, Out any] struct {
 	resultTags   []port.Tag
 	oversized    bool // the slices date from before a trim
 	readerWaits  bool
-	readerSignal chan struct{}
+	readerSignal wakeup.Signal
 
 	// The rest belongs to the reader, except while it waits.
 	reading       []Result[In, Out]
@@ -58,11 +59,6 @@ func (r *run[In, Out]) collect() {
 	if r.engine.ShouldTrim() {
 		r.trim()
 	}
-}
-
-// extend adds n zero elements to s, whose spare capacity must be zero.
-func extend[T any](s []T, n int) []T {
-	return slices.Grow(s, n)[:len(s)+n]
 }
 
 // takeResult fills in the zero result with what the shell has for f, and forgets that.

@@ -11,7 +11,7 @@ import (
 // ownContexts keeps the contexts that items bring along. The run's lock guards it.
 type ownContexts struct {
 	owners   slab.Column[*ownContext] // by item
-	siblings slab.Chains              // the items that share a context
+	siblings slab.Links               // the items that share a context
 	watches  itemctx.Watches[contextUsers]
 }
 
@@ -20,7 +20,7 @@ type ownContexts struct {
 type ownContext = itemctx.Watch[contextUsers]
 
 type contextUsers struct {
-	items  slab.Chain
+	items  slab.List
 	caller *caller // who waits for the items and watches the context, or nil if the stage does
 }
 
@@ -44,7 +44,7 @@ func (r *run[In, Out]) watch(ctx context.Context) *ownContext {
 // adopt gives a new item its own context.
 func (r *run[In, Out]) adopt(own *ownContext, id engine.ID) {
 	*r.ownContexts.owners.At(id) = own
-	r.ownContexts.siblings.Add(&own.Users.items, id)
+	r.ownContexts.siblings.Reserve(id).PushBack(&own.Users.items, id)
 	if own.Users.caller == nil && own.Context.Err() != nil {
 		r.engine.Withdraw(id, engine.ContextEnded)
 	}
@@ -57,7 +57,7 @@ func (r *run[In, Out]) disown(id engine.ID) *ownContext {
 		return nil
 	}
 	r.ownContexts.siblings.Remove(&own.Users.items, id)
-	if own.Users.items.First() == 0 && own.Users.caller == nil {
+	if own.Users.items.Len() == 0 && own.Users.caller == nil {
 		r.ownContexts.watches.Forget(own)
 	}
 	return own
@@ -65,7 +65,7 @@ func (r *run[In, Out]) disown(id engine.ID) *ownContext {
 
 // withdrawAll withdraws the items of a context that has ended.
 func (r *run[In, Out]) withdrawAll(own *ownContext) {
-	for id := own.Users.items.First(); id != 0; id = r.ownContexts.siblings.Next(id) {
+	for id := range r.ownContexts.siblings.Forward(&own.Users.items) {
 		r.withdraw(id, engine.ContextEnded)
 	}
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/retrypipe/retrypipe/internal/engine"
 	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/internal/port"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // worker is one goroutine of the pool. run_pool.go has what it does under the lock, and
 // the files run_worker*.go have what it does without.
 type worker[In, Out any] struct {
 	run    *run[In, Out]
-	signal chan struct{} // closed when it is to exit
+	signal wakeup.Signal // closed when it is to exit
 
 	call, ending work[In, Out]
 	current      *work[In, Out] // one of those, from next until handBack
@@ -27,10 +28,6 @@ type worker[In, Out any] struct {
 	contexts attemptContexts
 	abort    context.CancelCauseFunc
 	timeouts *alarm.Timeouts
-
-	// The jobs of a series that have the same own context share this one.
-	joined      *joinedContext
-	joinedOwner *ownContext
 
 	phase        phase
 	refusal      Decision      // the limiter's, if it gave no token
@@ -51,20 +48,15 @@ type worker[In, Out any] struct {
 // work is an engine.Call, and what the shell has for each of its jobs.
 type work[In, Out any] struct {
 	engine.Call
-	items  []jobItem[In, Out]
-	extras []jobExtra // empty unless the worker needs them
+	items []jobItem[In, Out]
 }
 
 type jobItem[In, Out any] struct {
-	slot  *slot[In]
-	value Out
-	// Reading this in attachItems fetches many slots from memory at once (BenchmarkStage/jitter).
-	failedBefore bool
+	slot         *slot[In]
+	value        Out
 	cancelReason engine.Reason // as it was after a failure
-}
 
-// jobExtra is what only some settings need; see engine.Shortcuts.PlainCalls.
-type jobExtra struct {
+	// Only some settings need the rest; see engine.Shortcuts.PlainCalls.
 	key             string
 	tag             port.Tag
 	own             *ownContext
@@ -84,8 +76,11 @@ const (
 )
 
 func (w *worker[In, Out]) renewContexts() {
-	w.contexts, w.timeouts = attemptContexts{}, nil
+	w.contexts = attemptContexts{}
 	w.contexts.parent, w.abort = context.WithCancelCause(w.run.callCtx)
+	if p := &w.run.config.Policy; p.AttemptTimeout > 0 && alarm.IsReal(p.Clock) {
+		w.timeouts = alarm.NewTimeouts(w.contexts.parent)
+	}
 }
 
 // work is the worker's goroutine. If the user's code panics, or calls runtime.Goexit as a
@@ -104,7 +99,6 @@ func (w *worker[In, Out]) serve() {
 		w.report()
 	}
 	for {
-		w.endJoined()
 		k := w.next()
 		w.current = k
 		switch {
@@ -142,9 +136,7 @@ func (w *worker[In, Out]) abandon(p *guard.Panic) {
 			if w.phase == calling {
 				j.Verdict = engine.Unhealthy
 			}
-			if len(k.extras) > 0 {
-				k.extras[i].saved = false
-			}
+			k.items[i].saved = false
 		}
 	}
 	w.phase = inShell
@@ -178,7 +170,7 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 	w.phase = calling
 	ctx := w.contexts.get(int(j.Attempts))
 	if w.run.config.Policy.AttemptTimeout > 0 || w.run.hasOwnContexts() {
-		w.callLimited(ctx, w.joinOwn(ctx), func(ctx context.Context) { it.value, j.Err = w.run.fn(ctx, it.slot.input) })
+		w.callLimited(ctx, w.ownContextOf(w.from), func(ctx context.Context) { it.value, j.Err = w.run.fn(ctx, it.slot.input) })
 	} else {
 		it.value, j.Err = w.run.fn(ctx, it.slot.input)
 	}
@@ -193,46 +185,25 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 
 // ownContextOf returns the own context of job i, or nil.
 func (w *worker[In, Out]) ownContextOf(i int) context.Context {
-	if extras := w.current.extras; len(extras) > 0 && extras[i].own != nil {
-		return extras[i].own.Context
+	if own := w.current.items[i].own; own != nil {
+		return own.Context
 	}
 	return nil
 }
 
-// joinOwn returns ctx joined to the own context of the current job, or nil if it has none.
-func (w *worker[In, Out]) joinOwn(ctx context.Context) *joinedContext {
-	own := w.ownContextOf(w.from)
-	if own == nil {
-		return nil
-	}
-	if owner := w.call.extras[w.from].own; owner != w.joinedOwner || ctx != w.joined.Other {
-		w.endJoined()
-		w.joined, w.joinedOwner = join(own, ctx), owner
-	}
-	return w.joined
-}
-
-func (w *worker[In, Out]) endJoined() {
-	if w.joined != nil {
-		w.joined.End()
-		w.joined, w.joinedOwner = nil, nil
-	}
-}
-
-// callLimited calls f with AttemptTimeout. Its context is joined, or ctx if that is nil.
-func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext, f func(context.Context)) {
-	if joined != nil {
+// callLimited calls f with AttemptTimeout, and with ctx joined to own unless that is nil.
+func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.Context)) {
+	if own != nil {
+		joined := join(own, ctx)
+		defer joined.End()
 		ctx = joined
 	}
 	if p := &w.run.config.Policy; p.AttemptTimeout > 0 {
 		var limited alarm.Timeout
-		if joined != nil || !alarm.IsReal(p.Clock) {
-			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
-		} else {
-			if w.timeouts == nil {
-				w.timeouts = alarm.NewTimeouts(w.contexts.parent)
-			}
+		if own == nil && w.timeouts != nil {
 			limited = w.timeouts.WithTimeout(ctx, p.AttemptTimeout)
+		} else {
+			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
 		}
 		defer limited.End()
 		ctx = limited
@@ -244,7 +215,7 @@ func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext
 	started := w.run.line.Now()
 	f(ctx)
 	for i := w.from; i < w.to; i++ {
-		w.call.extras[i].started, w.call.extras[i].took = started, w.endedAt()-started
+		w.call.items[i].started, w.call.items[i].took = started, w.endedAt()-started
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -60,7 +60,7 @@ func (m *member) commitAndRemove(ctx context.Context, partitions []*partition) e
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	err := m.commit(ctx, partitions)
-	for err != nil && !isPermanent(err) && broker.Sleep(ctx, commitRetryDelay) {
+	for err != nil && !isPermanent(err) && wakeup.Sleep(ctx, commitRetryDelay) {
 		latest := m.commit(ctx, partitions)
 		if latest == nil || ctx.Err() == nil { // The broker's answer says more than the timeout.
 			err = latest

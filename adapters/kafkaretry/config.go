@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // Config sets up [Consume].
@@ -60,14 +62,8 @@ func (c Config) validate() error {
 		return fmt.Errorf("Topics is %q; no name may be empty", c.Topics)
 	case slices.Contains(c.Client, nil):
 		return errors.New("Client has a nil option")
-	case c.CommitEvery < 0:
-		return fmt.Errorf("CommitEvery is %v; it must be 0 or more", c.CommitEvery)
-	case c.MaxBytes < 0:
-		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", c.MaxBytes)
-	case c.MaxRecords < 0:
-		return fmt.Errorf("MaxRecords is %d; it must be 0 or more", c.MaxRecords)
 	}
-	return nil
+	return cmp.Or(guard.NotNegative("CommitEvery", c.CommitEvery), guard.NotNegative("MaxBytes", c.MaxBytes), guard.NotNegative("MaxRecords", c.MaxRecords))
 }
 
 // clientDefaults go before the user's options.

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -57,7 +57,7 @@ func (m *member) checkTopics(ctx context.Context) error {
 	}
 	deadline := time.Now().Add(startTimeout)
 	err := m.requestTopics(ctx, request)
-	for err != nil && !isPermanent(err) && time.Now().Before(deadline) && broker.Sleep(ctx, startTimeout/10) {
+	for err != nil && !isPermanent(err) && time.Now().Before(deadline) && wakeup.Sleep(ctx, startTimeout/10) {
 		err = m.requestTopics(ctx, request)
 	}
 	return err

@@ -1,8 +1,6 @@
 package kafkaretry
 
 import (
-	"iter"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -154,28 +152,24 @@ func (l *ledger) commitOffset() kgo.EpochOffset {
 
 // finishedRanges returns what a restart need not deliver, from commitOffset on.
 // That includes the offsets that have no record.
-func (l *ledger) finishedRanges() iter.Seq[offsetRange] {
-	return func(yield func(offsetRange) bool) {
-		start := l.commitOffset().Offset
-		for e := range l.unfinished {
-			if start < e.offset && !yield(offsetRange{start, e.offset}) {
-				return
-			}
-			start = e.offset + 1
-		}
-		latest, ahead := offsetRange{start, l.position}, l.inherited.finished
-		if len(ahead) > 0 && ahead[0].start <= l.position {
-			latest.end, ahead = ahead[0].end, ahead[1:]
-		}
-		if latest.start < latest.end && !yield(latest) {
-			return
-		}
-		for _, r := range ahead {
-			if !yield(r) {
-				return
-			}
-		}
+func (l *ledger) finishedRanges() (ranges []offsetRange) {
+	start := l.commitOffset().Offset
+	for e := range l.unfinished {
+		ranges, start = offsetRange{start, e.offset}.appendTo(ranges), e.offset+1
 	}
+	latest, ahead := offsetRange{start, l.position}, l.inherited.finished
+	if len(ahead) > 0 && ahead[0].start <= l.position {
+		latest.end, ahead = ahead[0].end, ahead[1:]
+	}
+	return append(latest.appendTo(ranges), ahead...)
+}
+
+// appendTo appends r, unless it is empty.
+func (r offsetRange) appendTo(ranges []offsetRange) []offsetRange {
+	if r.start >= r.end {
+		return ranges
+	}
+	return append(ranges, r)
 }
 
 // metadata returns the metadata for a commit of commitOffset.

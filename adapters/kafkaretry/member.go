@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // leaveTimeout is how long a member tries to tell the group that it is leaving.
@@ -40,9 +40,9 @@ type member struct {
 	failed      context.Context // its cause is the first permanent error
 	fail        context.CancelCauseFunc
 	reported    atomic.Bool   // the pipeline has been given that error
-	deliverWake broker.Signal // there may be a record to deliver
-	pollWake    broker.Signal // the backlogs have shrunk
-	admitWake   broker.Signal // a partition needs its next round
+	deliverWake wakeup.Signal // there may be a record to deliver
+	pollWake    wakeup.Signal // the backlogs have shrunk
+	admitWake   wakeup.Signal // a partition needs its next round
 
 	polls, commits turn
 	lastPoll       time.Time                 // guarded by polls
@@ -72,7 +72,7 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 		config: c, options: options, metadataLimit: defaultMetadataLimit,
 		errorLog:    &errorLog{group: c.Group, streaks: map[string]streak{}},
 		sizer:       &fetchSizer{target: c.readAhead() / 4, responses: map[int32]int{}},
-		deliverWake: make(broker.Signal, 1), pollWake: make(broker.Signal, 1), admitWake: make(broker.Signal, 1),
+		deliverWake: wakeup.New(), pollWake: wakeup.New(), admitWake: wakeup.New(),
 		polls: newTurn(), commits: newTurn(),
 		partitions: map[topicPartition]*partition{}, busy: map[*partition]bool{},
 	}
@@ -94,7 +94,7 @@ func newMember(ctx context.Context, c Config) (*member, error) {
 	}
 	m.background.Go(m.admitWhenNeeded)
 	m.background.Go(func() {
-		for broker.Sleep(m.ctx, c.CommitEvery) {
+		for wakeup.Sleep(m.ctx, c.CommitEvery) {
 			m.commitAll()
 		}
 	})

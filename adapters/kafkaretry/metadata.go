@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"iter"
 	"math"
 	"strings"
 )
@@ -76,18 +75,18 @@ func decodeCrashNote(id commitID, metadata string) (note crashNote, rest string)
 
 // encodeMetadata returns at most limit bytes. It leaves out the last ranges if
 // they do not fit, which only makes their records come again.
-func encodeMetadata(id commitID, epoch int32, finished iter.Seq[offsetRange], limit int) string {
+func encodeMetadata(id commitID, epoch int32, finished []offsetRange, limit int) string {
 	room := metadataEncoding.DecodedLen(limit-len(metadataPrefix)) - crc32.Size
 	payload := binary.AppendVarint(nil, int64(epoch))
-	next, empty := id.offset, true
-	for r := range finished {
+	next := id.offset
+	for _, r := range finished {
 		longer := appendRange(payload, uint64(r.start-next), uint64(r.end-r.start))
 		if len(longer) > room {
 			break
 		}
-		payload, next, empty = longer, r.end, false
+		payload, next = longer, r.end
 	}
-	if empty {
+	if next == id.offset {
 		return ""
 	}
 	return metadataPrefix + metadataEncoding.EncodeToString(binary.BigEndian.AppendUint32(payload, id.checksum(payload)))
@@ -109,18 +108,11 @@ func decodeMetadata(id commitID, metadata string) progress {
 		return progress{}
 	}
 	payload, checksum := data[:len(data)-crc32.Size], data[len(data)-crc32.Size:]
-	if binary.BigEndian.Uint32(checksum) != id.checksum(payload) {
-		return progress{}
-	}
-	return decodePayload(id.offset, payload)
-}
-
-func decodePayload(offset int64, payload []byte) progress {
 	epoch, size := binary.Varint(payload)
-	if size <= 0 || epoch != int64(int32(epoch)) {
+	if binary.BigEndian.Uint32(checksum) != id.checksum(payload) || size <= 0 || epoch != int64(int32(epoch)) {
 		return progress{}
 	}
-	p := progress{epoch: int32(epoch)}
+	p, offset := progress{epoch: int32(epoch)}, id.offset
 	for payload = payload[size:]; len(payload) > 0; payload = payload[size:] {
 		var head uint64
 		head, size = binary.Uvarint(payload)

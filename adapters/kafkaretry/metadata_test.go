@@ -18,7 +18,7 @@ import (
 var someCommit = commitID{"payments", topicPartition{"orders", 3}, 100}
 
 func encode(id commitID, p progress, limit int) string {
-	return encodeMetadata(id, p.epoch, slices.Values(p.finished), limit)
+	return encodeMetadata(id, p.epoch, p.finished, limit)
 }
 
 // The fixture was written by version 1, and must never change: brokers hold such commits.

@@ -7,7 +7,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // ErrPoison is the failure of a record that keeps killing the process.
@@ -56,6 +56,9 @@ func (m *member) crashNote(p *partition, offset int64) crashNote {
 	note := p.current
 	if p.roundSize == 0 || p.isWithdrawn() {
 		note = p.previous
+		if !note.alone { // The next owner need not try again what this one has outlived.
+			note.round = max(note.round, p.current.round)
+		}
 	}
 	switch {
 	case m.idle && !p.isWithdrawn():
@@ -113,14 +116,14 @@ func (m *member) tryAlone(p *partition) {
 	m.mu.Unlock()
 	if m.idle {
 		m.commitAll()
-		broker.Sleep(p.ctx, lifetime)
+		wakeup.Sleep(p.ctx, lifetime)
 	}
 	m.mu.Lock()
 	m.idle = false
 	m.mu.Unlock()
 
 	m.runRound(func(other *partition) bool { return other == p })
-	for !m.commitAll() && broker.Sleep(p.ctx, time.Second) { //nolint:revive // Until the round's end is stored, the record would be blamed for another's crash.
+	for !m.commitAll() && wakeup.Sleep(p.ctx, time.Second) { //nolint:revive // Until the round's end is stored, the record would be blamed for another's crash.
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -151,7 +154,7 @@ func (m *member) runRound(isChosen func(*partition) bool) {
 		p.slow = min(p.slow, p.inFlight)
 		return limits[p] > 0 && (p.inFlight > p.slow || m.canDeliver(p))
 	}
-	broker.Await(m.ctx, wait, func() bool { return len(m.partitionsWhere(isBusy)) == 0 })
+	wakeup.Await(m.ctx, wait, func() bool { return len(m.partitionsWhere(isBusy)) == 0 })
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

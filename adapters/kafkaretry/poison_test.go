@@ -202,6 +202,20 @@ func TestASuspectRunsWithNoRecordOfAnotherPartition(t *testing.T) {
 	})
 }
 
+func TestARecordThatHasSurvivedItsTryDelaysNoLaterStart(t *testing.T) {
+	withRig(t, setup{virtual: true, patient: true}, func(r *rig) {
+		r.produce(0, "waits")
+		r.leaveCrashNote(0, "10,0,false")
+		s := r.start(r.plan(failAll))
+		s.awaitCalls(1)
+		r.idle(time.Minute)
+		s.stop()
+		started := time.Now()
+		r.start(r.plan(failAll)).awaitCalls(1)
+		require.Less(r, time.Since(started), 10*time.Second)
+	})
+}
+
 func TestOnlyTheRecordThatRanAloneAtTheCrashIsPoison(t *testing.T) {
 	for note, want := range map[string][]string{"11,1,true": {"2"}, "11,0,true": {"1", "2"}, "11,1,false": {"1", "2"}, "2,1,true": {"1", "2"}} {
 		t.Run(note, func(t *testing.T) {

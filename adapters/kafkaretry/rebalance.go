@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // maxRevokeWait is how long a revoke waits for running calls. With commitTimeout,
@@ -87,7 +87,7 @@ func (m *member) onLost(ctx context.Context, client *kgo.Client, lost map[string
 // awaitCalls waits for the calls that are still running for withdrawn partitions.
 func (m *member) awaitCalls(partitions []*partition) {
 	limit := min(maxRevokeWait, option[time.Duration](m.options, kgo.RebalanceTimeout)*3/4)
-	ended := broker.Await(m.ctx, limit, func() bool {
+	ended := wakeup.Await(m.ctx, limit, func() bool {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		return !slices.ContainsFunc(partitions, func(p *partition) bool { return p.inFlight > 0 })

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // A group gives a silent member's partitions to others after the session timeout. The
@@ -92,7 +92,7 @@ func (w *sessionWatch) times() (latest, confirmed, joining time.Time) {
 func (m *member) heartbeatWhileJoining(w *sessionWatch) {
 	interval := option[time.Duration](m.options, kgo.HeartbeatInterval)
 	limit := option[time.Duration](m.options, kgo.RebalanceTimeout) - w.classicLimit - 2*interval
-	for broker.Sleep(m.ctx, interval) {
+	for wakeup.Sleep(m.ctx, interval) {
 		if _, _, joining := w.times(); time.Since(joining) < limit && len(m.partitionsWhere(anyPartition)) > 0 {
 			request := kmsg.NewPtrHeartbeatRequest()
 			request.Group = m.config.Group
@@ -106,7 +106,7 @@ func (m *member) heartbeatWhileJoining(w *sessionWatch) {
 // once the session is renewed and a commit has succeeded, since only a member can make one.
 func (m *member) suspendWhenSilent(w *sessionWatch) {
 	defer w.timer.Stop()
-	for broker.Signal(nil).Wait(m.ctx, w.timer.C) {
+	for wakeup.Signal(nil).Wait(m.ctx, w.timer.C) {
 		for partitions := m.suspend(); len(m.partitionsWhere(anyPartition)) > 0; {
 			m.awaitCalls(partitions)
 			if _, confirmed, _ := w.times(); time.Now().Before(confirmed) && m.commit(m.ctx, partitions) == nil {
@@ -114,7 +114,7 @@ func (m *member) suspendWhenSilent(w *sessionWatch) {
 				break
 			}
 			m.noteError("the partitions wait, since others may get them", errSilent)
-			if !broker.Sleep(m.ctx, time.Second) {
+			if !wakeup.Sleep(m.ctx, time.Second) {
 				return
 			}
 			if latest, _, _ := w.times(); time.Now().After(latest) {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // ackOrder keeps a finished message unacknowledged while an earlier one of its key is.
@@ -14,7 +14,7 @@ import (
 // earlier one, its old data would land last.
 type ackOrder struct {
 	limits   *SourceConfig
-	advanced broker.Signal // the oldest message of some key has finished
+	advanced wakeup.Signal // the oldest message of some key has finished
 
 	mu     sync.Mutex
 	queues map[string]keyQueue

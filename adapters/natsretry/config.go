@@ -1,12 +1,14 @@
 package natsretry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/retrypipe/retrypipe/internal/guard"
 	"github.com/retrypipe/retrypipe/stage"
 )
 
@@ -108,10 +110,6 @@ func (s *source) validate() error {
 		return fmt.Errorf("%s is %d; it must be from 0 to %d", s.names.maxPending, s.MaxPending, maxHeld)
 	case s.Key != nil && !s.Exclusive:
 		return errors.New("Key is set, and Exclusive is not; processes that share a consumer keep no order")
-	case s.MaxDeliveries < 0:
-		return fmt.Errorf("MaxDeliveries is %d; it must be 0 or more", s.MaxDeliveries)
-	case s.MaxBytes < 0:
-		return fmt.Errorf("MaxBytes is %d; it must be 0 or more", s.MaxBytes)
 	}
-	return nil
+	return cmp.Or(guard.NotNegative("MaxDeliveries", s.MaxDeliveries), guard.NotNegative("MaxBytes", s.MaxBytes))
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
 	"github.com/retrypipe/retrypipe/internal/guard"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -63,12 +63,12 @@ type feeder struct {
 	// users counts the messages in the pipeline, and yieldAll while it runs. The last to
 	// leave closes the session, which may be long after a stop, within Grace.
 	users  atomic.Int64
-	closed broker.Signal
+	closed wakeup.Signal
 }
 
 func newFeeder(ctx context.Context, s *session) *feeder {
-	f := &feeder{session: s, closed: make(broker.Signal, 1)}
-	f.order = ackOrder{limits: &s.SourceConfig, advanced: make(broker.Signal, 1), queues: map[string]keyQueue{}}
+	f := &feeder{session: s, closed: wakeup.New()}
+	f.order = ackOrder{limits: &s.SourceConfig, advanced: wakeup.New(), queues: map[string]keyQueue{}}
 	f.usable, f.drop = context.WithCancel(context.WithoutCancel(ctx))
 	f.users.Store(1)
 	context.AfterFunc(s.ctx, func() {

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -91,7 +91,7 @@ func (s *session) fetch(n, maxBytes int, receive func(*delivery)) {
 		s.stop(fmt.Errorf("the server refuses to deliver: %w", err))
 	case err != nil:
 		s.inspect(s.ctx, requestTimeout)
-		broker.Sleep(s.ctx, fetchWait/4)
+		wakeup.Sleep(s.ctx, fetchWait/4)
 	case arrived && s.lease != nil && s.pin == "":
 		s.recoverPin()
 	}

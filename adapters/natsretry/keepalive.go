@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 const (
@@ -25,7 +25,7 @@ func (s *source) heartbeat() time.Duration {
 // keepAlive keeps the server from delivering held messages again, until ctx ends.
 // It follows real time, as the server does, whatever the stage's clock.
 func (s *session) keepAlive(ctx context.Context) {
-	for last := time.Now(); broker.Sleep(ctx, s.heartbeat()-time.Since(last)); {
+	for last := time.Now(); wakeup.Sleep(ctx, s.heartbeat()-time.Since(last)); {
 		last = time.Now()
 		s.checkLease() // The process may have been suspended.
 		// Offline, these would fill the buffer that keeps acknowledgements for later.

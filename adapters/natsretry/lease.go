@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // minPinnedTTL outlasts the time between two fetches, which are what renews a pin.
@@ -64,7 +64,7 @@ func (s *session) takeOver() []*delivery {
 		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing),
 			asked.Add(2*info.Config.AckWait))
 		if lastCount == 1 {
-			broker.Sleep(s.ctx, pause)
+			wakeup.Sleep(s.ctx, pause)
 			pause = min(2*pause, s.heartbeat(), info.Config.PinnedTTL/2)
 		} else if lastCount > 1 {
 			n = max(missing, 1)

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
@@ -32,7 +32,7 @@ func (s *source) retry(ctx context.Context, warning string, try func() (again bo
 	if again {
 		s.log().WarnContext(ctx, "natsretry: "+warning, "error", err)
 	}
-	for pause := 50 * time.Millisecond; again && broker.Sleep(ctx, pause/2+rand.N(pause/2)); pause = min(2*pause, time.Second) {
+	for pause := 50 * time.Millisecond; again && wakeup.Sleep(ctx, pause/2+rand.N(pause/2)); pause = min(2*pause, time.Second) {
 		again, err = try()
 	}
 	if again {

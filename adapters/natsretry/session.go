@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 )
 
 // session is the messages that a source holds, from the first fetch until it has
@@ -27,8 +27,8 @@ type session struct {
 	pace       pace
 	unfed      atomic.Int64 // the messages that are fetched, and that feed has yet to pass on
 	handedBack atomic.Bool
-	sparedOne  atomic.Bool   // a message over MaxDeliveries was let in
-	changed    broker.Signal // makes awaitDemand look again
+	onTrial    atomic.Bool   // a crash now could make poison of the latest group of suspects
+	changed    wakeup.Signal // makes fetchAll look again
 	fetchStall stall
 	fetchEnded chan struct{}
 	noting     sync.Mutex // one note must not overwrite another
@@ -39,7 +39,7 @@ type session struct {
 }
 
 func newSession(ctx context.Context, from *source) *session {
-	s := &session{source: from, held: held{byID: map[identity]*delivery{}}, changed: make(broker.Signal, 1), fetchEnded: make(chan struct{})}
+	s := &session{source: from, held: held{byID: map[identity]*delivery{}}, changed: wakeup.New(), fetchEnded: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	s.closing, s.beginClose = context.WithCancel(context.WithoutCancel(ctx))

@@ -49,8 +49,8 @@ func (s *session) recordGracefulStop() {
 	if slices.ContainsFunc(s.held.all(), func(d *delivery) bool { return d.meta.NumDelivered >= uint64(s.suspectAfter()/2) }) {
 		s.note(stopsKey, withStop)
 	}
-	if s.sparedOne.Load() { // The next process would take this stop for its crash. No message is number 0.
-		s.note(groupKey, func(*jetstream.ConsumerInfo) string { return "0,1" })
+	if s.onTrial.Load() { // The next process would take this stop for a crash.
+		s.note(groupKey, func(*jetstream.ConsumerInfo) string { return noGroup })
 	}
 }
 

@@ -7,12 +7,15 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/retrypipe/retrypipe/internal/broker"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/strategy"
 )
 
-// groupKey is where the consumer's metadata names the latest group of suspects, as "FIRST,SIZE".
-const groupKey = "retrypipe.suspects"
+const (
+	// groupKey is where the consumer's metadata names the latest group of suspects, as "FIRST,SIZE".
+	groupKey = "retrypipe.suspects"
+	noGroup  = "0,1" // No message has that number.
+)
 
 // suspects separates a poison message from those that are redelivered with it.
 //
@@ -49,24 +52,23 @@ func (g *suspects) admit(s *session, d *delivery) {
 		return
 	}
 	wait := time.Second * time.Duration(min(max(d.meta.NumDelivered, 10), 300)) // It grows, for the sake of messages that kill slowly.
-	broker.Await(s.ctx, wait, func() bool { return !slices.ContainsFunc(g.members, s.held.has) })
+	wakeup.Await(s.ctx, wait, func() bool { return !slices.ContainsFunc(g.members, s.held.has) })
 
 	// A graceful stop may have been recorded since the last look. With no answer, the message is spared.
 	info := s.inspect(s.ctx, requestTimeout)
-	if d.isSuspect = info == nil || deliveredOver(d, s.suspectAfter(), &info.Config); !d.isSuspect {
+	if d.isSuspect = info == nil || deliveredOver(d, s.suspectAfter(), &info.Config); !d.isSuspect || s.ctx.Err() != nil {
 		return
 	}
 	if info != nil && info.Config.Metadata[groupKey] != g.noted {
 		_, _ = fmt.Sscanf(info.Config.Metadata[groupKey], "%d,%d", &g.crashed.first, &g.crashed.size) // A damaged note is none.
 	}
+	isOver := deliveredOver(d, s.MaxDeliveries, s.settings())
+	s.onTrial.Store(isOver)
 	g.begin(s, d)
-	switch {
-	case info == nil || !deliveredOver(d, s.MaxDeliveries, &info.Config):
-	case g.crashed == group{d.meta.Sequence.Stream, 1}:
+	if info != nil && isOver && g.crashed == (group{d.meta.Sequence.Stream, 1}) {
+		s.onTrial.Store(false)
 		d.unfit = strategy.Permanent(fmt.Errorf("%w: message %d came %d times, and MaxDeliveries is %d",
 			ErrMaxDeliveries, d.meta.Sequence.Stream, d.meta.NumDelivered, s.MaxDeliveries))
-	default:
-		s.sparedOne.Store(true)
 	}
 }
 
@@ -78,7 +80,12 @@ func (g *suspects) begin(s *session, d *delivery) {
 		g.current.size = 1
 	}
 	g.members, g.noted = []*delivery{d}, fmt.Sprintf("%d,%d", g.current.first, g.current.size)
-	isNoted := s.note(groupKey, func(*jetstream.ConsumerInfo) string { return g.noted })
+	isNoted := s.note(groupKey, func(*jetstream.ConsumerInfo) string {
+		if s.ctx.Err() != nil {
+			return noGroup
+		}
+		return g.noted
+	})
 	if isFirst && (!isNoted || g.crashed == group{}) {
 		g.crashed = g.current
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/retrypipe/retrypipe/internal/port"
 	"github.com/retrypipe/retrypipe/internal/store"
+	"github.com/retrypipe/retrypipe/internal/wakeup"
 	"github.com/retrypipe/retrypipe/pipeline"
 	"github.com/retrypipe/retrypipe/stage"
 )
@@ -30,7 +31,7 @@ import (
 // Close, and with [ErrRunning] if a Run or another stream is under way.
 func (o *Outbox[T]) Stream() pipeline.Stream[T] {
 	return pipeline.PerRun(func() pipeline.Stream[T] {
-		s := &stream[T]{box: o, arrived: make(chan struct{}, 1)}
+		s := &stream[T]{box: o, arrived: wakeup.New()}
 		acks := pipeline.Acks[Item[T]]{Done: s.settle(store.Done), Return: s.settle(store.Return), Close: s.close}
 		if o.putWith != nil {
 			acks.Context = func(Item[T]) context.Context { return s.lease }
@@ -44,7 +45,7 @@ type stream[T any] struct {
 	box     *Outbox[T]
 	run     *run[T]         // nil until it has begun
 	lease   context.Context // of the item that is being yielded
-	arrived chan struct{}
+	arrived wakeup.Signal
 
 	mu      sync.Mutex
 	buffer  []*delivery[T] // read ahead
@@ -57,10 +58,7 @@ func (s *stream[T]) Send(_ T, tag port.Tag) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.buffer = append(s.buffer, d)
-	select {
-	case s.arrived <- struct{}{}:
-	default:
-	}
+	s.arrived.Wake()
 	return true
 }
 

@@ -85,14 +85,3 @@ func (a *Alarm) followMock(now time.Duration) {
 		a.recheck.Reset(pause)
 	}
 }
-
-// Signal returns a channel, and a ring for [New] that fills it without blocking.
-func Signal() (rung <-chan struct{}, ring func()) {
-	c := make(chan struct{}, 1)
-	return c, func() {
-		select {
-		case c <- struct{}{}:
-		default:
-		}
-	}
-}

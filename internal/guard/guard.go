@@ -1,11 +1,12 @@
 // Package guard protects the library from the user's code: a function that panics or
-// ends its goroutine, and a setting that is nil in disguise.
+// ends its goroutine, and a setting that is negative, or nil in disguise.
 package guard
 
 import (
 	"fmt"
 	"reflect"
 	"runtime/debug"
+	"time"
 )
 
 // Panic has the fields of stage.PanicError, so a pointer to it converts to that.
@@ -44,6 +45,14 @@ func Run(f func(), onPanic func(*Panic)) {
 func Try(f func()) (panicked *Panic) {
 	Run(f, func(p *Panic) { panicked = p })
 	return panicked
+}
+
+// NotNegative refuses a setting that is below 0.
+func NotNegative[N int | time.Duration](setting string, value N) error {
+	if value < 0 {
+		return fmt.Errorf("%s is %v; it must be 0 or more", setting, value)
+	}
+	return nil
 }
 
 // NotNil refuses a setting that [HoldsNil].

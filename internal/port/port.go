@@ -105,9 +105,6 @@ type Options struct {
 	// NeverWait makes Send take an item at once, also past MaxPending. The sender
 	// then decides how much to send.
 	NeverWait bool
-
-	// OnRoom is NeverWait, and is called in place of a RoomSignal. It must not block or call the stage.
-	OnRoom func()
 }
 
 // ErrWithdrawn is stage.ErrWithdrawn.

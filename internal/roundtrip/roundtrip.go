@@ -12,6 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/retrypipe/retrypipe/internal/guard"
 )
 
 // Codec is an encoding. The zero Codec is JSON; otherwise both functions are set.
@@ -24,40 +26,48 @@ type Codec struct {
 // that value would not come back from it unaltered; if the value could be encoded
 // at all, the data is returned too. A panic in a marshaler is an error.
 func (c Codec) Encode(item any) (data []byte, err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("encoding or decoding it panicked: %v", value)
-		}
-	}()
 	original := reflect.ValueOf(item).Elem()
-	plain := isPlain(original.Type())
-	// A marshaler that follows a cycle overflows the stack, which ends the process.
-	if !plain && tooDeep(original, maxDepth) {
-		return nil, errors.New("it has a cycle, or is nested too deeply")
-	}
+	guard.Run(func() {
+		if data, err = c.marshal(original); err == nil {
+			err = c.check(original, data)
+		}
+	}, func(p *guard.Panic) { err = fmt.Errorf("encoding or decoding it panicked: %v", p.Value) })
+	return data, err
+}
 
-	encoding, unmarshal := "its encoding", c.Unmarshal
-	if c.Marshal != nil {
+func (c Codec) marshal(original reflect.Value) (data []byte, err error) {
+	switch {
+	case !isPlain(original.Type()) && tooDeep(original, maxDepth):
+		// A marshaler that follows a cycle overflows the stack, which ends the process.
+		return nil, errors.New("it has a cycle, or is nested too deeply")
+	case c.Marshal != nil:
 		data, err = c.Marshal(original.Interface())
-	} else {
-		encoding, unmarshal = "JSON", json.Unmarshal
-		data, err = MarshalJSON(item)
+	default:
+		data, err = MarshalJSON(original.Addr().Interface())
 	}
 	if err != nil {
 		return nil, err
 	}
-	if plain && c.Marshal == nil && !bytes.Contains(data, replacedByte) {
-		return data, nil
-	}
+	return data, nil
+}
 
+// check returns why data would not bring the original back.
+func (c Codec) check(original reflect.Value, data []byte) error {
+	encoding, unmarshal := "its encoding", c.Unmarshal
+	if c.Marshal == nil {
+		if isPlain(original.Type()) && !bytes.Contains(data, replacedByte) {
+			return nil
+		}
+		encoding, unmarshal = "JSON", json.Unmarshal
+	}
 	decoded := reflect.New(original.Type())
 	if err := unmarshal(bytes.Clone(data), decoded.Interface()); err != nil {
-		return data, fmt.Errorf("it cannot be read back from %s: %w", encoding, err)
+		return fmt.Errorf("it cannot be read back from %s: %w", encoding, err)
 	}
 	if change := new(comparison).difference(original, decoded.Elem()); change != "" {
-		return data, fmt.Errorf("%s would alter it: item%s", encoding, change)
+		return fmt.Errorf("%s would alter it: item%s", encoding, change)
 	}
-	return data, nil
+	return nil
 }
 
 // replacedByte is what encoding/json writes for a byte that is not UTF-8.

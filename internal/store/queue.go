@@ -1,10 +1,14 @@
 package store
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/retrypipe/retrypipe/internal/wakeup"
+)
 
 // Queue collects work while its one consumer is busy, so that all of that shares the next commit.
 type Queue[T any] struct {
-	wakeups chan struct{}
+	wakeups wakeup.Signal
 
 	mu     sync.Mutex
 	next   *Batch[T]
@@ -20,7 +24,7 @@ type Batch[T any] struct {
 
 // NewQueue returns an empty queue.
 func NewQueue[T any]() *Queue[T] {
-	return &Queue[T]{wakeups: make(chan struct{}, 1), next: &Batch[T]{Done: make(chan struct{})}}
+	return &Queue[T]{wakeups: wakeup.New(), next: &Batch[T]{Done: make(chan struct{})}}
 }
 
 // Add queues work, and returns its batch. After Close, that has failed already.
@@ -35,12 +39,7 @@ func (q *Queue[T]) Add(work T) *Batch[T] {
 }
 
 // Wake ends the consumer's present or next Sleep.
-func (q *Queue[T]) Wake() {
-	select {
-	case q.wakeups <- struct{}{}:
-	default:
-	}
-}
+func (q *Queue[T]) Wake() { q.wakeups.Wake() }
 
 // Sleep waits for Add, Wake or Close.
 func (q *Queue[T]) Sleep() { <-q.wakeups }

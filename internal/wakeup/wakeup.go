@@ -1,12 +1,16 @@
-package broker
+// Package wakeup has the ways in which one goroutine waits for another, in real time.
+package wakeup
 
 import (
 	"context"
 	"time"
 )
 
-// A Signal tells one goroutine that something may have changed. It needs room for one value.
+// A Signal tells one goroutine that something may have changed.
 type Signal chan struct{}
+
+// New returns a signal that has not been woken.
+func New() Signal { return make(Signal, 1) }
 
 // Wake ends the current wait, or else the next.
 func (s Signal) Wake() {
@@ -24,6 +28,19 @@ func (s Signal) Wait(ctx context.Context, timeout <-chan time.Time) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// Receive receives from in, unless that would have to wait and done is closed.
+func Receive[T any](in <-chan T, done <-chan struct{}) (value T, open bool) {
+	select {
+	case value, open = <-in: // Quicker than the full select, when a value is at hand.
+	default:
+		select {
+		case value, open = <-in:
+		case <-done:
+		}
+	}
+	return value, open
 }
 
 // Sleep waits for d, and reports whether ctx is still alive.
