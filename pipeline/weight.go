@@ -36,14 +36,19 @@ func (s Stream[T]) MaxWeight(limit int, weight func(T) int) Stream[T] {
 	}}
 }
 
-// weightBound is a MaxWeight.
+// weightBound keeps the weight inside as the difference of two totals, so that the
+// goroutines at the two ends seldom touch the same memory.
 type weightBound struct {
 	run   *run
 	limit uint64
 	freed wakeup.Signal
 
-	records   pool[weightRecord]
-	inside    atomic.Uint64
+	_        cacheLinePad
+	admitted uint64
+	lastLeft uint64 // an earlier reading of left
+	records  pool[weightRecord]
+
+	left      atomic.Uint64
 	isWaiting atomic.Bool
 }
 
@@ -62,7 +67,7 @@ func (b *weightBound) admit(weight uint64, parent *token) *token {
 			return nil
 		}
 	}
-	b.inside.Add(weight)
+	b.admitted += weight
 	record := b.records.get()
 	record.adopt(record, parent)
 	record.bound, record.weight = b, weight
@@ -70,7 +75,11 @@ func (b *weightBound) admit(weight uint64, parent *token) *token {
 }
 
 func (b *weightBound) fits(weight uint64) bool {
-	inside := b.inside.Load()
+	if b.admitted-b.lastLeft+weight <= b.limit {
+		return true
+	}
+	b.lastLeft = b.left.Load()
+	inside := b.admitted - b.lastLeft
 	return inside == 0 || inside+weight <= b.limit
 }
 
@@ -106,7 +115,7 @@ func (r *weightRecord) settle(next *token) {
 	b, weight := r.bound, r.weight
 	r.next.release(finished, nil)
 	b.records.put(r)
-	b.inside.Add(-weight)
+	b.left.Add(weight)
 	if b.isWaiting.Load() && b.isWaiting.Swap(false) {
 		b.freed.Wake()
 	}

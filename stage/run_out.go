@@ -61,6 +61,11 @@ func (r *run[In, Out]) collect() {
 	}
 }
 
+// extend adds n zero elements to s, whose spare capacity must be zero.
+func extend[T any](s []T, n int) []T {
+	return slices.Grow(s, n)[:len(s)+n]
+}
+
 // takeResult fills in the zero result with what the shell has for f, and forgets that.
 func (r *run[In, Out]) takeResult(result *Result[In, Out], f *engine.Finished) {
 	s := r.slots.Get(f.ID)

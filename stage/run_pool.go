@@ -154,19 +154,23 @@ func (w *worker[In, Out]) takeCall(most int) bool {
 
 // attachItems adds to each job what the shell has for its item.
 func (w *worker[In, Out]) attachItems(k *work[In, Out]) {
-	r := w.run
-	k.items = slices.Grow(k.items, len(k.Jobs))[:len(k.Jobs)] // handBack has cleared them.
+	k.items = extend(k.items, len(k.Jobs))
 	for i := range k.Jobs {
-		id, it := k.Jobs[i].ID, &k.items[i]
-		if it.slot = r.slots.Get(id); r.shortcuts.PlainCalls {
-			continue
+		s := w.run.slots.Get(k.Jobs[i].ID)
+		k.items[i].slot, k.items[i].failedBefore = s, s.err != nil
+	}
+	if w.run.shortcuts.PlainCalls {
+		return
+	}
+	k.extras = extend(k.extras, len(k.Jobs))
+	for i := range k.Jobs {
+		id, x := k.Jobs[i].ID, &k.extras[i]
+		x.key, x.deadline = w.run.engine.KeyOf(id), w.run.engine.DeadlineOf(id)
+		if w.run.hasJournal && w.run.options.Tagged {
+			x.tag = *w.run.tags.At(id)
 		}
-		it.key, it.deadline = r.engine.KeyOf(id), r.engine.DeadlineOf(id)
-		if r.options.TagsAreJournals {
-			it.tag = *r.tags.At(id)
-		}
-		if r.hasOwnContexts() {
-			it.own = *r.ownContexts.owners.At(id)
+		if w.run.hasOwnContexts() {
+			x.own = *w.run.ownContexts.owners.At(id)
 		}
 	}
 }
@@ -206,7 +210,8 @@ func (w *worker[In, Out]) handBack() {
 		w.reportsFirst = w.run.engine.Unreported()
 	}
 	clear(k.items)
-	k.items, w.current = k.items[:0], nil
+	clear(k.extras)
+	k.items, k.extras, w.current = k.items[:0], k.extras[:0], nil
 }
 
 // keepAnswers stores the values and the errors of the unsettled jobs before index to.
@@ -218,7 +223,7 @@ func (w *worker[In, Out]) keepAnswers(to int) {
 		if j.Outcome == hooks.Succeeded {
 			*r.values.At(j.ID) = it.value
 			if w.timesCall && (i == 0 || r.batchFn == nil) {
-				r.callers.latency.Add(k.items[i].took)
+				r.callers.latency.Add(k.extras[i].took)
 			}
 			continue
 		}
@@ -226,7 +231,7 @@ func (w *worker[In, Out]) keepAnswers(to int) {
 			it.slot.err = j.Err
 		}
 		if j.Next == engine.NextAgain && r.config.Priority != nil {
-			r.engine.SetPriority(j.ID, k.items[i].priority)
+			r.engine.SetPriority(j.ID, k.extras[i].priority)
 		}
 		r.freshNow()
 	}

@@ -28,6 +28,7 @@ func (r *run[In, Out]) borrowWorker(id engine.ID) *worker[In, Out] {
 func (w *worker[In, Out]) workInline() {
 	r := w.run
 	defer func() { // The user's code may end the goroutine.
+		w.endJoined()
 		r.acquire()
 		w.handBack()
 		r.pool.idle = append(r.pool.idle, w)

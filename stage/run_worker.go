@@ -29,6 +29,10 @@ type worker[In, Out any] struct {
 	abort    context.CancelCauseFunc
 	timeouts *alarm.Timeouts
 
+	// The jobs of a series that have the same own context share this one.
+	joined      *joinedContext
+	joinedOwner *ownContext
+
 	phase        phase
 	refusal      Decision      // the limiter's, if it gave no token
 	callEnded    time.Duration // see endedAt
@@ -48,15 +52,20 @@ type worker[In, Out any] struct {
 // work is an engine.Call, and what the shell has for each of its jobs.
 type work[In, Out any] struct {
 	engine.Call
-	items []jobItem[In, Out]
+	items  []jobItem[In, Out]
+	extras []jobExtra // empty unless the worker needs them
 }
 
 type jobItem[In, Out any] struct {
-	slot         *slot[In]
-	value        Out
+	slot  *slot[In]
+	value Out
+	// Reading this in attachItems fetches many slots from memory at once (BenchmarkStage/jitter).
+	failedBefore bool
 	cancelReason engine.Reason // as it was after a failure
+}
 
-	// Only some settings need the rest; see engine.Shortcuts.PlainCalls.
+// jobExtra is what only some settings need; see engine.Shortcuts.PlainCalls.
+type jobExtra struct {
 	key             string
 	tag             port.Tag
 	own             *ownContext
@@ -76,11 +85,8 @@ const (
 )
 
 func (w *worker[In, Out]) renewContexts() {
-	w.contexts = attemptContexts{}
+	w.contexts, w.timeouts = attemptContexts{}, nil
 	w.contexts.parent, w.abort = context.WithCancelCause(w.run.callCtx)
-	if p := &w.run.config.Policy; p.AttemptTimeout > 0 && alarm.IsReal(p.Clock) {
-		w.timeouts = alarm.NewTimeouts(w.contexts.parent)
-	}
 }
 
 // work is the worker's goroutine. If the user's code panics, or calls runtime.Goexit as a
@@ -99,6 +105,7 @@ func (w *worker[In, Out]) serve() {
 		w.report()
 	}
 	for {
+		w.endJoined()
 		k := w.next()
 		w.current = k
 		switch {
@@ -136,7 +143,9 @@ func (w *worker[In, Out]) abandon(p *guard.Panic) {
 			if w.phase == calling {
 				j.Verdict = engine.Unhealthy
 			}
-			k.items[i].saved = false
+			if len(k.extras) > 0 {
+				k.extras[i].saved = false
+			}
 		}
 	}
 	w.phase = inShell
@@ -170,7 +179,7 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 	w.phase = calling
 	ctx := w.contexts.get(int(j.Attempts))
 	if w.run.config.Policy.AttemptTimeout > 0 || w.run.hasOwnContexts() {
-		w.callLimited(ctx, w.ownContextOf(w.from), func(ctx context.Context) { it.value, j.Err = w.run.fn(ctx, it.slot.input) })
+		w.callLimited(ctx, w.joinOwn(ctx), func(ctx context.Context) { it.value, j.Err = w.run.fn(ctx, it.slot.input) })
 	} else {
 		it.value, j.Err = w.run.fn(ctx, it.slot.input)
 	}
@@ -185,25 +194,46 @@ func (w *worker[In, Out]) attempt(j *engine.Job, it *jobItem[In, Out]) {
 
 // ownContextOf returns the own context of job i, or nil.
 func (w *worker[In, Out]) ownContextOf(i int) context.Context {
-	if own := w.current.items[i].own; own != nil {
-		return own.Context
+	if extras := w.current.extras; len(extras) > 0 && extras[i].own != nil {
+		return extras[i].own.Context
 	}
 	return nil
 }
 
-// callLimited calls f with AttemptTimeout, and with ctx joined to own unless that is nil.
-func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.Context)) {
-	if own != nil {
-		joined := join(own, ctx)
-		defer joined.End()
+// joinOwn returns ctx joined to the own context of the current job, or nil if it has none.
+func (w *worker[In, Out]) joinOwn(ctx context.Context) *joinedContext {
+	own := w.ownContextOf(w.from)
+	if own == nil {
+		return nil
+	}
+	if owner := w.call.extras[w.from].own; owner != w.joinedOwner || ctx != w.joined.Other {
+		w.endJoined()
+		w.joined, w.joinedOwner = join(own, ctx), owner
+	}
+	return w.joined
+}
+
+func (w *worker[In, Out]) endJoined() {
+	if w.joined != nil {
+		w.joined.End()
+		w.joined, w.joinedOwner = nil, nil
+	}
+}
+
+// callLimited calls f with AttemptTimeout. Its context is joined, or ctx if that is nil.
+func (w *worker[In, Out]) callLimited(ctx context.Context, joined *joinedContext, f func(context.Context)) {
+	if joined != nil {
 		ctx = joined
 	}
 	if p := &w.run.config.Policy; p.AttemptTimeout > 0 {
 		var limited alarm.Timeout
-		if own == nil && w.timeouts != nil {
-			limited = w.timeouts.WithTimeout(ctx, p.AttemptTimeout)
-		} else {
+		if joined != nil || !alarm.IsReal(p.Clock) {
 			limited = alarm.WithTimeout(ctx, p.Clock, p.AttemptTimeout)
+		} else {
+			if w.timeouts == nil {
+				w.timeouts = alarm.NewTimeouts(w.contexts.parent)
+			}
+			limited = w.timeouts.WithTimeout(ctx, p.AttemptTimeout)
 		}
 		defer limited.End()
 		ctx = limited
@@ -215,7 +245,7 @@ func (w *worker[In, Out]) callLimited(ctx, own context.Context, f func(context.C
 	started := w.run.line.Now()
 	f(ctx)
 	for i := w.from; i < w.to; i++ {
-		w.call.items[i].started, w.call.items[i].took = started, w.endedAt()-started
+		w.call.extras[i].started, w.call.extras[i].took = started, w.endedAt()-started
 	}
 }
 

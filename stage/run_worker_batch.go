@@ -62,12 +62,12 @@ func (w *worker[In, Out]) distributeResults(values []Out, partial *BatchError, e
 	for i, j := range w.toCall {
 		at++
 		switch {
-		case failedKey != "" && w.call.items[i].key == failedKey:
+		case failedKey != "" && w.call.extras[i].key == failedKey:
 			j.Unspent = true
 		case partial != nil && partial.Errs[at] != nil:
 			j.Err, failed = withMarkersOf(err, finalIfTooLarge(partial.Errs[at])), true
 			if w.run.batching.SameKey {
-				failedKey = w.call.items[i].key
+				failedKey = w.call.extras[i].key
 			}
 		default:
 			j.Outcome, j.Verdict, succeeded = hooks.Succeeded, engine.Healthy, true

@@ -125,7 +125,7 @@ func (w *worker[In, Out]) askMayRetry(f *failure, i int) {
 	case why != engine.Decided:
 		j.Outcome, j.Reason = hooks.Canceled, why
 		if why == engine.ContextEnded {
-			w.judgeMissedDeadline(j, &w.call.items[i])
+			w.judgeMissedDeadline(j, &w.call.extras[i])
 		}
 		return
 	}
@@ -144,7 +144,7 @@ func (w *worker[In, Out]) askMayRetry(f *failure, i int) {
 }
 
 // judgeMissedDeadline blames the service if a caller's deadline has cut off a call that had the usual time.
-func (w *worker[In, Out]) judgeMissedDeadline(j *engine.Job, x *jobItem[In, Out]) {
+func (w *worker[In, Out]) judgeMissedDeadline(j *engine.Job, x *jobExtra) {
 	c := x.own.Users.caller
 	if c == nil || c.deadline.IsZero() || !errors.Is(c.Context.Err(), context.DeadlineExceeded) {
 		return
@@ -175,7 +175,7 @@ func (w *worker[In, Out]) startOver(i int, delay time.Duration) {
 		return
 	}
 	if c.Priority != nil {
-		w.call.items[i].priority = c.Priority(w.call.items[i].slot.input)
+		w.call.extras[i].priority = c.Priority(w.call.items[i].slot.input)
 	}
 	j.StartOver(delay)
 }
@@ -192,17 +192,20 @@ func (w *worker[In, Out]) apply(d Decision, i int) {
 
 // describeFailure fills in f for job i.
 func (w *worker[In, Out]) describeFailure(f *failure, i int) {
-	j, it := &w.call.Jobs[i], &w.call.items[i]
+	j := &w.call.Jobs[i]
 	w.describeAttempt(&f.Event, i)
 	f.next, f.backoffs, f.repeated = j.Next, int(j.Backoffs), j.Delay
 	if j.Hinted {
 		f.hint, _ = strategy.Hint(j.Err) // j.Hint stops at MaxRetryAfter.
 	}
-	deadline := it.deadline
-	if w.run.use == throughCalls {
-		deadline = instant.Earliest(deadline, w.run.line.Instant(it.own.Users.caller.deadline))
+	if len(w.call.extras) > 0 {
+		x := &w.call.extras[i]
+		deadline := x.deadline
+		if w.run.use == throughCalls {
+			deadline = instant.Earliest(deadline, w.run.line.Instant(x.own.Users.caller.deadline))
+		}
+		f.deadline = w.run.line.Time(deadline)
 	}
-	f.deadline = w.run.line.Time(deadline)
 }
 
 // describeAttempt fills in e for the current job i.
@@ -217,7 +220,7 @@ func (w *worker[In, Out]) describeAttempt(e *hooks.Event, i int) {
 	if !w.run.timed {
 		return // Only a built-in Backoff will see it.
 	}
-	e.Stage, e.Item, e.Key = w.run.config.Name, k.items[i].slot.input, k.items[i].key
+	e.Stage, e.Item, e.Key = w.run.config.Name, k.items[i].slot.input, k.extras[i].key
 	if j.Began != 0 {
 		e.Elapsed = w.endedAt() - j.Began
 	}

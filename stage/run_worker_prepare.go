@@ -71,7 +71,7 @@ func (w *worker[In, Out]) skipUnwanted() {
 }
 
 func (w *worker[In, Out]) skipIfUnwanted(i int) (skipped bool) {
-	j, x := &w.call.Jobs[i], &w.call.items[i]
+	j, x := &w.call.Jobs[i], &w.call.extras[i]
 	switch why := w.cutOff(i); {
 	case why != engine.Decided:
 		skip(j, hooks.Canceled, why, nil)
@@ -131,7 +131,7 @@ func (w *worker[In, Out]) waitForCost(i int) error {
 		defer ctx.End()
 	}
 	var limited context.Context = ctx
-	if deadline := w.call.items[i].deadline; deadline != 0 {
+	if deadline := w.call.extras[i].deadline; deadline != 0 {
 		timeout := alarm.WithTimeout(ctx, w.run.config.Policy.Clock, deadline-w.run.line.Now())
 		defer timeout.End()
 		limited = timeout

@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"cmp"
 	"log/slog"
 
 	"github.com/retrypipe/retrypipe/hooks"
@@ -19,7 +18,7 @@ func (w *worker[In, Out]) report() {
 		w.callEnded = 0
 	}
 	for i := w.from; i < w.to; i++ {
-		j, x := &k.Jobs[i], &k.items[i]
+		j, x := &k.Jobs[i], &k.extras[i]
 		if !x.reported && w.run.config.Policy.hookFor(j.Outcome) != nil {
 			x.reported = true
 			w.callLastHook(i)
@@ -43,7 +42,11 @@ func (w *worker[In, Out]) errorOf(i int) error {
 	if j.Outcome == hooks.Succeeded {
 		return nil
 	}
-	return w.run.explain(j.Reason, cmp.Or(j.Err, k.items[i].slot.err), k.items[i].own)
+	last := j.Err
+	if last == nil && k.items[i].failedBefore {
+		last = k.items[i].slot.err
+	}
+	return w.run.explain(j.Reason, last, k.extras[i].own)
 }
 
 func (w *worker[In, Out]) callLastHook(i int) {
@@ -84,7 +87,7 @@ func (w *worker[In, Out]) save(i int, step State) {
 	p.omitUsualBackoffs()
 
 	var err error
-	if panicked := try(func() { err = w.run.journalOf(k.items[i].tag).Save(w.run.saveCtx, s) }); panicked != nil {
+	if panicked := try(func() { err = w.run.journalOf(k.extras[i].tag).Save(w.run.saveCtx, s) }); panicked != nil {
 		err = panicked
 	}
 	if err != nil {
