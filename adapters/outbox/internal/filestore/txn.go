@@ -44,6 +44,7 @@ var MaxTxnReads = 4096
 type txn struct {
 	tx               *bolt.Tx
 	cursors          [len(bucketNames)]*bolt.Cursor
+	nextAfter        [len(bucketNames)]uint64 // the ID that next has left a cursor at, or 0
 	reads, bytesRead int
 
 	// The rest is unset in a transaction that only reads.
@@ -64,8 +65,10 @@ type write struct {
 	withPrevious bool // it must be in the same commit as the write before it
 }
 
-// cursor returns a bucket's shared cursor, whose position the next use changes.
+// cursor returns a bucket's shared cursor, whose position the next use changes. The methods
+// of a bucket would make a new one each time; see BenchmarkStream.
 func (t *txn) cursor(b bucket) *bolt.Cursor {
+	t.nextAfter[b] = 0
 	if t.cursors[b] == nil {
 		opened := t.tx.Bucket([]byte(bucketNames[b]))
 		if b == items || b == dead {
@@ -87,14 +90,16 @@ func (t *txn) apply(writes ...write) {
 			must(t.bucket(w.bucket).Put(w.key, w.value))
 			t.addedBytes += t.file.footprintOf(w)
 			change = 1
-		case w.key != nil:
-			must(t.bucket(w.bucket).Delete(w.key))
-		default:
+		case w.key == nil:
 			name := []byte(bucketNames[w.bucket])
 			must(t.tx.DeleteBucket(name))
 			_, err := t.tx.CreateBucket(name)
 			must(err)
 			t.cursors[w.bucket] = nil
+		default:
+			if found, _ := t.seek(w.bucket, w.key); bytes.Equal(found, w.key) {
+				must(t.cursor(w.bucket).Delete())
+			}
 		}
 		if w.bucket == items || w.bucket == dead {
 			t.tally.count(w.bucket, idOf(w.key), change)
@@ -124,7 +129,12 @@ func (t *txn) clearIndex() {
 	t.file.deferred = 0
 }
 
-func (t *txn) get(b bucket, key []byte) []byte { return t.bucket(b).Get(key) }
+func (t *txn) get(b bucket, key []byte) []byte {
+	if found, value := t.seek(b, key); bytes.Equal(found, key) {
+		return value
+	}
+	return nil
+}
 
 // seek returns the first entry at or after key, or nil.
 func (t *txn) seek(b bucket, key []byte) (found, value []byte) { return t.cursor(b).Seek(key) }
@@ -160,11 +170,16 @@ func (t *txn) progressUnder(b bucket, prefix string) iter.Seq2[string, progress]
 
 // next returns the first item or dead letter after an ID, or an ID of 0.
 func (t *txn) next(b bucket, after uint64) (id uint64, record []byte) {
-	key, record := t.seek(b, idKey(after+1))
-	if key == nil {
-		return 0, nil
+	var key []byte
+	if after != 0 && t.nextAfter[b] == after {
+		key, record = t.cursor(b).Next()
+	} else {
+		key, record = t.seek(b, idKey(after+1))
 	}
-	return idOf(key), record
+	if key != nil {
+		t.nextAfter[b] = idOf(key)
+	}
+	return t.nextAfter[b], record
 }
 
 // countRead counts a record towards the limits of a transaction.
