@@ -1,8 +1,7 @@
 package statuspage
 
 import (
-	"cmp"
-	"hash/fnv"
+	"hash/crc32"
 	"net/http"
 	"slices"
 	"strconv"
@@ -17,15 +16,19 @@ import (
 // It is a hash of the other words. Zero is not a kind.
 type errorKind uint64
 
+// castagnoli gives the hash that processors compute themselves; see BenchmarkMillionItems.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 // noError is the kind of the items that have no error.
-var noError = kindOf("")
+var noError = kindOf("", new([]byte))
 
 func (k errorKind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
 func (k errorKind) String() string               { return strconv.FormatUint(uint64(k), 16) }
 func (k errorKind) IsNone() bool                 { return k == noError }
 
-func kindOf(text string) errorKind {
-	kept, previous := make([]byte, 0, 256), ""
+// kindOf returns the kind of an error's text. It uses buffer as its workspace.
+func kindOf(text string, buffer *[]byte) errorKind {
+	kept, previous := (*buffer)[:0], ""
 	if text != "" { // An error of only variable words is still an error.
 		kept = append(kept, ' ')
 	}
@@ -34,11 +37,12 @@ func kindOf(text string) errorKind {
 		if word != "" && (!variable || isCode(previous, word, rest)) {
 			kept = append(append(kept, word...), ' ')
 		}
-		previous, text = cmp.Or(word, previous), rest
+		if text = rest; word != "" {
+			previous = word
+		}
 	}
-	hash := fnv.New64a()
-	hash.Write(kept)
-	return errorKind(hash.Sum64())
+	*buffer = kept
+	return errorKind(crc32.Checksum(kept, castagnoli)) + 1
 }
 
 // cutWord splits text after its first word, which may be empty, and reports whether that

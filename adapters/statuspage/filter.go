@@ -76,7 +76,7 @@ func (m *matcher) match(item *inspect.Item) bool {
 		return false
 	}
 	if raw := textOf(item.Err, error.Error); raw != m.raw {
-		m.raw, m.kind = raw, kindOf(raw)
+		m.raw, m.kind = raw, kindOf(raw, &m.buffer)
 		// It must be in the redacted text too, or searches could reveal a secret letter by letter.
 		if m.errorHasSearch = m.Search != "" && m.hasSearch(raw); m.errorHasSearch {
 			redacted := textOf(item.Err, redact.Text)
