@@ -91,6 +91,19 @@ func TestLettersOfTheFirstReleaseReplayWholeWithTheKeysTheyHad(t *testing.T) {
 	require.Equal(t, []storedLetter{old[3], old[5]}, again)
 }
 
+// The second release wrote the fixture. A sum that was computed in another way would give each letter a new key.
+func TestLettersWithASumReplayWholeWithTheKeysTheyHad(t *testing.T) {
+	j := newJob(t)
+	letters, err := os.ReadFile("testdata/dead-with-sum.jsonl")
+	require.NoError(t, err)
+	j.write("old", string(letters))
+	j.ingest("-replay old").exits(0)
+	j.requireDelivered(`{"id":9007199254740993}`, `{"html": "<b>&</b>"}`, "\"caf\xe9\"")
+	for _, c := range j.seen() {
+		require.Contains(t, string(letters), `"key":`+c.key)
+	}
+}
+
 func TestALetterOfTheFirstReleaseGetsANewKeyIfItsOwnIsRefused(t *testing.T) {
 	j := newJob(t)
 	records := j.firstReleaseLetters("old")
