@@ -2,7 +2,7 @@ module github.com/retrypipe/retrypipe/adapters/kafkaretry
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270104225034-f4512489d360
+require github.com/retrypipe/retrypipe v0.0.0-20270105104426-13859c093b70
 
 require (
 	github.com/stretchr/testify v1.12.1
