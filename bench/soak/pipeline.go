@@ -102,7 +102,8 @@ func (p *pipelineRound) read() stream {
 		return p.parse(pipeline.Lines(bytes.NewReader(p.text())))
 	}
 	return pipeline.From(func(yield func(int) bool) {
-		for p.taken < len(p.places) && yield(p.takeNext()) {
+		for wanted := true; wanted && p.taken < len(p.places); {
+			wanted = yield(p.takeNext())
 		}
 	})
 }

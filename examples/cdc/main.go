@@ -42,11 +42,12 @@ type settings struct {
 }
 
 func main() {
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP) //nolint:govet // The signals end with the process.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	s, err := parseFlags(os.Args[1:])
 	if err == nil {
 		err = run(ctx, s, os.Stdout)
 	}
+	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "cdc:", err)
 		os.Exit(1)
