@@ -1,7 +1,7 @@
 package pgoutbox
 
 import (
-	"hash/crc32"
+	"crypto/sha256"
 	"math/bits"
 	"sync/atomic"
 	"time"
@@ -26,8 +26,9 @@ func (s shardSet) list() (shards []int16) {
 	return shards
 }
 
-// shardOf is part of the stored format.
-func shardOf(token string) int16 { return int16(crc32.ChecksumIEEE([]byte(token)) % shardCount) }
+// shardOf is part of the stored format. A CRC would be quicker, but it puts names that differ
+// only in a number into few shards, which can leave a replica with no work.
+func shardOf(token string) int16 { return int16(sha256.Sum256([]byte(token))[0] % shardCount) }
 
 // shardsOf returns the shards that a group's rows can be in.
 func shardsOf(group string) shardSet {
