@@ -28,23 +28,23 @@ func (s *session) keepAlive(ctx context.Context) {
 	for last := time.Now(); wakeup.Sleep(ctx, s.heartbeat()-time.Since(last)); {
 		last = time.Now()
 		s.checkLease() // The process may have been suspended.
-		// Offline, these would fill the buffer that keeps acknowledgements for later.
-		online := s.conn.IsConnected()
-		if online {
-			reportProgress(s.held.all())
-		}
-		info := s.inspect(ctx, s.heartbeat())
-		s.checkLease()
-		if s.lease != nil && online && info != nil {
+		if info := s.sendHeartbeat(ctx); info != nil && s.lease != nil {
 			s.renewLease(last, info)
 		}
 	}
 }
 
-func reportProgress(all []*delivery) {
-	for _, d := range all {
+// sendHeartbeat reports progress on every held message. It returns the consumer's state, or nil
+// if the server may not have got the reports.
+func (s *session) sendHeartbeat(ctx context.Context) *jetstream.ConsumerInfo {
+	if !s.conn.IsConnected() { // The reports would fill the buffer that keeps acknowledgements for later.
+		s.inspect(ctx, s.heartbeat()) // The connection may be closed for good.
+		return nil
+	}
+	for _, d := range s.held.all() {
 		_ = d.reply(replyProgress) // The next heartbeat makes up for it.
 	}
+	return s.inspect(ctx, s.heartbeat())
 }
 
 // inspect returns the consumer's state, or nil if the server gives none in time.

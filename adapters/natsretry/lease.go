@@ -32,10 +32,11 @@ type lease struct {
 	expire context.CancelFunc
 
 	mu        sync.Mutex
-	lastPin   string    // the pin of the last delivery
-	delivered uint64    // the consumer's sequence number of the last delivery
-	newest    uint64    // the highest stream sequence number that was passed on
-	expires   time.Time // zero until the lease begins
+	lastPin   string      // the pin of the last delivery
+	delivered uint64      // the consumer's sequence number of the last delivery
+	newest    uint64      // the highest stream sequence number that was passed on
+	expires   time.Time   // zero until the lease begins
+	timer     *time.Timer // calls checkLease at that time; nil until the lease begins
 }
 
 // takeOver fetches until the session holds every unacknowledged message. It then
@@ -59,7 +60,10 @@ func (s *session) takeOver() []*delivery {
 		}
 		missing := info.NumAckPending - holds
 		if missing <= 0 && info.Delivered.Consumer == s.lease.delivered {
-			return s.beginLease(asked, info)
+			if all := s.beginLease(); all != nil {
+				return all
+			}
+			continue
 		}
 		waiting.note(s, fmt.Errorf("another client has %d unacknowledged messages, which must come first", missing),
 			asked.Add(2*info.Config.AckWait))
@@ -73,12 +77,17 @@ func (s *session) takeOver() []*delivery {
 	return nil
 }
 
-func (s *session) beginLease(asked time.Time, info *jetstream.ConsumerInfo) []*delivery {
+// beginLease returns the held messages, or nil if the server does not answer a heartbeat.
+func (s *session) beginLease() []*delivery {
+	sent, info := time.Now(), s.sendHeartbeat(s.ctx)
+	if info == nil {
+		return nil
+	}
 	l, all := s.lease, s.held.all()
-	reportProgress(all)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.newest, l.expires = all[len(all)-1].meta.Sequence.Stream, leaseExpiry(asked, info)
+	l.newest, l.timer = all[len(all)-1].meta.Sequence.Stream, time.AfterFunc(info.Config.AckWait, s.checkLease)
+	l.extend(sent, info)
 	return all
 }
 
@@ -117,10 +126,11 @@ func (s *session) recoverPin() {
 	}
 }
 
-// leaseExpiry returns when to stop calling, if the server last heard of us at heartbeat.
+// extend sets when to stop calling, if the server last heard of us at heartbeat.
 // That leaves a running call a quarter of AckWait before another process can start.
-func leaseExpiry(heartbeat time.Time, info *jetstream.ConsumerInfo) time.Time {
-	return heartbeat.Add(info.Config.AckWait - info.Config.AckWait/heartbeatsPerAckWait)
+func (l *lease) extend(heartbeat time.Time, info *jetstream.ConsumerInfo) {
+	l.expires = heartbeat.Add(info.Config.AckWait - info.Config.AckWait/heartbeatsPerAckWait)
+	l.timer.Reset(time.Until(l.expires))
 }
 
 // renewLease follows a heartbeat that the server has answered.
@@ -129,7 +139,7 @@ func (s *session) renewLease(heartbeat time.Time, info *jetstream.ConsumerInfo) 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.expires.IsZero() {
-		l.expires = leaseExpiry(heartbeat, info)
+		l.extend(heartbeat, info)
 	}
 	// An election clears the pin, which is no reason to stop unless deliveries go elsewhere.
 	if l.delivered > 0 && pinOf(info) != l.lastPin && info.Delivered.Consumer > l.delivered {

@@ -164,14 +164,17 @@ func TestAProcessThatIsCutOffStopsCallingBeforeAnotherStarts(t *testing.T) {
 func TestAProcessThatIsCutOffEndsItsCallsWhateverItsGrace(t *testing.T) {
 	r := newRig(t)
 	network := r.wire()
-	c := keyed(4*time.Second, every(0))
+	c := keyed(8*time.Second, every(0))
 	c.Stage.Grace = time.Hour
 	var landed landings
-	r.publish("a1")
-	r.runOn(r.connect(network.url), func(ctx context.Context, _ jetstream.Msg) error {
+	first := r.runOn(r.connect(network.url), func(ctx context.Context, _ jetstream.Msg) error {
 		<-ctx.Done()
+		time.Sleep(500 * time.Millisecond) // It has a quarter of AckWait to end.
 		return errors.Join(landed.add("the first call ends"), ctx.Err())
-	}, c).awaitCalls(1)
+	}, c)
+	time.Sleep(200 * time.Millisecond) // Its lease then begins, and ends, between two heartbeats.
+	r.publish("a1")
+	first.awaitCalls(1)
 	network.connectTo("")
 	r.run(landed.take, c)
 	r.drained()

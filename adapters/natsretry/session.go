@@ -118,6 +118,9 @@ func (s *session) close() {
 	<-s.fetchEnded
 	s.beginClose()
 	s.goroutines.Wait()
+	if s.lease != nil && s.lease.timer != nil {
+		s.lease.timer.Stop()
+	}
 	for _, d := range s.held.all() {
 		s.handBack(d)
 	}
