@@ -26,12 +26,13 @@ func (db *database) putArgs(rows []store.NewRow) []any {
 	for i := range rows {
 		r := &rows[i]
 		shards[i], data[i] = int16((first+i)%shardCount), r.Data
+		if token := cmp.Or(r.Group, r.Key); token != "" {
+			shards[i] = shardOf(token)
+		}
 		if r.Key != "" {
-			shards[i] = shardOf(r.Key)
 			set(&keys, n, i, []byte(r.Group+r.Key))
 		}
 		if r.Group != "" {
-			shards[i] = shardOf(r.Group)
 			set(&groups, n, i, []byte(r.Group))
 		}
 		if r.Priority != 0 || !r.NotBefore.IsZero() || !r.Deadline.IsZero() {
