@@ -2,7 +2,7 @@ module github.com/retrypipe/retrypipe/adapters/kafkaretry
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+require github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 
 require (
 	github.com/stretchr/testify v1.12.1

@@ -6,7 +6,7 @@ require (
 	github.com/benbjohnson/clock v1.3.5
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 )
 

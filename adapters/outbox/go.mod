@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/bbolt v1.5.0
 	golang.org/x/sys v0.45.0
@@ -21,6 +21,6 @@ require (
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/retrypipe/retrypipe/adapters/pgoutbox v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe/adapters/pgoutbox v0.0.0-20270105193633-8ae399d850f9
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 )

@@ -15,8 +15,8 @@ require (
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
-	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
+	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.45.0 // indirect

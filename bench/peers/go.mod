@@ -14,7 +14,7 @@ require (
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 	github.com/sethvargo/go-retry v0.7.0
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
@@ -113,9 +113,9 @@ require (
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/rivershared v0.51.2 // indirect
 	github.com/riverqueue/river/rivertype v0.51.2 // indirect
-	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270105190552-1b2b975b7920
-	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270105190552-1b2b975b7920
-	github.com/retrypipe/retrypipe/adapters/pgoutbox v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270105193633-8ae399d850f9
+	github.com/retrypipe/retrypipe/adapters/outbox v0.0.0-20270105193633-8ae399d850f9
+	github.com/retrypipe/retrypipe/adapters/pgoutbox v0.0.0-20270105193633-8ae399d850f9
 	github.com/tidwall/gjson v1.20.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
 	github.com/tidwall/pretty v1.2.1 // indirect

@@ -2,10 +2,10 @@ module github.com/retrypipe/retrypipe/examples/cdc
 
 go 1.26.0
 
-require github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+require github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 
 require (
-	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe/adapters/kafkaretry v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c

@@ -3,7 +3,7 @@ module github.com/retrypipe/retrypipe/examples/llmbatch
 go 1.26.0
 
 require (
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/time v0.16.0
 )

@@ -6,7 +6,7 @@ require (
 	github.com/aws/aws-sdk-go-v2 v1.51.2
 	github.com/aws/aws-sdk-go-v2/service/sqs v1.55.3
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/retrypipe/retrypipe v0.0.0-20270105190552-1b2b975b7920
+	github.com/retrypipe/retrypipe v0.0.0-20270105193633-8ae399d850f9
 	github.com/stretchr/testify v1.12.1
 )
 
